@@ -1,0 +1,33 @@
+"""Timing rivals side by side."""
+
+import time
+from collections.abc import Callable, Mapping
+from statistics import median
+from typing import NamedTuple
+
+ROUNDS = 5
+
+
+class Job(NamedTuple):
+    run: Callable[[], object]
+    images: int
+
+
+def images_per_second(jobs: Mapping[str, Job]) -> dict[str, float]:
+    """Median rates after a warm-up. The jobs take turns, so a slow spell hits them all."""
+    seconds: dict[str, list[float]] = {name: [] for name in jobs}
+    for _ in range(1 + ROUNDS):
+        for name, job in jobs.items():
+            start = time.perf_counter()
+            job.run()
+            seconds[name].append(time.perf_counter() - start)
+    return {name: jobs[name].images / median(times[1:]) for name, times in seconds.items()}
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_heading(*cells: str) -> None:
+    print_row(*cells)
+    print_row(*["---"] * len(cells))

@@ -1,0 +1,51 @@
+"""How much accuracy does an image classifier lose to changes made without ever querying it?"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from zqba.banks.bank import Bank as Bank
+    from zqba.banks.storage import load_bank as load_bank
+    from zqba.banks.storage import save_bank as save_bank
+    from zqba.errors import InputError as InputError
+    from zqba.models.model import Model as Model
+    from zqba.models.preprocessing import Preprocessing as Preprocessing
+    from zqba.results import Result as Result
+    from zqba.results import Run as Run
+    from zqba.verbs.bank import bank as bank
+    from zqba.verbs.demo import demo as demo
+    from zqba.verbs.evaluate import evaluate as evaluate
+    from zqba.verbs.perturb import Perturbed as Perturbed
+    from zqba.verbs.perturb import perturb as perturb
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `zqba --help` does not wait for torch.
+_MODULES = {
+    "Bank": "banks.bank",
+    "load_bank": "banks.storage",
+    "save_bank": "banks.storage",
+    "InputError": "errors",
+    "Model": "models.model",
+    "Preprocessing": "models.preprocessing",
+    "Result": "results",
+    "Run": "results",
+    "bank": "verbs.bank",
+    "demo": "verbs.demo",
+    "evaluate": "verbs.evaluate",
+    "Perturbed": "verbs.perturb",
+    "perturb": "verbs.perturb",
+}
+
+
+def __dir__() -> list[str]:
+    return [*_MODULES, "__version__"]
+
+
+if not TYPE_CHECKING:  # Hidden from type checkers, which would then accept any name.
+    __all__ = list(_MODULES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'zqba' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"zqba.{_MODULES[name]}"), name)

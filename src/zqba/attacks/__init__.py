@@ -1,0 +1,50 @@
+"""The attacks there are. None can reach a target: all that one is given is a `Kit`.
+
+This file stays free of heavy imports, so that the command can list the attacks at once.
+"""
+
+import pkgutil
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from zqba.errors import InputError
+
+if TYPE_CHECKING:
+    from zqba.attacks.kit import Propose
+
+
+@dataclass(frozen=True)
+class Attack:
+    name: str
+    summary: str
+    function: str  # "module:name" in this package.
+    needs_bank: bool = False
+    control: bool = False
+    keeps_budget: bool = True
+
+    def load(self) -> "Propose":
+        propose: Propose = pkgutil.resolve_name(f"{__name__}.{self.function}")
+        return propose
+
+
+ATTACKS = {
+    attack.name: attack
+    for attack in (
+        Attack("zqba", "The paper's attack, held to the budget", "paper:zqba", needs_bank=True),
+        Attack(
+            "zqba-released",
+            "The authors' arithmetic exactly; ignores the budget",
+            "paper:zqba_released",
+            needs_bank=True,
+            keeps_budget=False,
+        ),
+        Attack("noise", "Control: Gaussian noise", "controls:noise", control=True),
+        Attack("checkerboard", "Control: a checkerboard", "controls:checkerboard", control=True),
+    )
+}
+
+
+def attack_named(name: str) -> Attack:
+    if name not in ATTACKS:
+        raise InputError(f"There is no attack {name!r}. Choose from {', '.join(ATTACKS)}.")
+    return ATTACKS[name]

@@ -1,0 +1,28 @@
+"""Everything that an attack may use."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from zqba import defaults
+from zqba.banks.bank import Bank
+from zqba.budget import Budget, Proposal
+from zqba.errors import InputError
+from zqba.images import Batch
+from zqba.tensors import Pixels
+
+
+@dataclass(frozen=True)
+class Kit:
+    budget: Budget
+    seed: int = 0
+    weight: float = defaults.WEIGHT
+    bank: Bank | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.weight < math.inf:
+            raise InputError(f"--weight must be 0 or more, not {self.weight}.")
+
+
+# Only an attack that ignores the budget returns finished pixels.
+Propose = Callable[[Batch, Kit], Proposal | Pixels]

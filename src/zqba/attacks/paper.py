@@ -1,0 +1,38 @@
+"""ZQBA: Zero Query Black-box Adversarial Attack. Adds the map of an image of another class."""
+
+import torch
+
+from zqba.attacks.kit import Kit
+from zqba.attacks.selection import random_other_map
+from zqba.budget import Proposal
+from zqba.images import Batch, resize
+from zqba.tensors import IMAGE_AXES, Maps, Pixels
+
+MAP_DEVIATION = 0.1  # What the paper standardises its maps to, where pixels span 0..1.
+
+
+def zqba(batch: Batch, kit: Kit) -> Proposal:
+    """`x + weight * map`, with the map centred on zero and the weight lowered to fit the budget."""
+    centred = _centre(resize(_chosen_maps(batch, kit), batch.size))
+    return Proposal(centred, max_strength=kit.weight * MAP_DEVIATION * 255)
+
+
+def zqba_released(batch: Batch, kit: Kit) -> Pixels:
+    """What the authors' release computes. It lifts the blacks, and does not keep SSIM."""
+    centred = _centre(_chosen_maps(batch, kit))
+    deviation = centred.std(IMAGE_AXES, correction=0, keepdim=True)
+    standardised = centred / (deviation + 1e-5) * MAP_DEVIATION + 0.5
+    eight_bit = (standardised.clamp(0, 1) * 255).floor()
+    blend = batch.pixels + kit.weight * resize(eight_bit, batch.size).clamp(0, 255)
+    brightest = blend.amax(IMAGE_AXES, keepdim=True).clamp(min=1e-6)
+    return (blend / brightest * 255).round().byte()
+
+
+def _chosen_maps(batch: Batch, kit: Kit) -> Maps:
+    assert kit.bank is not None
+    indices = [random_other_map(kit.bank, picture, kit.seed) for picture in batch.pictures]
+    return kit.bank.maps[indices].to(batch.pixels.device, torch.float32)
+
+
+def _centre(maps: Maps) -> Maps:
+    return maps - maps.mean(IMAGE_AXES, keepdim=True)

@@ -1,0 +1,36 @@
+"""Banks of maps: the kinds there are, how each is made, and how a bank is stored.
+
+This file stays free of heavy imports, so that the command can list the kinds at once.
+"""
+
+import pkgutil
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from zqba.errors import InputError
+
+if TYPE_CHECKING:
+    from zqba.banks.saliency import Saliency
+
+
+@dataclass(frozen=True)
+class MapKind:
+    summary: str
+    function: str  # "module:name" in this package.
+    tolerates_bfloat16: bool = False  # Whether such maps correlate with fp32's at 0.98 or more.
+
+    def load(self) -> "Saliency":
+        saliency: Saliency = pkgutil.resolve_name(f"{__name__}.{self.function}")
+        return saliency
+
+
+MAP_KINDS = {
+    "guided": MapKind("Guided backpropagation, as in the paper", "guided:guided_maps", True),
+    "gradient": MapKind("The plain gradient of the top logit", "saliency:gradient_maps"),
+}
+
+
+def map_kind(name: str) -> MapKind:
+    if name not in MAP_KINDS:
+        raise InputError(f"There is no map kind {name!r}. Choose from {', '.join(MAP_KINDS)}.")
+    return MAP_KINDS[name]

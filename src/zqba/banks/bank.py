@@ -1,0 +1,45 @@
+"""Maps taken from a surrogate once, and used on any number of images."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from zqba.errors import Skipped
+from zqba.images import Label
+from zqba.tensors import Maps
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bank:
+    """Maps, and what is known of where each came from.
+
+    Attributes:
+        kind: How the maps were made: a value of `--maps`.
+        maps: Shaped (N, 3, H, W), and memory-mapped where they come from a file.
+        labels: For each map, the class of its image.
+        source_digests: For each map, the digest of its image's pixels.
+        provenance: The images' name and each surrogate's record.
+        skipped: The images that gave no map.
+    """
+
+    kind: str
+    maps: Maps
+    labels: Sequence[Label | None]
+    source_digests: Sequence[str]
+    provenance: Mapping[str, Any]
+    skipped: Sequence[Skipped] = field(default=())
+
+    def __len__(self) -> int:
+        return len(self.maps)
+
+    def __repr__(self) -> str:
+        return f"Bank(kind={self.kind!r}, maps={tuple(self.maps.shape)})"
+
+    @property
+    def fingerprints(self) -> set[str]:
+        """Those of the surrogates that it was made from."""
+        return {surrogate["fingerprint"] for surrogate in self.provenance["surrogates"]} - {None}
+
+    def record(self) -> dict[str, Any]:
+        """What a run or a manifest keeps about this bank."""
+        return {"kind": self.kind, "shape": list(self.maps.shape), **self.provenance}

@@ -1,0 +1,58 @@
+"""Guided backpropagation (Springenberg et al., 2015), for whole batches.
+
+At every rectifying activation the negative part of the incoming gradient is dropped, and the
+rest goes through the activation's own derivative. For ReLU that is the published rule.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from zqba.banks.saliency import gradient_maps
+from zqba.errors import InputError
+from zqba.models.rewrites import Function, operation
+from zqba.models.surrogate import Surrogate
+from zqba.tensors import Inputs, Maps
+
+RECTIFIERS = (
+    *("relu", "relu6", "leaky_relu", "prelu", "elu", "celu", "selu", "softplus"),
+    *("silu", "gelu", "hardswish", "mish"),
+)
+# These are ReLU or ReLU6 when given those bounds. With others they only keep values in a range.
+CLAMPS = ("hardtanh", "clamp", "clamp_min", "clip")
+
+
+def guided_maps(surrogate: Surrogate, inputs: Inputs) -> Maps:
+    guided_any = False
+
+    def guide(activation: Function, *arguments: Any, **kwargs: Any) -> Any:
+        nonlocal guided_any
+        features, *args = arguments or (kwargs.pop("input"),)
+        if not features.requires_grad or not _rectifies(activation, *args, **kwargs):
+            return activation(features, *args, **kwargs)
+        guided_any = True
+        # Autograd drops hooks on a view that changes in place, so the activation gets a copy.
+        argument = features.clone() if features._base is not None else features
+        activated = activation(argument, *args, **kwargs)
+        activated.register_hook(torch.relu)
+        in_place_on_copy = activated is argument and argument is not features
+        return features.copy_(activated) if in_place_on_copy else activated
+
+    maps = gradient_maps(surrogate, inputs, dict.fromkeys(RECTIFIERS + CLAMPS, guide))
+    if not guided_any:
+        raise InputError(
+            f"{surrogate.name} calls no activation that can be guided, such as ReLU, SiLU or GELU "
+            "(TorchScript hides them). Use --maps gradient for its plain gradients."
+        )
+    return maps
+
+
+def _rectifies(activation: Function, *args: Any, **kwargs: Any) -> bool:
+    if operation(activation) not in CLAMPS:
+        return True
+    low = args[0] if args else kwargs.get("min", kwargs.get("min_val"))
+    high = args[1] if len(args) > 1 else kwargs.get("max", kwargs.get("max_val"))
+    if isinstance(low, Tensor) or isinstance(high, Tensor):
+        return False
+    return low == 0 and high in (None, 6)

@@ -1,0 +1,61 @@
+"""The paper's banks: one saliency map for each image."""
+
+import tempfile
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+import torch
+
+from zqba.banks.bank import Bank
+from zqba.datasets import Stream
+from zqba.errors import InputError, Skipped
+from zqba.images import resize, size_of
+from zqba.models.rewrites import Rewrite
+from zqba.models.surrogate import Surrogate
+from zqba.tensors import Inputs, Maps
+
+Saliency = Callable[[Surrogate, Inputs], Maps]
+
+
+def gradient_maps(
+    surrogate: Surrogate, inputs: Inputs, rewrites: Mapping[str, Rewrite] | None = None
+) -> Maps:
+    """The gradient of each image's top logit with respect to its pixels."""
+    inputs = inputs.detach().requires_grad_()
+    top_logits = surrogate.logits(inputs, rewrites).max(dim=1).values
+    return surrogate.gradient(top_logits, inputs)
+
+
+def saliency_bank(stream: Stream, surrogate: Surrogate, kind: str, saliency: Saliency) -> Bank:
+    """Maps in input order, all at the first one's size. Those that carry nothing are skipped."""
+    labels, digests, empty = [], [], []
+    size = None
+    # The maps wait on disk, since a bank of photos outgrows memory long before its images do.
+    with tempfile.TemporaryFile() as spool:
+        for pictures in stream:
+            maps = surrogate.map(partial(saliency, surrogate), [p.raster for p in pictures])
+            for picture, image_map in zip(pictures, maps, strict=True):
+                values = image_map.cpu().numpy()
+                if not 0 < np.ptp(values) < np.inf:
+                    empty.append(Skipped(picture.id, "its map is constant or not finite"))
+                    continue
+                size = size or size_of(image_map)
+                spool.write(resize(image_map[None], size).contiguous().cpu().numpy().data)
+                labels.append(picture.label)
+                digests.append(picture.digest)
+        if size is None:
+            raise InputError(
+                f"Every map from {surrogate.name} is constant or not finite, so the bank would be "
+                "empty. Check that its weights are loaded and that it normalises its input."
+            )
+        spool.flush()
+        mapped = np.memmap(spool, np.float32, mode="c", shape=(len(labels), 3, *size))
+    return Bank(
+        kind=kind,
+        maps=torch.from_numpy(mapped),
+        labels=labels,
+        source_digests=digests,
+        provenance={"images": stream.images.name, "surrogates": [surrogate.record()]},
+        skipped=stream.skipped + empty,
+    )

@@ -1,0 +1,115 @@
+"""How far an image may change, and the fit that takes a proposal right up to that limit."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from zqba import defaults
+from zqba.errors import InputError
+from zqba.ssim import Reference, interleave
+from zqba.tensors import IMAGE_AXES, Levels, Maps, Pixels
+
+Floats = NDArray[np.float64]
+
+# Others must agree on a pass, and float32 torchmetrics reads up to 1e-4 low on bright, flat images.
+SSIM_MARGIN = 1.5e-4
+# The search ends once no more than this share of the permitted SSIM loss is unspent.
+UNSPENT_SHARE = 0.004
+# Strong enough to drive all but a negligible part of any proposal to the clip.
+SATURATING_STRENGTH = 2.0**14
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """The direction in which an attack wants images to move. The budget decides how far."""
+
+    direction: Maps
+    max_strength: float = math.inf  # The change's standard deviation before clipping, in levels.
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Limits that hold for every image, on its 8-bit pixels."""
+
+    min_ssim: float = defaults.MIN_SSIM
+    max_linf: int = defaults.MAX_LINF
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.min_ssim <= 1:
+            raise InputError(f"--min-ssim must be between 0 and 1, not {self.min_ssim}.")
+        if self.max_linf not in range(256):
+            raise InputError(
+                f"--max-linf is a whole number of 8-bit levels from 0 to 255, not "
+                f"{self.max_linf}. For 8/255, give 8."
+            )
+
+    def allows(self, ssim: float, linf: int) -> bool:
+        return ssim >= self.min_ssim and linf <= self.max_linf
+
+    def fit(self, clean: Reference, proposal: Proposal) -> Pixels:
+        """The images plus the largest multiple of the proposal that stays within the budget."""
+        direction = interleave(_unit_deviation(proposal.direction))
+        lowest = (-clean.levels).clamp_(min=-self.max_linf)
+        highest = (255 - clean.levels).clamp_(max=self.max_linf)
+
+        def change_at(strength: Floats) -> Levels:
+            factor = torch.from_numpy(strength).float().to(direction.device).view(-1, 1, 1, 1)
+            return (direction * factor).round_().clamp_(lowest, highest)
+
+        strength = _largest_strength(
+            lambda strength: 1 - clean.ssim(change_at(strength)).numpy(),
+            permitted=max(1 - self.min_ssim - SSIM_MARGIN, 0),
+            ceiling=np.full(len(direction), min(proposal.max_strength, SATURATING_STRENGTH), float),
+        )
+        return change_at(strength).add_(clean.levels).byte()
+
+
+def _unit_deviation(direction: Maps) -> Maps:
+    """A constant or non-finite direction says nothing, so it becomes no change."""
+    deviation = direction.std(IMAGE_AXES, correction=0, keepdim=True)
+    return (direction / deviation).nan_to_num_(nan=0, posinf=0, neginf=0)
+
+
+def _largest_strength(
+    loss_at: Callable[[Floats], Floats], permitted: float, ceiling: Floats
+) -> Floats:
+    """For each image, the largest strength up to `ceiling` whose loss was seen to be permitted.
+
+    The loss is close to a power of the strength, so secants on log-log axes land in three or
+    four tries. Rounding to 8 bits can turn it into a staircase, where bisection takes over.
+    """
+    tiny = 1e-12
+    log_aim = math.log(permitted * (1 - UNSPENT_SHARE / 2) + tiny)
+    passed, failed = np.zeros_like(ceiling), np.full_like(ceiling, np.inf)
+    searching = ceiling > 0
+    strength = np.clip(ceiling, tiny, 5.0)
+    previous = None
+    for attempt in range(40):
+        loss = loss_at(strength)
+        within = loss <= permitted
+        passed = np.where(searching & within, strength, passed)
+        failed = np.where(searching & ~within, strength, failed)
+        spent = within & (loss > permitted * (1 - UNSPENT_SHARE))
+        searching &= ~spent & (passed < ceiling) & (failed > passed * 1.002)
+        if not searching.any():
+            break
+
+        log_strength, log_loss = np.log(strength), np.log(np.maximum(loss, tiny))
+        slope = np.full_like(loss, 1.7)
+        if previous is not None:
+            run = log_strength - previous[0]
+            np.divide(log_loss - previous[1], run, out=slope, where=run != 0)
+        previous = log_strength, log_loss
+        step = np.clip((log_aim - log_loss) / np.clip(slope, 0.01, 8), -2, 2)
+        # On a grid, float noise from the batch's size cannot move the result.
+        secant = np.exp(np.round((log_strength + step) * 2048) / 2048)
+        upper = np.minimum(failed, 4 * strength)
+        midpoint = np.sqrt(np.maximum(passed, upper / 16) * upper)
+        stalling = (attempt >= 4 and attempt % 2 == 0) & np.isfinite(failed)
+        trusted = (passed < secant) & (secant < failed) & ~stalling
+        strength = np.clip(np.where(trusted, secant, midpoint), tiny, np.maximum(ceiling, tiny))
+    return passed

@@ -1,0 +1,45 @@
+"""The arguments and options that several commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from zqba import defaults
+
+MODEL_FORMS = "timm:NAME, torchvision:NAME or file.py:function"
+BUDGET, RUNNING = "Budget", "Running"
+
+Images = Annotated[
+    str,
+    Argument(
+        metavar="IMAGES", help="An image, a folder, a folder of class folders or a Parquet file."
+    ),
+]
+Bank = Annotated[str | None, Option(metavar="FILE", help="A bank from `zqba bank`.")]
+Weight = Annotated[float, Option(help="The weight of the map in the paper's attacks.")]
+Select = Annotated[defaults.Selection, Option(help="How the paper's attacks choose a map.")]
+MinSsim = Annotated[float, Option(help="The lowest SSIM of any image.", rich_help_panel=BUDGET)]
+MaxLinf = Annotated[
+    int, Option(help="The most that a value may move, in 8-bit levels.", rich_help_panel=BUDGET)
+]
+Seed = Annotated[int, Option(help="Fixes every random choice.", rich_help_panel=RUNNING)]
+Limit = Annotated[
+    int | None, Option(metavar="N", help="Use only N images.", rich_help_panel=RUNNING)
+]
+BatchSize = Annotated[
+    int | None,
+    Option(
+        metavar="N",
+        help="Images per pass of a model.",
+        show_default="suits the model",
+        rich_help_panel=RUNNING,
+    ),
+]
+Device = Annotated[
+    str | None,
+    Option(help="Such as cpu or cuda:1.", show_default="CUDA if any", rich_help_panel=RUNNING),
+]
+Precision = Annotated[
+    defaults.Precision,
+    Option(help="auto lets a surrogate use bfloat16 where faster.", rich_help_panel=RUNNING),
+]

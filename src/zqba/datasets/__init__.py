@@ -1,0 +1,45 @@
+"""Everything that IMAGES can be, behind one type that streams."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from zqba.datasets.collection import Images
+from zqba.datasets.folders import open_file, open_folder
+from zqba.datasets.memory import open_objects
+from zqba.datasets.streaming import Stream, first_picture, readable_pictures
+from zqba.defaults import require_positive
+from zqba.errors import InputError
+
+__all__ = ["Images", "Stream", "first_picture", "open_images", "readable_pictures"]
+
+
+def open_images(
+    source: Any, labels: Sequence[Any] | None = None, limit: int | None = None
+) -> Images:
+    """Lists the images and their labels. No pixels are decoded yet."""
+    require_positive("--limit", limit)
+    if isinstance(source, Images):
+        images = source
+    elif not isinstance(source, str | os.PathLike):
+        images = open_objects(source, labels)
+    elif labels is None:
+        images = _open_path(Path(source).expanduser())
+    else:
+        raise InputError(f"{source} brings its own labels. For files, pass a list of their paths.")
+    if not images:
+        raise InputError(f"There are no images in this {images.name}.")
+    return images if limit is None else images.limited(limit)
+
+
+def _open_path(path: Path) -> Images:
+    if path.is_dir():
+        return open_folder(path)
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give an image, a folder or a Parquet file.")
+    if path.suffix.lower() == ".parquet":
+        from zqba.datasets.parquet import open_parquet
+
+        return open_parquet(path)
+    return open_file(path)

@@ -1,0 +1,60 @@
+"""A set of images whose ids and labels are known, and whose pixels are read on demand."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import PIL.Image
+
+from zqba import seeds
+from zqba.images import Label
+from zqba.tensors import Raster
+
+Undecoded = Path | bytes | PIL.Image.Image | Raster
+
+
+class Entry(NamedTuple):
+    id: str  # A relative path, unique in its set.
+    label: Label | None
+    position: int  # In the source, so it survives taking a subset.
+
+
+@dataclass(frozen=True)
+class Images:
+    name: str
+    entries: Sequence[Entry]
+    read: Callable[[Sequence[int]], Iterator[Undecoded]]  # Given positions in ascending order.
+    paths: Sequence[Path] = ()  # Where they are on disk, which no output may overlap.
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def limited(self, count: int) -> Self:
+        """The first `count` images or, where they are sorted by class, the first of each class."""
+        labels = [entry.label for entry in self.entries]
+        if sum(1 for _ in groupby(labels)) > len(set(labels)):
+            return replace(self, entries=self.entries[:count])
+        seen: Counter[Label | None] = Counter()
+
+        def turn(entry: Entry) -> int:
+            seen[entry.label] += 1
+            return seen[entry.label]
+
+        chosen = sorted(self.entries, key=turn)[:count]
+        return replace(self, entries=sorted(chosen, key=lambda entry: entry.position))
+
+    def sample(self, count: int) -> Self:
+        """Up to `count` images, drawn from the whole set and the same each time."""
+        chosen = sorted(seeds.generator(0, "sample").permutation(len(self))[:count])
+        return replace(self, entries=[self.entries[index] for index in chosen])
+
+    def unlabelled(self) -> Self:
+        return replace(self, entries=[entry._replace(label=None) for entry in self.entries])
+
+
+def row_id(row: int, label: Label | None) -> str:
+    """An id for an image without a path. Saved under it, the image lands in its class folder."""
+    return f"{row:06d}" if label is None or label.index is None else f"{label.index}/{row:06d}"

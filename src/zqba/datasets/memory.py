@@ -1,0 +1,107 @@
+"""Images that are already Python objects: arrays, tensors, Pillow images and torch datasets."""
+
+import operator
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import PIL.Image
+import torch
+
+from zqba.datasets.collection import Entry, Images, Undecoded, row_id
+from zqba.errors import InputError
+from zqba.images import Label
+from zqba.tensors import Raster
+
+CHANNEL_COUNTS = (1, 3, 4)
+
+
+def open_objects(source: Any, labels: Sequence[Any] | None) -> Images:
+    """One image, a batch, or an indexable set of images or of (image, label) pairs."""
+    if isinstance(source, PIL.Image.Image) or _is_one_array(source):
+        source = [source]
+    if not (hasattr(source, "__len__") and hasattr(source, "__getitem__")):
+        raise InputError(
+            f"Cannot take images from a {type(source).__name__}. Give a path, an array, a tensor, "
+            "a list of images or an indexable dataset (for a DataLoader, its .dataset)."
+        )
+    count = len(source)
+    paired = count > 0 and isinstance(source[0], tuple)
+    if labels is None:
+        labels = [source[row][1] if paired else None for row in range(count)]
+    if len(labels) != count:
+        raise InputError(f"There are {count} images and {len(labels)} labels. Give one label each.")
+    names = dict(enumerate(getattr(source, "classes", ())))
+    parsed = (_label(value, names) for value in labels)
+    listed = source if isinstance(source, list | tuple) else ()
+    return Images(
+        name=type(source).__name__,
+        entries=[Entry(row_id(row, label), label, row) for row, label in enumerate(parsed)],
+        read=lambda rows: (_undecoded(source[row][0] if paired else source[row]) for row in rows),
+        paths=[Path(item) for item in listed if isinstance(item, str | os.PathLike)],
+    )
+
+
+def _is_one_array(source: object) -> bool:
+    if not isinstance(source, np.ndarray | torch.Tensor):
+        return False
+    if source.ndim == 4:
+        return False
+    _channels_last(np.broadcast_to(0, source.shape))  # Refuses a stack of grey images as ambiguous.
+    return True
+
+
+def _label(value: Any, names: dict[int, object]) -> Label | None:
+    if value is None:
+        return None
+    if isinstance(value, str):
+        return Label(name=str(value))
+    try:
+        index = operator.index(value)
+    except TypeError:
+        raise InputError(f"A label is one class number or name, not {value!r}.") from None
+    name = names.get(index)
+    return Label(name if isinstance(name, str) else None, index)
+
+
+def _undecoded(image: Any) -> Undecoded:
+    if isinstance(image, PIL.Image.Image):
+        return image
+    if isinstance(image, str | os.PathLike):
+        return Path(image)
+    if isinstance(image, torch.Tensor):
+        image = image.detach().cpu()
+        image = image.float() if image.is_floating_point() else image
+    return _eight_bits(_channels_last(np.asarray(image)))
+
+
+def _channels_last(array: np.ndarray) -> np.ndarray:
+    if array.ndim == 2:
+        return array
+    if array.ndim == 3 and array.shape[0] in CHANNEL_COUNTS:
+        array = array.transpose(1, 2, 0)
+    if array.ndim != 3 or array.shape[2] not in CHANNEL_COUNTS:
+        raise InputError(
+            f"Cannot tell the channels of an image shaped {array.shape}. Give (C, H, W) or "
+            "(H, W, C) with 1, 3 or 4 channels, and a batch as (N, C, H, W) or (N, H, W, C)."
+        )
+    return array[..., 0] if array.shape[2] == 1 else array
+
+
+def _eight_bits(array: np.ndarray) -> Raster:
+    if array.dtype == np.uint8:
+        return array
+    if array.dtype.kind != "f":
+        raise InputError(f"Pixels must be uint8, or floats in 0..1, not {array.dtype}.")
+    if not np.isfinite(array).all():
+        raise InputError("The images contain NaN or infinite pixels. Replace or remove them.")
+    levels: np.ndarray = np.rint(array * 255.0)
+    if levels.min() < 0 or levels.max() > 255:
+        raise InputError(
+            f"Float pixels must be in 0..1, and these run from {array.min():.3g} to "
+            f"{array.max():.3g}. Divide 0..255 values by 255; mean and std belong to the model, "
+            "in zqba.Preprocessing or in its own forward pass."
+        )
+    return levels.astype(np.uint8)

@@ -1,0 +1,93 @@
+"""From an attack's proposal to finished 8-bit images, which are then measured afresh."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from zqba.attacks import Attack
+from zqba.attacks.kit import Kit
+from zqba.budget import Proposal
+from zqba.images import Batch, Picture, Size, map_by_size, stack, unstack
+from zqba.ssim import interleave
+from zqba.tensors import IMAGE_AXES, Pixels
+
+# Fitting is memory-bound, so on a CPU a batch should stay in the cache.
+CPU_BATCH_PIXELS = 2**18
+ACCELERATOR_BATCH_PIXELS = 2**22
+
+
+@dataclass(frozen=True)
+class Crafted:
+    """An attacked picture and how far it is from the clean one."""
+
+    picture: Picture
+    ssim: float
+    psnr: float  # Infinite for an unchanged picture.
+    linf: int
+
+
+@dataclass(frozen=True)
+class Crafter:
+    """An attack with all that it needs."""
+
+    attack: Attack
+    kit: Kit
+    device: torch.device
+
+    def craft(self, pictures: Sequence[Picture]) -> list[Crafted]:
+        rasters = [picture.raster for picture in pictures]
+        return map_by_size(
+            rasters, self._capacity, lambda group: self._craft_batch([pictures[i] for i in group])
+        )
+
+    def knows_weights(self, fingerprint: str | None) -> bool:
+        """Whether the attack was prepared on these very weights, which makes it white-box."""
+        return self.kit.bank is not None and fingerprint in self.kit.bank.fingerprints
+
+    def record(self) -> dict[str, Any]:
+        """What a run or a manifest keeps about this attack."""
+        return {
+            "name": self.attack.name,
+            "keeps_budget": self.attack.keeps_budget,
+            "min_ssim": self.kit.budget.min_ssim,
+            "max_linf": self.kit.budget.max_linf,
+            "seed": self.kit.seed,
+            "weight": self.kit.weight,
+            "bank": self.kit.bank and self.kit.bank.record(),
+        }
+
+    def _capacity(self, size: Size) -> int:
+        pixels = CPU_BATCH_PIXELS if self.device.type == "cpu" else ACCELERATOR_BATCH_PIXELS
+        return pixels // math.prod(size)
+
+    def _craft_batch(self, pictures: Sequence[Picture]) -> list[Crafted]:
+        batch = Batch(pictures, stack((picture.raster for picture in pictures), self.device))
+        outcome = self.attack.load()(batch, self.kit)
+        if isinstance(outcome, Proposal):
+            outcome = self.kit.budget.fit(batch.reference, outcome)
+        crafted = _measure(batch, outcome)
+        for image in crafted:
+            if self.attack.keeps_budget and not self.kit.budget.allows(image.ssim, image.linf):
+                raise RuntimeError(
+                    f"{self.attack.name} broke the budget on {image.picture.id}: "
+                    f"SSIM {image.ssim}, largest change {image.linf}"
+                )
+        return crafted
+
+
+def _measure(clean: Batch, attacked: Pixels) -> list[Crafted]:
+    change = interleave(attacked) - clean.reference.levels
+    ssim = clean.reference.ssim(change)
+    squared_error = change.square().sum(dim=3).cpu().double().mean(dim=(1, 2)) / clean.size[1]
+    psnr = 10 * torch.log10(255**2 / squared_error)
+    linf = change.abs_().amax(IMAGE_AXES).int()
+    measures = zip(ssim.tolist(), psnr.tolist(), linf.tolist(), strict=True)
+    return [
+        Crafted(replace(picture, raster=raster), *measured)
+        for picture, raster, measured in zip(
+            clean.pictures, unstack(attacked), measures, strict=True
+        )
+    ]

@@ -1,0 +1,1 @@
+"""Classifiers in their two roles: surrogates give gradients, and targets give predictions."""

@@ -1,0 +1,94 @@
+"""Matching the data's labels to a model's outputs."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from functools import cache
+
+from zqba.errors import InputError
+from zqba.images import Label, plain_name
+from zqba.models.model import Model
+
+OutputsByLabel = Mapping[Label | None, int]
+
+IMAGENET_OUTPUTS = 1000
+WORDNET_ID = re.compile(r"n\d{8}")
+
+
+@cache
+def imagenet_classes(subset: str = "imagenet-1k") -> tuple[str, ...]:
+    from timm.data.imagenet_info import ImageNetInfo
+
+    info = ImageNetInfo(subset)
+    return tuple(
+        f"{info.label_name_to_description(wordnet_id, detailed=False)}, {wordnet_id}"
+        for wordnet_id in info.label_names()
+    )
+
+
+def match_labels(labels: Collection[Label], model: Model, outputs: int) -> OutputsByLabel:
+    """The output that each label stands for. A label that is unknown or ambiguous is an error."""
+    classes = model.classes
+    if classes is not None and len(classes) != outputs:
+        raise InputError(f"{model.name} has {outputs} outputs but {len(classes)} class names.")
+    numbered = all(label.index is not None for label in labels)
+    if classes is None and not numbered and outputs == IMAGENET_OUTPUTS:
+        classes = imagenet_classes()
+    if classes is None:
+        return {label: _by_number(label, model, outputs) for label in labels}
+
+    outputs_by_term = defaultdict(set)
+    for output, name in enumerate(classes):
+        for term in _terms(name):
+            outputs_by_term[term].add(output)
+    candidates = {
+        label: set.intersection(*(outputs_by_term[term] for term in _terms(str(label))))
+        for label in labels
+    }
+    # Data numbered as the model is may still spell a few names its own way, such as "crane2".
+    named = [label for label in labels if label.name is not None]
+    agreeing = sum(label.index in candidates[label] for label in named)
+    same_numbering = numbered and agreeing >= 0.95 * len(named)
+
+    def output_for(label: Label) -> int:
+        found = sorted(candidates[label])
+        if len(found) == 1:
+            return found[0]
+        if same_numbering or label.name is None:
+            return _by_number(label, model, outputs)
+        if found:
+            choices = " or ".join(f"{output} ({classes[output]})" for output in found)
+            raise InputError(
+                f"{model.name} has more than one class named {label.name!r}: {choices}. "
+                "Name the folder by the number or WordNet id of the one you mean."
+            )
+        raise InputError(
+            f"{model.name} has no class named {label.name!r}. Map it by naming the folder after "
+            f"one of the model's classes (such as {classes[0].partition(',')[0]!r}) or its "
+            "number, or pass --no-labels to measure agreement."
+        )
+
+    return {label: output_for(label) for label in labels}
+
+
+def _by_number(label: Label, model: Model, outputs: int) -> int:
+    if label.index is None:
+        raise InputError(
+            f"{model.name} has no class names to match {label.name!r} to. Map it by naming the "
+            "folders by class number, or by giving the names as zqba.Model(network, "
+            "classes=[...]); or pass --no-labels to measure agreement."
+        )
+    if not 0 <= label.index < outputs:
+        raise InputError(
+            f"Label {label.index} is not one of {model.name}'s classes, 0 to {outputs - 1}. "
+            "If the labels start at 1, remove that offset."
+        )
+    return label.index
+
+
+def _terms(name: str) -> set[str]:
+    """A name's synonyms. In a name such as "n01440764-tench", the id counts as one."""
+    plain = plain_name(name)
+    if leading_id := WORDNET_ID.match(plain):
+        plain = f"{leading_id[0]},{plain[leading_id.end() :]}"
+    return {term.strip() for term in plain.split(",") if term.strip()} or {plain}

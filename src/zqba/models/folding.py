@@ -1,0 +1,66 @@
+"""Faster convolutions: channels last, with the following batch norm folded in."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from zqba.models.rewrites import Function, Rewrite
+from zqba.models.stem import StemConvolution, gradient_weight
+from zqba.models.tracing import BatchNorm, Convolution, Trace, convolution_key
+
+
+def fast_convolutions(trace: Trace, dtype: torch.dtype) -> dict[str, Rewrite]:
+    """Rewrites that run a traced network on prepared copies of its convolution weights."""
+    # In half precision, folding would round the weights a second time.
+    norms = {c: norm for c, norm in trace.foldable().items() if c.weight.element_size() >= 4}
+    prepared = {key: _prepare(c, norms.get(c), dtype) for key, c in trace.convolutions.items()}
+    folded = {id(norm.mean): norm for norm in norms.values()}
+
+    def convolve(function: Function, *args: Any, **kwargs: Any) -> Any:
+        fast = prepared.get(convolution_key(args))
+        if fast is None:
+            return function(*args, **kwargs)
+        with torch.autocast(args[0].device.type, enabled=False):
+            return fast(args[0])
+
+    def normalise(function: Function, features: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return features if id(args[0]) in folded else function(features, *args, **kwargs)
+
+    return {"conv2d": convolve, "batch_norm": normalise, "view": _view_any_layout}
+
+
+@torch.no_grad()
+def _prepare(
+    convolution: Convolution, norm: BatchNorm | None, dtype: torch.dtype
+) -> Callable[[Tensor], Tensor]:
+    weight, bias = convolution.weight, convolution.bias
+    geometry = convolution.stride, convolution.padding, convolution.dilation, convolution.groups
+    stride, padding, dilation, groups = geometry
+    if norm is not None:
+        weight, bias = fuse_conv_bn_weights(
+            weight, bias, norm.mean, norm.variance, norm.eps, norm.weight, norm.bias
+        )
+    # The first layer keeps its precision. Rounded, its outputs tie in the max-pool that follows,
+    # which sends gradients to other pixels: maps then correlate with fp32's at 0.96, not 0.998.
+    is_stem = groups == 1 and weight.shape[1] <= 3
+    forward_dtype = weight.dtype if is_stem else dtype
+    weight = weight.detach().to(forward_dtype, memory_format=torch.channels_last)
+    bias = None if bias is None else bias.detach().to(forward_dtype)
+
+    plain_geometry = isinstance(padding, tuple) and len(padding) == 2 and dilation == (1, 1)
+    if is_stem and weight.is_cpu and plain_geometry and stride in ((2, 2), (4, 4)):
+        arguments = weight, bias, stride[0], padding, gradient_weight(weight, stride[0], dtype)
+        return lambda images: StemConvolution.apply(images.to(forward_dtype), *arguments)
+    return lambda features: F.conv2d(features.to(forward_dtype), weight, bias, *geometry)
+
+
+def _view_any_layout(view: Function, tensor: Tensor, *shape: Any, **kwargs: Any) -> Any:
+    """`x.view(len(x), -1)` is written for the default layout, and fails on channels last."""
+    try:
+        return view(tensor, *shape, **kwargs)
+    except RuntimeError:
+        return view(tensor.contiguous(), *shape, **kwargs)

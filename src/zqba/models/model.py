@@ -1,0 +1,28 @@
+"""A classifier together with what is needed to use it correctly."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from zqba.models.preprocessing import Preprocessing
+
+Network = Callable[[Tensor], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A network with its preprocessing and class names.
+
+    Attributes:
+        network: A module or callable from a preprocessed float batch (N, 3, H, W) to scores.
+        preprocessing: Without it, the network gets RGB in 0..1 at each image's own size.
+        classes: A name for each output, with any synonyms after commas.
+        name: What results call the model.
+    """
+
+    network: Network = field(repr=False)
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    classes: Sequence[str] | None = field(default=None, repr=False)
+    name: str = ""

@@ -1,0 +1,132 @@
+"""Running somebody else's network quickly, in eval mode, and leaving it as it was."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+
+from zqba.defaults import require_positive
+from zqba.errors import InputError, describe
+from zqba.images import Size, map_by_size, stack
+from zqba.models.devices import place
+from zqba.models.eval_mode import eval_mode
+from zqba.models.folding import fast_convolutions
+from zqba.models.model import Model
+from zqba.models.rewrites import Rewrite, Rewriting
+from zqba.models.scores import ScoreReader
+from zqba.models.sources import ModelLike, load_model
+from zqba.models.tracing import Trace
+from zqba.tensors import Inputs, Logits, Raster
+
+T = TypeVar("T")
+
+# A batch is sized by its largest activation: on a CPU to stay in cache, elsewhere to fill the chip.
+CPU_BATCH_VALUES = 2**22
+ACCELERATOR_BATCH_VALUES = 2**26
+
+
+class Runner:
+    """A model made ready on one sample image, which shows its structure and number of classes."""
+
+    def __init__(
+        self,
+        model: ModelLike,
+        sample: Raster,
+        *,
+        device: str | None = None,
+        batch_size: int | None = None,
+    ) -> None:
+        require_positive("--batch-size", batch_size)
+        self.model: Model
+        self.model, self.device = place(load_model(model), device)
+        self._batch_size = batch_size
+        self._dtype = _own_dtype(self.model)
+        self._bfloat16 = False
+        self._fast: Mapping[str, Rewrite] = {}
+        self._trace = Trace()
+
+        inputs = self._inputs([self.model.preprocessing.frame(sample)])
+        with torch.no_grad():
+            with eval_mode() as modules, self._trace:
+                plain = self.logits(inputs)
+            self._fast = fast_convolutions(self._trace, self._dtype)
+            if self._trace.convolutions and not self._reproduces(plain, inputs):
+                self._fast = {}
+        self._modules = list(modules)
+        self.outputs = plain.shape[1]
+        self._values_per_pixel = self._trace.largest_tensor / inputs[0, 0].numel()
+
+    @property
+    def name(self) -> str:
+        return self.model.name
+
+    @cached_property
+    def fingerprint(self) -> str | None:
+        """Identifies the weights, however the network that holds them is wrapped or named."""
+        weights = {p for module in self._modules for p in module.parameters(recurse=False)}
+        digests = sorted(
+            hashlib.sha256(weight.detach().float().contiguous().cpu().numpy().data).digest()
+            for weight in weights
+            if weight.squeeze().ndim > 1
+        )
+        return hashlib.sha256(b"".join(digests)).hexdigest() if digests else None
+
+    def record(self) -> dict[str, Any]:
+        """What a bank or a run keeps about this model."""
+        return {
+            "name": self.name,
+            "fingerprint": self.fingerprint,
+            "preprocessing": asdict(self.model.preprocessing),
+            "precision": "bfloat16" if self._bfloat16 else str(self._dtype).removeprefix("torch."),
+        }
+
+    def capacity(self, size: Size) -> int:
+        """How many inputs of this size to run at once."""
+        values = CPU_BATCH_VALUES if self.device.type == "cpu" else ACCELERATOR_BATCH_VALUES
+        fitting = int(values / (self._values_per_pixel * size[0] * size[1]))
+        return self._batch_size or max(fitting, 1)
+
+    def map(self, function: Callable[[Inputs], Iterable[T]], rasters: Sequence[Raster]) -> list[T]:
+        """Applies `function` to batches of the rasters as this model frames them."""
+        framed = [self.model.preprocessing.frame(raster) for raster in rasters]
+        return map_by_size(
+            framed, self.capacity, lambda group: function(self._inputs(framed[i] for i in group))
+        )
+
+    def logits(self, inputs: Inputs, rewrites: Mapping[str, Rewrite] | None = None) -> Logits:
+        """Scores for inputs that are already framed."""
+        reader = ScoreReader(self.name)
+        normalised = self.model.preprocessing.normalise(inputs.to(self.device)).to(self._dtype)
+        try:
+            with (
+                eval_mode(),
+                torch.autocast(self.device.type, torch.bfloat16, enabled=self._bfloat16),
+                Rewriting({**self._fast, **reader.rewrites, **(rewrites or {})}),
+            ):
+                output = self.model.network(normalised)
+        except Exception as error:
+            raise InputError(
+                f"{self.name} failed on a batch shaped {tuple(inputs.shape)} ({describe(error)}). "
+                "If it needs another size, resize inside it or give it a zqba.Preprocessing."
+            ) from error
+        return reader.logits(output, len(inputs))
+
+    def _inputs(self, framed: Iterable[Raster]) -> Inputs:
+        return stack(framed, self.device).contiguous().float().div_(255)
+
+    def _reproduces(self, plain: Logits, inputs: Inputs) -> bool:
+        """A trace cannot see everything, such as a detour through NumPy, so check the outcome."""
+        with suppress(InputError):
+            tolerance = 1e-4 * max(plain.abs().max().item(), 1)
+            return torch.allclose(self.logits(inputs), plain, rtol=0, atol=tolerance)
+        return False
+
+
+def _own_dtype(model: Model) -> torch.dtype:
+    weights = model.network.parameters() if isinstance(model.network, nn.Module) else ()
+    return next((w.dtype for w in weights if w.is_floating_point()), torch.float32)

@@ -1,0 +1,23 @@
+"""Progress bars, on standard error so that standard output carries results alone."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+
+@contextmanager
+def progress_bar(description: str, total: int, *, visible: bool) -> Iterator[Callable[[int], None]]:
+    """Yields a function that moves the bar on by a number of items."""
+    bar = Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=Console(stderr=True),
+        redirect_stdout=False,
+        refresh_per_second=2,
+        disable=not visible,
+    )
+    task = bar.add_task(description, total=total)
+    with bar:
+        yield lambda count: bar.advance(task, count)

@@ -1,0 +1,1 @@
+"""Showing and storing what was done: tables, pages, pictures and output folders."""

@@ -1,0 +1,37 @@
+"""A run on disk: `results.parquet`, `summary.json` and `report.html`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import jinja2
+import pyarrow.parquet as pq
+
+from zqba.outputs import FolderFormat
+from zqba.reports import wording
+from zqba.results import Run
+
+RUN_FOLDER = FolderFormat("zqba-run", 1, "summary.json", lambda index: index["files"])
+
+
+def write_run(run: Run, folder: Path) -> None:
+    """Fills a folder that `RUN_FOLDER` staged, and indexes whatever else is already there."""
+    pq.write_table(run.rows, folder / "results.parquet")
+    (folder / "report.html").write_text(_page(run), encoding="utf-8")
+    summary = {
+        "results": [asdict(result) for result in run.results],
+        "skipped": [asdict(skipped) for skipped in run.skipped],
+        "settings": run.settings,
+        "files": sorted(file.name for file in folder.iterdir()),
+    }
+    RUN_FOLDER.write_index(folder, summary)
+
+
+def _page(run: Run) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True
+    )
+    settings = json.dumps(run.settings, indent=2)
+    return environment.get_template("report.html").render(
+        run=run, wording=wording, settings=settings
+    )

@@ -1,0 +1,58 @@
+"""The results as words and formatted cells, the same in the terminal and on the page."""
+
+from collections.abc import Sequence
+
+from zqba.results import Result
+
+OVER_BUDGET = "ignores the budget"
+WHITE_BOX = "white-box"
+NOTES = {
+    OVER_BUDGET: "these images may change by more than the budget allows.",
+    WHITE_BOX: "the attack was prepared on this target's own weights, so it is not a transfer.",
+}
+
+
+def by_target(results: Sequence[Result]) -> dict[str, list[Result]]:
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        groups.setdefault(result.target, []).append(result)
+    return groups
+
+
+def title(result: Result) -> str:
+    images = f"{result.images:,} image{'s' * (result.images != 1)}"
+    if result.metric == "agreement":
+        return f"{result.target}: agreement with its clean predictions on {images} without labels"
+    return f"{result.target}: clean accuracy {result.clean_accuracy:.1%} on {images}"
+
+
+def cells(result: Result) -> dict[str, str]:
+    low, high = result.success_interval
+    rate = result.success_rate
+    return {
+        "Attack": " ".join([result.attack, *(f"({mark})" for mark in _marks(result))]),
+        result.metric.capitalize(): f"{result.accuracy:.1%}",
+        "Success": "n/a" if rate is None else f"{rate:.1%}",
+        "95% CI": f"{100 * low:.0f}-{high:.0%}",
+        "SSIM min/mean": f"{result.ssim_min:.3f}/{result.ssim_mean:.3f}",
+        "PSNR": "n/a" if result.psnr_mean is None else f"{result.psnr_mean:.1f}",
+        "Queries": f"{result.queries:,}",
+    }
+
+
+def notes(results: Sequence[Result]) -> list[str]:
+    marks = {mark for result in results for mark in _marks(result)}
+    unchanged = "predictions" if results[0].metric == "agreement" else "correct predictions"
+    return [
+        f"Success is the share of {unchanged} that the attack flipped. PSNR is in dB.",
+        *(f"{mark.capitalize()}: {note}" for mark, note in NOTES.items() if mark in marks),
+    ]
+
+
+def _marks(result: Result) -> list[str]:
+    applies = {
+        "control": result.control,
+        OVER_BUDGET: not result.keeps_budget,
+        WHITE_BOX: result.white_box,
+    }
+    return [mark for mark, true in applies.items() if true]

@@ -1,0 +1,101 @@
+"""What an evaluation found: a row per image, attack and target, and the figures drawn from them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+
+from zqba.errors import Skipped
+
+ROW_SCHEMA = pa.schema(
+    {
+        "image": pa.string(),
+        "target": pa.string(),
+        "attack": pa.string(),
+        "label": pa.int32(),
+        "clean_prediction": pa.int32(),
+        "prediction": pa.int32(),
+        "ssim": pa.float64(),
+        "psnr": pa.float64(),
+        "linf": pa.int32(),
+        "queries": pa.int64(),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Result:
+    """One attack on one target. Rates are in 0..1."""
+
+    target: str
+    attack: str
+    images: int
+    metric: Literal["accuracy", "agreement"]  # Without labels, the clean prediction is the truth.
+    clean_accuracy: float
+    accuracy: float
+    success_rate: float | None  # None where no clean image was classified correctly.
+    success_interval: tuple[float, float]
+    ssim_min: float
+    ssim_mean: float
+    psnr_mean: float | None  # Over the images that changed.
+    linf_max: int
+    queries: int
+    control: bool
+    keeps_budget: bool
+    white_box: bool
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished evaluation."""
+
+    results: Sequence[Result]
+    rows: pa.Table
+    settings: Mapping[str, Any]
+    skipped: Sequence[Skipped]
+
+    def __repr__(self) -> str:
+        return f"Run(results={self.results!r}, skipped={self.skipped!r})"
+
+
+def summarise(rows: pa.Table, *, control: bool, keeps_budget: bool, white_box: bool) -> Result:
+    """The figures for the rows of one target and one attack."""
+    labelled = rows["label"].null_count == 0
+    truth = rows["label" if labelled else "clean_prediction"].to_numpy()
+    right_before = rows["clean_prediction"].to_numpy() == truth
+    right_after = rows["prediction"].to_numpy() == truth
+    flipped, flippable = int((right_before & ~right_after).sum()), int(right_before.sum())
+    ssim, psnr = rows["ssim"].to_numpy(), rows["psnr"].to_numpy()
+    finite_psnr = psnr[np.isfinite(psnr)]
+    return Result(
+        target=rows["target"][0].as_py(),
+        attack=rows["attack"][0].as_py(),
+        images=len(rows),
+        metric="accuracy" if labelled else "agreement",
+        clean_accuracy=float(right_before.mean()),
+        accuracy=float(right_after.mean()),
+        success_rate=flipped / flippable if flippable else None,
+        success_interval=wilson_interval(flipped, flippable),
+        ssim_min=float(ssim.min()),
+        ssim_mean=float(ssim.mean()),
+        psnr_mean=float(finite_psnr.mean()) if finite_psnr.size else None,
+        linf_max=int(rows["linf"].to_numpy().max()),
+        queries=int(rows["queries"].to_numpy().sum()),
+        control=control,
+        keeps_budget=keeps_budget,
+        white_box=white_box,
+    )
+
+
+def wilson_interval(hits: int, trials: int, confidence: float = 0.95) -> tuple[float, float]:
+    """Wilson's score interval for a rate, which stays honest near 0 and 1 and for few trials."""
+    if trials == 0:
+        return 0.0, 1.0
+    z = NormalDist().inv_cdf((1 + confidence) / 2)
+    centre = (hits + z**2 / 2) / (trials + z**2)
+    reach = z * math.sqrt(hits * (trials - hits) / trials + z**2 / 4) / (trials + z**2)
+    return (centre - reach if hits else 0.0), (centre + reach if hits < trials else 1.0)

@@ -1,0 +1,70 @@
+"""`zqba.demo`"""
+
+import importlib.util
+import os
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+
+from zqba.errors import InputError
+from zqba.models.classes import imagenet_classes
+from zqba.models.preprocessing import Preprocessing
+from zqba.reports.before_after import Example, draw_before_after
+from zqba.reports.run_folder import RUN_FOLDER, write_run
+from zqba.results import Run
+from zqba.tensors import Raster
+from zqba.verbs.bank import bank
+from zqba.verbs.evaluate import evaluate
+from zqba.verbs.perturb import perturb
+
+SURROGATE = "timm:resnet18.a1_in1k"
+TARGETS = ("timm:resnet50.a1_in1k", "timm:mobilenetv2_100.ra_in1k")
+PICTURE_NAME = "before-after.png"
+# These come inside scikit-image's wheel. The picture shows the first four.
+PHOTOS = (
+    *("chelsea", "coffee", "astronaut", "rocket"),
+    *("camera", "brick", "coins", "grass", "gravel", "hubble_deep_field"),
+)
+
+
+def demo(output: str | os.PathLike[str] = "zqba-demo", *, progress: bool = True) -> Run:
+    """The whole job on sample photos. Writes a run folder with a before-and-after picture."""
+    photos = _sample_photos()
+    with RUN_FOLDER.staged(Path(output).expanduser()) as folder:
+        maps = bank(photos, SURROGATE, progress=progress)
+        run = evaluate(photos, TARGETS, bank=maps, progress=progress)
+        shown = max(
+            (result for result in run.results if result.target == TARGETS[0]),
+            key=lambda result: (not result.control, result.success_rate),
+        )
+        attacked = perturb(photos, attack=shown.attack, bank=maps, limit=4, progress=False).images
+        rows = run.rows.filter(
+            (pc.field("target") == shown.target) & (pc.field("attack") == shown.attack)
+        )
+        examples = [
+            Example(
+                clean,
+                image.pixels,
+                f"clean: {_class_name(row['clean_prediction'])}",
+                f"SSIM {image.ssim:.3f}: {_class_name(row['prediction'])}",
+            )
+            for clean, image, row in zip(photos, attacked, rows.to_pylist(), strict=False)
+        ]
+        title = f"What {shown.target} sees before and after the attack {shown.attack}"
+        draw_before_after(examples, title, folder / PICTURE_NAME)
+        write_run(run, folder)
+    return run
+
+
+def _sample_photos() -> list[Raster]:
+    if importlib.util.find_spec("skimage") is None:
+        raise InputError("The demo's photos come with scikit-image. Run: pip install scikit-image")
+    data = importlib.import_module("skimage.data")
+    framing = Preprocessing(resize=256, crop=256, interpolation="bicubic")
+    framed = (framing.frame(getattr(data, name)()) for name in PHOTOS)
+    return [np.broadcast_to(np.atleast_3d(photo), (256, 256, 3)) for photo in framed]
+
+
+def _class_name(output: int) -> str:
+    return imagenet_classes()[output].partition(",")[0]

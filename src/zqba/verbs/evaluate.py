@@ -1,0 +1,96 @@
+"""`zqba.evaluate`"""
+
+import os
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from zqba import defaults
+from zqba.attacks import ATTACKS, attack_named
+from zqba.attacks.kit import Kit
+from zqba.budget import Budget
+from zqba.datasets import Stream, first_picture, open_images
+from zqba.errors import InputError
+from zqba.evaluation.checks import labels_of, require_better_than_chance
+from zqba.evaluation.scoring import score
+from zqba.models.classes import match_labels
+from zqba.models.devices import repeatable_torch
+from zqba.models.sources import ModelLike
+from zqba.models.target import Target
+from zqba.reports.run_folder import RUN_FOLDER, write_run
+from zqba.results import Run
+from zqba.verbs.arming import BankLike, arm, one_or_more, open_bank
+
+
+@repeatable_torch()
+def evaluate(
+    images: Any,
+    target: ModelLike | Sequence[ModelLike],
+    *,
+    attack: str | Sequence[str] | None = None,
+    bank: BankLike | None = None,
+    output: str | os.PathLike[str] | None = None,
+    labels: Sequence[Any] | None = None,
+    use_labels: bool = True,
+    controls: bool = True,
+    checks: bool = True,
+    min_ssim: float = defaults.MIN_SSIM,
+    max_linf: int = defaults.MAX_LINF,
+    weight: float = defaults.WEIGHT,
+    select: defaults.Selection = "random",
+    seed: int = 0,
+    limit: int | None = None,
+    batch_size: int | None = None,
+    device: str | None = None,
+    progress: bool = True,
+) -> Run:
+    """Measures how much accuracy each target loses to each attack.
+
+    Args:
+        images: A path, an array, a tensor, a list of images or an indexable dataset.
+        target: One model or a list. Each is a name such as "timm:resnet50.a1_in1k", a module or
+            callable from RGB in 0..1 to scores, or a `Model`.
+        attack: One name or a list. By default, the strongest that the other arguments allow.
+        bank: A `Bank`, or the path of one.
+        output: The run folder to write, if any.
+        labels: A class number or name for each image, where `images` is not a path.
+        use_labels: If false, or if there are none, targets are scored against their own clean
+            predictions.
+        controls: Also run noise and a checkerboard at the same budget.
+        checks: Stop early if a target's clean accuracy is near chance.
+        min_ssim: The lowest SSIM that an attacked image may have.
+        max_linf: The most that any value may move, in 8-bit levels.
+        weight: The weight of the map in the paper's attacks.
+        select: How the paper's attacks choose a map.
+        seed: With an image's id, fixes every random choice for that image.
+        limit: Use only this many images.
+        batch_size: Images per pass of a model. By default, what suits the model and device.
+        device: Such as "cpu" or "cuda:1". By default, CUDA where there is one.
+        progress: Show a bar on standard error.
+    """
+    defaults.require_choice("--select", select, defaults.Selection)
+    models: list[ModelLike] = one_or_more(target)
+    if not models:
+        raise InputError("There is nothing to measure. Give at least one target.")
+    kit = Kit(Budget(min_ssim, max_linf), seed, weight, open_bank(bank))
+    names: list[str] = one_or_more(attack) or ["zqba"]
+    names += [name for name, known in ATTACKS.items() if known.control and controls]
+    crafters = [arm(attack_named(name), kit, device) for name in dict.fromkeys(names)]
+    opened = open_images(images, labels, limit)
+    opened = opened if use_labels else opened.unlabelled()
+    classes = labels_of(opened)
+
+    staged = nullcontext() if output is None else RUN_FOLDER.staged(Path(output).expanduser())
+    with staged as folder:
+        sample = first_picture(opened).raster
+        targets = {}
+        for model in models:
+            ready = Target(model, sample, device=device, batch_size=batch_size)
+            targets[ready] = match_labels(classes, ready.model, ready.outputs)
+            if classes and checks:
+                require_better_than_chance(ready, opened, targets[ready])
+        run = score(Stream(opened, "Evaluating", progress=progress), targets, crafters)
+        if folder is not None:
+            write_run(run, folder)
+    return run

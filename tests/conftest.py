@@ -1,0 +1,77 @@
+import pytest
+from safetensors.torch import save_file
+from support import SHARED, TinyNet, fit_tiny_net, grainy_rasters, write_class_folders
+from typer.testing import CliRunner
+
+import zqba
+from zqba.cli import app
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip(f"the real images are not at {SHARED}")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def pretrained():
+    """Loads a model by name, or skips where the hub cannot be reached."""
+    from zqba.models.sources import load_model
+
+    def load(name):
+        try:
+            return load_model(name)
+        except zqba.InputError as error:
+            pytest.skip(str(error))
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Rasters and labels of three classes that `net` and `other_net` tell apart."""
+    return grainy_rasters(48, seed=1)
+
+
+@pytest.fixture(scope="session")
+def net():
+    return fit_tiny_net(seed=0)
+
+
+@pytest.fixture(scope="session")
+def other_net():
+    return fit_tiny_net(seed=1)
+
+
+@pytest.fixture(scope="session")
+def guided_bank(net):
+    rasters, labels = grainy_rasters(12, seed=2)
+    return zqba.bank(rasters, net, labels=labels, precision="fp32")
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, data, net, other_net, guided_bank):
+    """A working directory as a user has it: `images/`, `models.py` and `bank.safetensors`."""
+    monkeypatch.chdir(tmp_path)
+    write_class_folders(tmp_path / "images", *data)
+    zqba.save_bank(guided_bank, "bank.safetensors")
+    source = f"from safetensors.torch import load_file\nfrom support import {TinyNet.__name__}\n"
+    for name, network in {"surrogate": net, "target": other_net}.items():
+        save_file(network.state_dict(), f"{name}.safetensors")
+        source += (
+            f"def {name}():\n    net = TinyNet()\n"
+            f"    net.load_state_dict(load_file('{name}.safetensors'))\n    return net\n"
+        )
+    (tmp_path / "models.py").write_text(source)
+    return tmp_path
+
+
+@pytest.fixture
+def run_command():
+    def run(command, status=0):
+        result = CliRunner().invoke(app, command)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run

@@ -1,0 +1,97 @@
+"""Small images and networks for the tests, and the reference implementations of SSIM."""
+
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import torch
+from scipy.ndimage import gaussian_filter
+from skimage.metrics import structural_similarity
+from torch import nn
+from torch.nn import functional as F
+from torchmetrics.functional.image import structural_similarity_index_measure
+
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def textured(random, height, width, contrast=40.0, level=128.0):
+    """An image with smooth and busy parts."""
+    noise = gaussian_filter(random.standard_normal((height, width, 3)), (1, 1, 0.5))
+    ramp = np.linspace(0.1, 1.5, width)[:, None]
+    return np.clip(level + contrast * ramp * noise / noise.std(), 0, 255).astype(np.uint8)
+
+
+def grainy_rasters(count, seed, size=(24, 24)):
+    """The class is the channel with more fine grain: learnable, and easy to disturb."""
+    random = np.random.default_rng(seed)
+    labels = [index % 3 for index in range(count)]
+    rasters = []
+    for label in labels:
+        grain = 7 * random.standard_normal((*size, 1)) * np.eye(3)[label]
+        rasters.append(np.clip(textured(random, *size, 25) + grain, 0, 255).astype(np.uint8))
+    return rasters, labels
+
+
+def as_inputs(rasters):
+    return torch.from_numpy(np.stack(rasters)).permute(0, 3, 1, 2).contiguous() / 255
+
+
+def write_class_folders(folder, rasters, labels):
+    for number, (raster, label) in enumerate(zip(rasters, labels, strict=True)):
+        (folder / str(label)).mkdir(parents=True, exist_ok=True)
+        PIL.Image.fromarray(raster).save(folder / str(label) / f"{number:03}.png")
+
+
+def read_pngs(folder):
+    files = sorted(Path(folder).rglob("*.png"))
+    return {f.relative_to(folder).as_posix(): np.asarray(PIL.Image.open(f)) for f in files}
+
+
+class TinyNet(nn.Module):
+    def __init__(self, first=None, second=None, classes=3):
+        super().__init__()
+        self.conv1, self.norm1 = nn.Conv2d(3, 16, 3, bias=False), nn.BatchNorm2d(16)
+        self.conv2, self.norm2 = nn.Conv2d(16, 16, 3, stride=2), nn.BatchNorm2d(16)
+        self.first, self.second = first or nn.ReLU(), second or nn.ReLU()
+        self.dropout, self.head = nn.Dropout(0.2), nn.Linear(64, classes)
+
+    def forward(self, images):
+        features = self.first(self.norm1(self.conv1(images - 0.5)))
+        features = F.adaptive_avg_pool2d(self.second(self.norm2(self.conv2(features))), 2)
+        return self.head(self.dropout(features.view(len(features), -1)))
+
+
+def fit_tiny_net(seed):
+    rasters, labels = grainy_rasters(150, seed=100 + seed)
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        network = TinyNet()
+        optimiser = torch.optim.Adam(network.parameters(), 0.02)
+        for _ in range(80):
+            F.cross_entropy(network(as_inputs(rasters)), torch.tensor(labels)).backward()
+            optimiser.step()
+            optimiser.zero_grad()
+    return network.eval()
+
+
+def with_weights_of(trained, network):
+    network.load_state_dict(trained.state_dict())
+    return network.eval()
+
+
+def skimage_ssim(first, second):
+    options = {"gaussian_weights": True, "use_sample_covariance": False, "data_range": 255}
+    return structural_similarity(first, second, channel_axis=2, **options)
+
+
+def torchmetrics_ssim(first, second):
+    pair = as_inputs([first]), as_inputs([second])
+    return structural_similarity_index_measure(*pair, data_range=1.0).item()
+
+
+def lower_ssim(first, second):
+    return min(skimage_ssim(first, second), torchmetrics_ssim(first, second))
+
+
+def largest_change(first, second):
+    return np.abs(first.astype(int) - second).max()
