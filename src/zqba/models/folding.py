@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from zqba.models.rewrites import Function, Rewrite
@@ -55,7 +54,7 @@ def _prepare(
     if is_stem and weight.is_cpu and plain_geometry and stride in ((2, 2), (4, 4)):
         arguments = weight, bias, stride[0], padding, gradient_weight(weight, stride[0], dtype)
         return lambda images: StemConvolution.apply(images.to(forward_dtype), *arguments)
-    return lambda features: F.conv2d(features.to(forward_dtype), weight, bias, *geometry)
+    return lambda features: torch.conv2d(features.to(forward_dtype), weight, bias, *geometry)
 
 
 def _view_any_layout(view: Function, tensor: Tensor, *shape: Any, **kwargs: Any) -> Any:

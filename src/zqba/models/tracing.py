@@ -21,7 +21,7 @@ class Convolution:
     weight: Tensor
     bias: Tensor | None
     stride: tuple[int, ...]
-    padding: tuple[int, ...] | str
+    padding: Any  # A tuple, or "same" or "valid".
     dilation: tuple[int, ...]
     groups: int
 
