@@ -85,6 +85,12 @@ def test_batching_changes_no_pixel(guided_bank, data, monkeypatch, attack):
         assert np.array_equal(attacked(data[0], attack=attack, bank=guided_bank), together)
 
 
+def test_the_order_of_files_changes_no_pixel(project, guided_bank):
+    files = sorted(project.glob("images/*/*.png"))
+    from_folder = attacked("images", attack="zqba", bank=guided_bank, use_labels=False)
+    assert np.array_equal(attacked(files[::-1], attack="zqba", bank=guided_bank)[::-1], from_folder)
+
+
 @pytest.mark.parametrize("attack", ["zqba", "noise"])
 def test_the_seed_decides(guided_bank, data, attack):
     first, second = (attacked(data[0], attack=attack, bank=guided_bank, seed=s) for s in (0, 1))

@@ -8,7 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from support import as_inputs, textured, write_class_folders
+from torchvision.datasets import ImageFolder
 
+import zqba
 from zqba import InputError
 from zqba.datasets import Stream, open_images
 from zqba.images import Label
@@ -70,6 +72,19 @@ def test_parquet_gives_pixels_and_named_labels_across_row_groups(tmp_path, data)
     rows = [int(picture.id[-6:]) for picture in sampled]
     assert np.array_equal([picture.raster for picture in sampled], [data[0][row] for row in rows])
     assert rows[-1] > 10
+
+
+def test_perturbed_rows_keep_their_labels_and_stay_in_their_folder(tmp_path, data):
+    write_parquet(tmp_path / "set.parquet", *data, names=["../red", "green", "blue"])
+    zqba.perturb(tmp_path / "set.parquet", attack="noise", output=tmp_path / "out")
+    assert {path.name for path in tmp_path.iterdir()} == {"set.parquet", "out"}
+    written = {picture.id[:-4]: picture.label for picture in pictures(tmp_path / "out")}
+    assert written == {picture.id: picture.label for picture in pictures(tmp_path / "set.parquet")}
+
+
+def test_an_image_folder_dataset_has_the_labels_of_its_path(tmp_path):
+    write_class_folders(tmp_path, [RASTER] * 3, [1, 2, 10])
+    assert [picture.label.index for picture in pictures(ImageFolder(tmp_path))] == [1, 10, 2]
 
 
 def test_withheld_parquet_labels_are_no_labels(tmp_path):

@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import zqba
+from zqba.models.devices import choose_device, has_fast_bfloat16
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:captum")
 
@@ -165,6 +166,8 @@ def test_mixed_sizes_give_maps_of_the_first_size(net):
 
 @pytest.mark.parametrize("kind", ["guided", "gradient"])
 def test_automatic_precision_correlates_with_fp32(shared, pretrained, kind):
+    if not has_fast_bfloat16(choose_device(None)):
+        pytest.skip("this machine runs every surrogate in fp32")
     model = pretrained("timm:resnet18.a1_in1k")
     auto, exact = (
         zqba.bank(shared / "photos/fit", model, maps=kind, limit=16, precision=precision).maps

@@ -7,6 +7,7 @@ import pytest
 import timm
 import torch
 import torchvision
+from safetensors.torch import save_file
 from support import TinyNet, as_inputs, textured, with_weights_of
 from torch import nn
 
@@ -71,7 +72,9 @@ def test_every_form_of_output_gives_the_same_predictions(net, data, dress, batch
     assert dressed == net(as_inputs(data[0])).argmax(1).tolist()
 
 
-@pytest.mark.parametrize("dress", [lambda z: z, lambda z: z[:, None], torch.sigmoid])
+@pytest.mark.parametrize(
+    "dress", [lambda z: z, lambda z: z[:, None], torch.sigmoid, lambda z: z.sigmoid().tolist()]
+)
 def test_one_output_is_a_binary_classifier(net, data, dress):
     expected = (net(as_inputs(data[0]))[:, 0] > 0).int().tolist()
     assert set(expected) == {0, 1}
@@ -89,6 +92,61 @@ def test_one_output_is_a_binary_classifier(net, data, dress):
 def test_outputs_that_are_not_scores_are_refused(data, network, message):
     with pytest.raises(zqba.InputError, match=message):
         predictions(network, data[0])
+
+
+def test_a_logit_taken_for_a_probability_stops_the_run(data):
+    with pytest.raises(zqba.InputError, match="logits or probabilities"):
+        predictions(lambda images: torch.linspace(0.5, 9, len(images)), data[0])
+
+
+def test_an_edit_after_the_softmax_counts(net, data):
+    def never_the_last_class(images):
+        probabilities = net(images).softmax(1)
+        probabilities[:, 2] = 0
+        return probabilities
+
+    assert set(predictions(never_the_last_class, data[0])) == {0, 1}
+
+
+class FunctionalDropout(TinyNet):
+    def predict(self, images):
+        return self.forward(nn.functional.dropout(images, 0.9, self.training))
+
+
+def test_a_bound_method_runs_in_eval_mode(net, data):
+    training = with_weights_of(net, FunctionalDropout()).train()
+    assert predictions(training.predict, data[0]) == predictions(net, data[0])
+
+
+def test_gradient_checkpointing_changes_no_map_and_no_statistics(data):
+    torch.manual_seed(0)
+    plain, checkpointed = (
+        torchvision.models.DenseNet(4, (1, 1), 8, num_classes=3, memory_efficient=efficient)
+        for efficient in (False, True)
+    )
+    for _ in range(20):
+        plain(as_inputs(data[0]))
+    checkpointed.load_state_dict(plain.state_dict())
+    before = state_of(checkpointed)
+    maps = [zqba.bank(data[0][:3], n, precision="fp32").maps for n in (checkpointed, plain)]
+    assert (maps[0] - maps[1]).norm() < 0.01 * maps[1].norm()
+    assert state_of(checkpointed) == before
+
+
+def test_two_model_files_each_import_their_own_neighbours(tmp_path):
+    source = "from settings import NAME\ndef build():\n    return lambda images: NAME\n"
+    for version in ("v1", "v2"):
+        (tmp_path / version).mkdir()
+        (tmp_path / version / "settings.py").write_text(f"NAME = {version!r}")
+        (tmp_path / version / "model.py").write_text(source)
+    models = [load_model(f"{tmp_path}/{version}/model.py:build") for version in ("v1", "v2", "v1")]
+    assert [model.network(None) for model in models] == ["v1", "v2", "v1"]
+
+
+def test_a_missing_checkpoint_key_is_named(project, net):
+    save_file({k: v for k, v in net.state_dict().items() if k != "head.bias"}, "target.safetensors")
+    with pytest.raises(zqba.InputError, match=r"head\.bias.*See line"):
+        load_model("models.py:target")
 
 
 class Tangled(nn.Module):
@@ -215,6 +273,15 @@ def test_imagenet_labels_match_by_id_name_or_number(named):
     names = ["n01440764", "n03888257", "Great_White_Shark", "tinca tinca", "n02012849-crane"]
     labels = [*map(Label, names), Label(index=10)]
     assert outputs_for(labels, imagenet_classes() if named else None) == [0, 701, 2, 0, 134, 10]
+
+
+def test_wordnet_ids_outrank_a_datasets_own_numbering():
+    assert outputs_for([Label("n01440764", 0), Label("n03888257", 1)], None) == [0, 701]
+
+
+def test_numbers_are_names_only_if_all_of_them_are():
+    assert outputs_for([Label(index=i) for i in (0, 1, 2)], ["1", "2", "3"], 3) == [0, 1, 2]
+    assert outputs_for([Label(index=i) for i in (1, 2, 10)], ["1", "10", "2"], 3) == [0, 2, 1]
 
 
 def test_names_outrank_numbers_where_the_model_has_names():

@@ -1,5 +1,6 @@
 """What can go wrong because of what the user supplied."""
 
+import textwrap
 from dataclasses import dataclass
 
 
@@ -17,5 +18,5 @@ class Skipped:
 
 def describe(error: BaseException) -> str:
     """Another library's exception on one line, to quote inside a message of ours."""
-    first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line.rstrip('.')}"
+    message = textwrap.shorten(str(error), 300, placeholder=" [cut]")
+    return f"{type(error).__name__}: {message.rstrip('.')}"

@@ -44,6 +44,14 @@ class FolderFormat:
         text = json.dumps(index, indent=2, allow_nan=False)
         (folder / self.index_name).write_text(text + "\n", encoding="utf-8")
 
+    def read_index(self, folder: Path) -> dict[str, Any]:
+        """Empty if the folder is not of this format."""
+        with suppress(OSError, ValueError):
+            index = json.loads((folder / self.index_name).read_bytes())
+            if isinstance(index, dict) and index.get("format") == self.name:
+                return index
+        return {}
+
     @contextmanager
     def staged(self, folder: Path) -> Iterator[Path]:
         """Yields a folder to fill, whose files move into `folder` only if the block succeeds.
@@ -62,7 +70,8 @@ class FolderFormat:
                 for parent in Path(name).parents[:-1]:
                     with suppress(OSError):
                         (folder / parent).rmdir()
-            for name in self._index_last(_visible_files(staging)):
+            staged = (path for path in staging.rglob("*") if path.is_file())
+            for name in self._index_last([path.relative_to(staging).as_posix() for path in staged]):
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (staging / name).replace(folder / name)
         finally:
@@ -77,9 +86,8 @@ class FolderFormat:
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file. Give -o a new or empty folder.")
         ours: set[str] = set()
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            index = json.loads((folder / self.index_name).read_bytes())
-            if index["format"] == self.name:
+        with suppress(LookupError, TypeError):
+            if index := self.read_index(folder):
                 ours = {self.index_name, *self.listed_files(index)}
         present = _visible_files(folder)
         if foreign := present - ours:
@@ -88,6 +96,12 @@ class FolderFormat:
                 "Give -o a new or empty folder."
             )
         return present
+
+
+IMAGE_FOLDER = FolderFormat(
+    "zqba-images", 1, "manifest.json", lambda index: [image["file"] for image in index["images"]]
+)
+RUN_FOLDER = FolderFormat("zqba-run", 1, "summary.json", lambda index: index["files"])
 
 
 def is_system_file(name: str) -> bool:

@@ -23,6 +23,9 @@ ROW_SCHEMA = pa.schema(
         "psnr": pa.float64(),
         "linf": pa.int32(),
         "queries": pa.int64(),
+        "control": pa.bool_(),
+        "keeps_budget": pa.bool_(),
+        "white_box": pa.bool_(),
     }
 )
 
@@ -62,7 +65,7 @@ class Run:
         return f"Run(results={self.results!r}, skipped={self.skipped!r})"
 
 
-def summarise(rows: pa.Table, *, control: bool, keeps_budget: bool, white_box: bool) -> Result:
+def summarise(rows: pa.Table) -> Result:
     """The figures for the rows of one target and one attack."""
     labelled = rows["label"].null_count == 0
     truth = rows["label" if labelled else "clean_prediction"].to_numpy()
@@ -85,9 +88,9 @@ def summarise(rows: pa.Table, *, control: bool, keeps_budget: bool, white_box: b
         psnr_mean=float(finite_psnr.mean()) if finite_psnr.size else None,
         linf_max=int(rows["linf"].to_numpy().max()),
         queries=int(rows["queries"].to_numpy().sum()),
-        control=control,
-        keeps_budget=keeps_budget,
-        white_box=white_box,
+        control=rows["control"][0].as_py(),
+        keeps_budget=rows["keeps_budget"][0].as_py(),
+        white_box=rows["white_box"][0].as_py(),
     )
 
 

@@ -19,7 +19,7 @@ def random_other_map(bank: Bank, picture: Picture, seed: int) -> int:
             return index
     raise InputError(
         f"The bank has no map for {picture.id}: all come from that image or its class. "
-        "Make the bank from more images, of at least two classes."
+        "Make the bank from more images, of at least two classes, or pass --no-labels."
     )
 
 

@@ -16,6 +16,7 @@ Images = Annotated[
     ),
 ]
 Bank = Annotated[str | None, Option(metavar="FILE", help="A bank from `zqba bank`.")]
+NoLabels = Annotated[bool, Option("--no-labels", help="Treat the images as unlabelled.")]
 Weight = Annotated[float, Option(help="The weight of the map in the paper's attacks.")]
 Select = Annotated[defaults.Selection, Option(help="How the paper's attacks choose a map.")]
 MinSsim = Annotated[float, Option(help="The lowest SSIM of any image.", rich_help_panel=BUDGET)]

@@ -16,7 +16,11 @@ __all__ = ["Images", "Stream", "first_picture", "open_images", "readable_picture
 
 
 def open_images(
-    source: Any, labels: Sequence[Any] | None = None, limit: int | None = None
+    source: Any,
+    labels: Sequence[Any] | None = None,
+    limit: int | None = None,
+    *,
+    use_labels: bool = True,
 ) -> Images:
     """Lists the images and their labels. No pixels are decoded yet."""
     require_positive("--limit", limit)
@@ -25,15 +29,16 @@ def open_images(
     elif not isinstance(source, str | os.PathLike):
         images = open_objects(source, labels)
     elif labels is None:
-        images = _open_path(Path(source).expanduser())
+        images = _open_path(Path(source).expanduser(), use_labels)
     else:
         raise InputError(f"{source} brings its own labels. For files, pass a list of their paths.")
     if not images:
         raise InputError(f"There are no images in this {images.name}.")
+    images = images if use_labels else images.unlabelled()
     return images if limit is None else images.limited(limit)
 
 
-def _open_path(path: Path) -> Images:
+def _open_path(path: Path, use_labels: bool) -> Images:
     if path.is_dir():
         return open_folder(path)
     if not path.exists():
@@ -41,5 +46,5 @@ def _open_path(path: Path) -> Images:
     if path.suffix.lower() == ".parquet":
         from zqba.datasets.parquet import open_parquet
 
-        return open_parquet(path)
+        return open_parquet(path, use_labels)
     return open_file(path)

@@ -59,6 +59,8 @@ def _read(undecoded: Undecoded) -> tuple[Raster, bytes | None]:
 def _to_rgb(image: PIL.Image.Image) -> tuple[Raster, bytes | None]:
     """The pixels, and the profile that an output needs in order to look like the input."""
     _check_size(*image.size)
+    if image.mode == "I" and image.format != "PPM":  # Pillow opens a 16-bit PPM as 32-bit.
+        raise InputError("it has 32-bit integer pixels, so its white level is unknown")
     image = ImageOps.exif_transpose(image)
     profile = image.info.get("icc_profile") or b""
     profile_space = profile[16:20]

@@ -1,18 +1,18 @@
 """Image files: one, a folder of them, or a folder of class folders."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from zqba.datasets.collection import Entry, Images
 from zqba.datasets.decoding import SUFFIXES
 from zqba.errors import InputError
 from zqba.images import Label
-from zqba.outputs import is_system_file
+from zqba.outputs import IMAGE_FOLDER, is_system_file
 
 
 def open_file(path: Path) -> Images:
-    return _from_files(path, path.parent, [(path.name,)])
+    return _from_files(path, path.parent, [(path.name,)], {})
 
 
 def open_folder(folder: Path) -> Images:
@@ -23,16 +23,20 @@ def open_folder(folder: Path) -> Images:
             f"{folder} holds no images. Give a folder of image files or of class folders, "
             "or a Parquet file."
         )
-    return _from_files(folder, folder, files)
+    # What `perturb` made from a Parquet file or an array has fuller labels than its paths show.
+    listed = IMAGE_FOLDER.read_index(folder).get("images", ())
+    labels = {image["file"]: image["label"] and Label(**image["label"]) for image in listed}
+    return _from_files(folder, folder, files, labels)
 
 
-def _from_files(source: Path, root: Path, files: list[tuple[str, ...]]) -> Images:
+def _from_files(
+    source: Path, root: Path, files: list[tuple[str, ...]], labels: Mapping[str, Label | None]
+) -> Images:
     entries = []
     for position, parts in enumerate(files):
-        # A name that is not valid Unicode could not be stored in the results.
-        image_id = os.fsencode("/".join(parts)).decode(errors="backslashreplace")
-        label = _folder_label(image_id.partition("/")[0]) if len(parts) > 1 else None
-        entries.append(Entry(image_id, label, position))
+        image_id = path_id(parts)
+        label = folder_label(image_id.partition("/")[0]) if len(parts) > 1 else None
+        entries.append(Entry(image_id, labels.get(image_id, label), position))
     return Images(
         name=source.absolute().name,
         entries=entries,
@@ -41,7 +45,12 @@ def _from_files(source: Path, root: Path, files: list[tuple[str, ...]]) -> Image
     )
 
 
-def _folder_label(name: str) -> Label:
+def path_id(parts: Sequence[str]) -> str:
+    """Bytes that are not valid Unicode are spelled out, or the results could not store the id."""
+    return os.fsencode("/".join(parts)).decode(errors="backslashreplace")
+
+
+def folder_label(name: str) -> Label:
     return Label(index=int(name)) if name.isdecimal() else Label(name=name)
 
 

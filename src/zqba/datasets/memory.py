@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import PIL.Image
 import torch
 
 from zqba.datasets.collection import Entry, Images, Undecoded, row_id
+from zqba.datasets.folders import folder_label, path_id
 from zqba.errors import InputError
 from zqba.images import Label
 from zqba.tensors import Raster
@@ -28,20 +29,43 @@ def open_objects(source: Any, labels: Sequence[Any] | None) -> Images:
             "a list of images or an indexable dataset (for a DataLoader, its .dataset)."
         )
     count = len(source)
-    paired = count > 0 and isinstance(source[0], tuple)
+    paired = count > 0 and isinstance(source[0], tuple | list)
     if labels is None:
-        labels = [source[row][1] if paired else None for row in range(count)]
+        labels = _own_labels(source) if paired else [None] * count
     if len(labels) != count:
         raise InputError(f"There are {count} images and {len(labels)} labels. Give one label each.")
     names = dict(enumerate(getattr(source, "classes", ())))
-    parsed = (_label(value, names) for value in labels)
-    listed = source if isinstance(source, list | tuple) else ()
+    parsed = [_label(value, names) for value in labels]
+
+    def image_at(row: int) -> Any:
+        return source[row][0] if paired else source[row]
+
+    listed = map(image_at, range(count)) if isinstance(source, list | tuple) else ()
+    paths = [_plain_path(i) for i in listed if isinstance(i, str | os.PathLike)]
+    if paths and len(set(paths)) == count:
+        root = os.path.commonpath([path.parent for path in paths])
+        ids = [path_id(path.relative_to(root).parts) for path in paths]
+    else:
+        ids = [row_id(row, label) for row, label in enumerate(parsed)]
     return Images(
         name=type(source).__name__,
-        entries=[Entry(row_id(row, label), label, row) for row, label in enumerate(parsed)],
-        read=lambda rows: (_undecoded(source[row][0] if paired else source[row]) for row in rows),
-        paths=[Path(item) for item in listed if isinstance(item, str | os.PathLike)],
+        entries=list(map(Entry, ids, parsed, range(count))),
+        read=lambda rows: (_undecoded(image_at(row)) for row in rows),
+        paths=paths,
     )
+
+
+def _own_labels(pairs: Any) -> Sequence[Any]:
+    """torchvision's datasets list their labels, which saves decoding every image to get them."""
+    is_stock = type(pairs).__module__.startswith("torchvision.")
+    if is_stock and hasattr(pairs, "targets") and pairs.target_transform is None:
+        return list(pairs.targets)
+    return [pairs[row][1] for row in range(len(pairs))]
+
+
+def _plain_path(path: str | os.PathLike[str]) -> Path:
+    """Without "..", so that an id made from it stays inside an output folder."""
+    return Path(os.path.normpath(Path(path).absolute()))
 
 
 def _is_one_array(source: object) -> bool:
@@ -63,7 +87,10 @@ def _label(value: Any, names: dict[int, object]) -> Label | None:
     except TypeError:
         raise InputError(f"A label is one class number or name, not {value!r}.") from None
     name = names.get(index)
-    return Label(name if isinstance(name, str) else None, index)
+    if not isinstance(name, str):
+        return Label(index=index)
+    # As when the same folders are given by path, the folder "10" is class 10 wherever it sorts.
+    return folder_label(name) if name.isdecimal() else Label(name, index)
 
 
 def _undecoded(image: Any) -> Undecoded:
@@ -71,6 +98,8 @@ def _undecoded(image: Any) -> Undecoded:
         return image
     if isinstance(image, str | os.PathLike):
         return Path(image)
+    if isinstance(image, Mapping):
+        raise InputError("Each item must be an image or an (image, label) pair, not a dict.")
     if isinstance(image, torch.Tensor):
         image = image.detach().cpu()
         image = image.float() if image.is_floating_point() else image

@@ -18,10 +18,10 @@ LABEL_COLUMNS = ("label", "labels", "fine_label")
 ROWS_PER_READ = 64
 
 
-def open_parquet(path: Path) -> Images:
+def open_parquet(path: Path, use_labels: bool) -> Images:
     with _opened(path) as file:
         column = _image_column(path, file.schema_arrow)
-        labels = _labels(path, file)
+        labels = _labels(path, file) if use_labels else [None] * file.metadata.num_rows
     entries = [Entry(row_id(row, label), label, row) for row, label in enumerate(labels)]
     return Images(path.name, entries, partial(_read_rows, path, column), [path])
 
@@ -73,7 +73,8 @@ def _labels(path: Path, file: pq.ParquetFile) -> list[Label | None]:
         if isinstance(value, str):
             return Label(name=value)
         raise InputError(
-            f"Column {column!r} of {path} holds {value!r}. A label is one class number or name."
+            f"Column {column!r} of {path} holds {value!r}. A label is one class number or name; "
+            "pass --no-labels to do without."
         )
 
     return [label(value) for value in file.read([column])[column].to_pylist()]

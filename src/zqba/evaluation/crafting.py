@@ -52,10 +52,10 @@ class Crafter:
         return {
             "name": self.attack.name,
             "keeps_budget": self.attack.keeps_budget,
-            "min_ssim": self.kit.budget.min_ssim,
-            "max_linf": self.kit.budget.max_linf,
-            "seed": self.kit.seed,
-            "weight": self.kit.weight,
+            "min_ssim": float(self.kit.budget.min_ssim),
+            "max_linf": int(self.kit.budget.max_linf),
+            "seed": int(self.kit.seed),
+            "weight": float(self.kit.weight),
             "bank": self.kit.bank and self.kit.bank.record(),
         }
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
+from zqba.attacks import Attack
 from zqba.datasets import Stream
 from zqba.evaluation.crafting import Crafter
 from zqba.models.classes import OutputsByLabel
@@ -18,43 +19,41 @@ def score(
     crafters: Sequence[Crafter],
 ) -> Run:
     names = _distinct_names(list(targets))
-    rows: dict[tuple[Target, int], list[pa.RecordBatch]] = defaultdict(list)
+    rows: dict[tuple[Target, Attack], list[pa.RecordBatch]] = defaultdict(list)
     for pictures in stream:
         clean_predictions = {target: target.predict(pictures) for target in targets}
-        for number, crafter in enumerate(crafters):
+        for crafter in crafters:
             crafted = crafter.craft(pictures)
             for target, outputs in targets.items():
+                same_for_all = {
+                    "target": names[target],
+                    "attack": crafter.attack.name,
+                    "queries": 0,  # A crafter holds no target to query.
+                    "control": crafter.attack.control,
+                    "keeps_budget": crafter.attack.keeps_budget,
+                    "white_box": crafter.knows_weights(target.fingerprint),
+                }
                 columns = {
                     "image": [picture.id for picture in pictures],
-                    "target": [names[target]] * len(pictures),
-                    "attack": [crafter.attack.name] * len(pictures),
                     "label": [outputs.get(picture.label) for picture in pictures],
                     "clean_prediction": clean_predictions[target],
                     "prediction": target.predict([image.picture for image in crafted]),
                     "ssim": [image.ssim for image in crafted],
                     "psnr": [image.psnr for image in crafted],
                     "linf": [image.linf for image in crafted],
-                    "queries": [0] * len(pictures),  # A crafter holds no target to query.
+                    **{name: [value] * len(pictures) for name, value in same_for_all.items()},
                 }
-                rows[target, number].append(pa.record_batch(columns, schema=ROW_SCHEMA))
+                rows[target, crafter.attack].append(pa.record_batch(columns, schema=ROW_SCHEMA))
 
-    tables, results = [], []
-    for target in targets:
-        for number, crafter in enumerate(crafters):
-            tables.append(pa.Table.from_batches(rows[target, number]))
-            summary = summarise(
-                tables[-1],
-                control=crafter.attack.control,
-                keeps_budget=crafter.attack.keeps_budget,
-                white_box=crafter.knows_weights(target.fingerprint),
-            )
-            results.append(summary)
+    tables = [
+        pa.Table.from_batches(rows[t, crafter.attack]) for t in targets for crafter in crafters
+    ]
     settings = {
         "images": stream.images.name,
         "targets": [target.record() | {"name": names[target]} for target in targets],
         "attacks": [crafter.record() for crafter in crafters],
     }
-    return Run(results, pa.concat_tables(tables), settings, stream.skipped)
+    return Run(list(map(summarise, tables)), pa.concat_tables(tables), settings, stream.skipped)
 
 
 def _distinct_names(targets: Sequence[Target]) -> dict[Target, str]:

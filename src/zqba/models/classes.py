@@ -32,7 +32,13 @@ def match_labels(labels: Collection[Label], model: Model, outputs: int) -> Outpu
     if classes is not None and len(classes) != outputs:
         raise InputError(f"{model.name} has {outputs} outputs but {len(classes)} class names.")
     numbered = all(label.index is not None for label in labels)
-    if classes is None and not numbered and outputs == IMAGENET_OUTPUTS:
+    by_wordnet_id = all(WORDNET_ID.match(str(label)) for label in labels)
+    if (
+        classes is None
+        and labels
+        and outputs == IMAGENET_OUTPUTS
+        and (by_wordnet_id or not numbered)
+    ):
         classes = imagenet_classes()
     if classes is None:
         return {label: _by_number(label, model, outputs) for label in labels}
@@ -50,9 +56,12 @@ def match_labels(labels: Collection[Label], model: Model, outputs: int) -> Outpu
     agreeing = sum(label.index in candidates[label] for label in named)
     same_numbering = numbered and agreeing >= 0.95 * len(named)
 
+    # Bare numbers are indices, unless the model has a class named after every one of them.
+    numbers_are_names = all(candidates[label] for label in labels if label.name is None)
+
     def output_for(label: Label) -> int:
         found = sorted(candidates[label])
-        if len(found) == 1:
+        if len(found) == 1 and (label.name is not None or numbers_are_names):
             return found[0]
         if same_numbering or label.name is None:
             return _by_number(label, model, outputs)

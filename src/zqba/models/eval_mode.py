@@ -9,7 +9,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 
 
 @contextmanager
-def eval_mode() -> Iterator[Collection[nn.Module]]:
+def eval_mode(network: object) -> Iterator[Collection[nn.Module]]:
     """Yields the modules met so far.
 
     Catching modules as they are called also covers one that hides inside a plain function,
@@ -26,6 +26,9 @@ def eval_mode() -> Iterator[Collection[nn.Module]]:
 
     with register_module_forward_pre_hook(switch_to_eval):
         try:
+            # A bound method such as `net.predict` runs without its own module being called.
+            if isinstance(owner := getattr(network, "__self__", None), nn.Module):
+                switch_to_eval(owner, None)
             yield was_training.keys()
         finally:
             for module, training in was_training.items():

@@ -1,11 +1,12 @@
 """A classifier together with what is needed to use it correctly."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 
+from zqba.errors import InputError
 from zqba.models.preprocessing import Preprocessing
 
 Network = Callable[[Tensor], Any]
@@ -26,3 +27,9 @@ class Model:
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     classes: Sequence[str] | None = field(default=None, repr=False)
     name: str = ""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.classes, Mapping | str):
+            raise InputError("classes must be a list of names, in the order of the outputs.")
+        if self.classes is not None:
+            object.__setattr__(self, "classes", tuple(map(str, self.classes)))

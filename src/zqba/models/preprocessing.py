@@ -31,10 +31,17 @@ class Preprocessing:
     std: Sequence[float] = (1.0, 1.0, 1.0)
 
     def __post_init__(self) -> None:
-        if self.interpolation.upper() not in PIL.Image.Resampling.__members__:
+        # Values arrive as NumPy numbers, tensors and torchvision's enums, and are recorded as JSON.
+        for name in ("resize", "crop", "mean", "std"):
+            plain = np.asarray(getattr(self, name)).squeeze().tolist()
+            object.__setattr__(self, name, tuple(plain) if isinstance(plain, list) else plain)
+        filter_name = str(getattr(self.interpolation, "name", self.interpolation)).lower()
+        object.__setattr__(self, "interpolation", filter_name)
+
+        if filter_name.upper() not in PIL.Image.Resampling.__members__:
             known = ", ".join(PIL.Image.Resampling.__members__).lower()
-            raise InputError(f"Unknown interpolation {self.interpolation!r}. Use one of {known}.")
-        if len(self.mean) != 3 or len(self.std) != 3 or min(self.std) <= 0:
+            raise InputError(f"Unknown interpolation {filter_name!r}. Use one of {known}.")
+        if not np.shape(self.mean) == np.shape(self.std) == (3,) or min(self.std) <= 0:
             raise InputError("mean and std need a value for each of R, G and B, with std above 0.")
 
     def resized_size(self, size: Size) -> Size:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from zqba.defaults import require_positive
 from zqba.errors import InputError, describe
@@ -18,7 +18,7 @@ from zqba.models.eval_mode import eval_mode
 from zqba.models.folding import fast_convolutions
 from zqba.models.model import Model
 from zqba.models.rewrites import Rewrite, Rewriting
-from zqba.models.scores import ScoreReader
+from zqba.models.scores import Unsquashing, as_logits, look_like_probabilities, read_scores
 from zqba.models.sources import ModelLike, load_model
 from zqba.models.tracing import Trace
 from zqba.tensors import Inputs, Logits, Raster
@@ -52,14 +52,15 @@ class Runner:
 
         inputs = self._inputs([self.model.preprocessing.frame(sample)])
         with torch.no_grad():
-            with eval_mode() as modules, self._trace:
-                plain = self.logits(inputs)
+            with eval_mode(self.model.network) as modules, self._trace:
+                plain = self._scores(inputs, {})
             self._fast = fast_convolutions(self._trace, self._dtype)
             if self._trace.convolutions and not self._reproduces(plain, inputs):
                 self._fast = {}
+            self._probabilities = self._gives_probabilities(plain, inputs)
         self._modules = list(modules)
-        self.outputs = plain.shape[1]
         self._values_per_pixel = self._trace.largest_tensor / inputs[0, 0].numel()
+        self.outputs = max(plain.shape[1], 2)
 
     @property
     def name(self) -> str:
@@ -100,13 +101,24 @@ class Runner:
 
     def logits(self, inputs: Inputs, rewrites: Mapping[str, Rewrite] | None = None) -> Logits:
         """Scores for inputs that are already framed."""
-        reader = ScoreReader(self.name)
+        unsquashing = Unsquashing()
+        scores = self._scores(inputs, {**unsquashing.rewrites, **(rewrites or {})})
+        if (logits := unsquashing.behind(scores)) is not None:
+            return as_logits(logits, probabilities=False)
+        if self._probabilities and not look_like_probabilities(scores):
+            raise InputError(
+                f"Cannot tell whether {self.name} returns logits or probabilities. Make it return "
+                "a logit for each class, with two for a binary classifier."
+            )
+        return as_logits(scores, probabilities=self._probabilities)
+
+    def _scores(self, inputs: Inputs, rewrites: Mapping[str, Rewrite]) -> Tensor:
         normalised = self.model.preprocessing.normalise(inputs.to(self.device)).to(self._dtype)
         try:
             with (
-                eval_mode(),
+                eval_mode(self.model.network),
                 torch.autocast(self.device.type, torch.bfloat16, enabled=self._bfloat16),
-                Rewriting({**self._fast, **reader.rewrites, **(rewrites or {})}),
+                Rewriting({**self._fast, **rewrites}),
             ):
                 output = self.model.network(normalised)
         except Exception as error:
@@ -114,17 +126,24 @@ class Runner:
                 f"{self.name} failed on a batch shaped {tuple(inputs.shape)} ({describe(error)}). "
                 "If it needs another size, resize inside it or give it a zqba.Preprocessing."
             ) from error
-        return reader.logits(output, len(inputs))
+        return read_scores(output, len(inputs), self.name)
 
     def _inputs(self, framed: Iterable[Raster]) -> Inputs:
         return stack(framed, self.device).contiguous().float().div_(255)
 
-    def _reproduces(self, plain: Logits, inputs: Inputs) -> bool:
+    def _reproduces(self, plain: Tensor, inputs: Inputs) -> bool:
         """A trace cannot see everything, such as a detour through NumPy, so check the outcome."""
         with suppress(InputError):
             tolerance = 1e-4 * max(plain.abs().max().item(), 1)
-            return torch.allclose(self.logits(inputs), plain, rtol=0, atol=tolerance)
+            return torch.allclose(self._scores(inputs, {}), plain, rtol=0, atol=tolerance)
         return False
+
+    def _gives_probabilities(self, scores: Tensor, inputs: Inputs) -> bool:
+        """A lone logit may fall in 0..1 on the sample, but hardly on very different images too."""
+        others = 1 - inputs, inputs.round(), inputs * 0, inputs**0, inputs * 97 % 1
+        return look_like_probabilities(scores) and all(
+            look_like_probabilities(self._scores(other, {})) for other in others
+        )
 
 
 def _own_dtype(model: Model) -> torch.dtype:

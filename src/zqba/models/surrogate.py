@@ -1,14 +1,20 @@
 """A model that attacks may look inside."""
 
+import operator
+from collections.abc import Mapping
+from contextlib import suppress
+
 import torch
 from torch import Tensor
 
-from zqba.errors import InputError
+from zqba.errors import InputError, describe
 from zqba.models.devices import has_fast_bfloat16
+from zqba.models.eval_mode import eval_mode
 from zqba.models.folding import fast_convolutions
+from zqba.models.rewrites import Rewrite
 from zqba.models.runner import Runner
 from zqba.models.sources import ModelLike
-from zqba.tensors import Raster
+from zqba.tensors import Inputs, Raster
 
 
 class Surrogate(Runner):
@@ -30,14 +36,28 @@ class Surrogate(Runner):
 
     def gradient(self, objective: Tensor, inputs: Tensor) -> Tensor:
         """With respect to `inputs` alone, so no weight gradient is computed or stored."""
-        if objective.requires_grad:
-            (gradient,) = torch.autograd.grad(objective.sum(), inputs, allow_unused=True)
-            if gradient is not None:
-                return gradient
-        raise InputError(
-            f"{self.name} gives no gradients, so it cannot be a surrogate. Use a torch model that "
-            "does not detach its input or run under no_grad."
-        )
+        try:
+            # Gradient checkpointing runs the network again, which must not update batch norm.
+            with eval_mode(self.model.network):
+                return torch.autograd.grad(objective.sum(), inputs)[0]
+        except RuntimeError as error:
+            raise InputError(
+                f"{self.name} gives no gradients ({describe(error)}). A surrogate must be a torch "
+                "model without no_grad, detach or re-entrant checkpointing."
+            ) from error
+
+    def _reproduces(self, plain: Tensor, inputs: Inputs) -> bool:
+        """Gradient checkpointing reruns layers without the rewrites, so compare gradients too."""
+
+        def gradient_under(rewrites: Mapping[str, Rewrite]) -> Tensor:
+            leaf = inputs.detach().requires_grad_()
+            return self.gradient(self._scores(leaf, rewrites).amax(dim=1), leaf)
+
+        with torch.enable_grad(), suppress(InputError):
+            expected = gradient_under(dict.fromkeys(self._fast, operator.call))
+            close = (gradient_under({}) - expected).norm() <= 0.05 * expected.norm()
+            return bool(close) and super()._reproduces(plain, inputs)
+        return False
 
     def _gains_from_bfloat16(self) -> bool:
         convolutions = self._trace.convolutions.values()

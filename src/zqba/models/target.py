@@ -23,7 +23,7 @@ class Target(Runner):
         batch_size: int | None = None,
     ) -> None:
         super().__init__(model, sample, device=device, batch_size=batch_size)
-        if self.model.classes is not None and not self.model.classes:
+        if getattr(self.model.network, "num_classes", None) == 0:
             raise InputError(
                 f"{self.name} is a backbone with no classifier layer, so it has no accuracy "
                 "to measure. Choose weights that were trained to classify."

@@ -7,11 +7,6 @@ from pathlib import Path, PurePosixPath
 import PIL.Image
 
 from zqba.images import Picture
-from zqba.outputs import FolderFormat
-
-IMAGE_FOLDER = FolderFormat(
-    "zqba-images", 1, "manifest.json", lambda index: [image["file"] for image in index["images"]]
-)
 
 
 def png_names(ids: Sequence[str]) -> dict[str, str]:

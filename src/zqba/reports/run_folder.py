@@ -7,11 +7,9 @@ from pathlib import Path
 import jinja2
 import pyarrow.parquet as pq
 
-from zqba.outputs import FolderFormat
+from zqba.outputs import RUN_FOLDER
 from zqba.reports import wording
 from zqba.results import Run
-
-RUN_FOLDER = FolderFormat("zqba-run", 1, "summary.json", lambda index: index["files"])
 
 
 def write_run(run: Run, folder: Path) -> None:

@@ -33,8 +33,8 @@ def cells(result: Result) -> dict[str, str]:
         "Attack": " ".join([result.attack, *(f"({mark})" for mark in _marks(result))]),
         result.metric.capitalize(): f"{result.accuracy:.1%}",
         "Success": "n/a" if rate is None else f"{rate:.1%}",
-        "95% CI": f"{100 * low:.0f}-{high:.0%}",
-        "SSIM min/mean": f"{result.ssim_min:.3f}/{result.ssim_mean:.3f}",
+        "95% CI": f"{100 * low:.1f}-{high:.1%}",
+        "Min SSIM": f"{result.ssim_min:.3f}",
         "PSNR": "n/a" if result.psnr_mean is None else f"{result.psnr_mean:.1f}",
         "Queries": f"{result.queries:,}",
     }

@@ -24,6 +24,7 @@ def bank(
     maps: str = "guided",
     output: str | os.PathLike[str] | None = None,
     labels: Sequence[Any] | None = None,
+    use_labels: bool = True,
     limit: int | None = None,
     batch_size: int | None = None,
     device: str | None = None,
@@ -38,6 +39,7 @@ def bank(
         maps: The kind of map.
         output: The safetensors file to write, if any.
         labels: A class number or name for each image, where `images` is not a path.
+        use_labels: If false, the images count as unlabelled.
         limit: Use only this many images.
         batch_size: Images per pass of the surrogate. By default, what suits the device.
         device: Such as "cpu" or "cuda:1". By default, CUDA where there is one.
@@ -48,7 +50,7 @@ def bank(
     kind = map_kind(maps)
     if output is not None:
         require_replaceable(Path(output).expanduser())
-    opened = open_images(images, labels, limit)
+    opened = open_images(images, labels, limit, use_labels=use_labels)
     sample = first_picture(opened).raster
     bfloat16 = precision == "auto" and kind.tolerates_bfloat16
     model = Surrogate(surrogate, sample, device=device, batch_size=batch_size, bfloat16=bfloat16)

@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from zqba.errors import InputError
 from zqba.models.classes import imagenet_classes
 from zqba.models.preprocessing import Preprocessing
+from zqba.outputs import RUN_FOLDER
 from zqba.reports.before_after import Example, draw_before_after
-from zqba.reports.run_folder import RUN_FOLDER, write_run
+from zqba.reports.run_folder import write_run
 from zqba.results import Run
 from zqba.tensors import Raster
 from zqba.verbs.bank import bank

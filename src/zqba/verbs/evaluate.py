@@ -18,7 +18,8 @@ from zqba.models.classes import match_labels
 from zqba.models.devices import repeatable_torch
 from zqba.models.sources import ModelLike
 from zqba.models.target import Target
-from zqba.reports.run_folder import RUN_FOLDER, write_run
+from zqba.outputs import RUN_FOLDER
+from zqba.reports.run_folder import write_run
 from zqba.results import Run
 from zqba.verbs.arming import BankLike, arm, one_or_more, open_bank
 
@@ -77,8 +78,7 @@ def evaluate(
     names: list[str] = one_or_more(attack) or ["zqba"]
     names += [name for name, known in ATTACKS.items() if known.control and controls]
     crafters = [arm(attack_named(name), kit, device) for name in dict.fromkeys(names)]
-    opened = open_images(images, labels, limit)
-    opened = opened if use_labels else opened.unlabelled()
+    opened = open_images(images, labels, limit, use_labels=use_labels)
     classes = labels_of(opened)
 
     staged = nullcontext() if output is None else RUN_FOLDER.staged(Path(output).expanduser())

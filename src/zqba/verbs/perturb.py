@@ -19,8 +19,10 @@ from zqba.budget import Budget
 from zqba.datasets import Stream, open_images
 from zqba.errors import InputError, Skipped
 from zqba.evaluation.crafting import Crafted, Crafter
+from zqba.images import Label
 from zqba.models.devices import repeatable_torch
-from zqba.reports.image_folder import IMAGE_FOLDER, png_names, write_png
+from zqba.outputs import IMAGE_FOLDER
+from zqba.reports.image_folder import png_names, write_png
 from zqba.tensors import Raster
 from zqba.verbs.arming import BankLike, arm, open_bank
 
@@ -30,6 +32,7 @@ class PerturbedImage:
     """One attacked image and how far it is from the clean one."""
 
     id: str
+    label: Label | None
     ssim: float
     psnr: float
     linf: int
@@ -63,6 +66,7 @@ def perturb(
     bank: BankLike | None = None,
     output: str | os.PathLike[str] | None = None,
     labels: Sequence[Any] | None = None,
+    use_labels: bool = True,
     min_ssim: float = defaults.MIN_SSIM,
     max_linf: int = defaults.MAX_LINF,
     weight: float = defaults.WEIGHT,
@@ -82,7 +86,9 @@ def perturb(
     defaults.require_choice("--select", select, defaults.Selection)
     kit = Kit(Budget(min_ssim, max_linf), seed, weight, open_bank(bank))
     crafter = arm(attack_named(attack or "zqba"), kit, device)
-    stream = Stream(open_images(images, labels, limit), "Perturbing", progress=progress)
+    stream = Stream(
+        open_images(images, labels, limit, use_labels=use_labels), "Perturbing", progress=progress
+    )
     if output is None:
         perturbed = [
             _entry(crafted, None) for pictures in stream for crafted in crafter.craft(pictures)
@@ -125,12 +131,18 @@ def _overlap(first: Path, second: Path) -> bool:
 
 
 def _entry(crafted: Crafted, path: Path | None) -> PerturbedImage:
-    raster = None if path else crafted.picture.raster
+    picture, measures = crafted.picture, (crafted.ssim, crafted.psnr, crafted.linf)
     return PerturbedImage(
-        crafted.picture.id, crafted.ssim, crafted.psnr, crafted.linf, path, raster
+        picture.id, picture.label, *measures, path, None if path else picture.raster
     )
 
 
 def _manifest_row(image: PerturbedImage, file: str) -> dict[str, object]:
-    psnr = image.psnr if math.isfinite(image.psnr) else None
-    return {"id": image.id, "file": file, "ssim": image.ssim, "psnr": psnr, "linf": image.linf}
+    return {
+        "id": image.id,
+        "file": file,
+        "label": image.label and asdict(image.label),
+        "ssim": image.ssim,
+        "psnr": image.psnr if math.isfinite(image.psnr) else None,
+        "linf": image.linf,
+    }

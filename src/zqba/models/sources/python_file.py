@@ -2,31 +2,31 @@
 
 import importlib.util
 import sys
-from contextlib import redirect_stdout
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import ModuleType
 
 from zqba.errors import InputError, describe
 from zqba.models.model import Model
 
+_model_folders: set[Path] = set()
+
 
 def load_python_file(file: str, function: str) -> Model:
     path = Path(file).expanduser().resolve()
     if not path.is_file():
         raise InputError(f"{file} does not exist. Give the path of the file that builds the model.")
-    # As for a script, the file's neighbours can be imported.
-    sys.path.insert(0, str(path.parent))
     try:
-        with redirect_stdout(sys.stderr):
+        with _neighbours_importable(path.parent), redirect_stdout(sys.stderr):
             build = getattr(_import(path), function, None)
             built = build() if build else None
     except (Exception, SystemExit) as error:
-        raise InputError(
-            f"{file}:{function} failed ({describe(error)}). It must take no arguments and "
-            "return the model."
-        ) from error
-    finally:
-        sys.path.remove(str(path.parent))
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        fix = f"See line {lines[-1]}." if lines else "It must be a function with no arguments."
+        raise InputError(f"{file}:{function} failed ({describe(error)}). {fix}") from error
     if build is None:
         raise InputError(
             f"{file} defines no {function!r}. Name the function that builds the model."
@@ -39,6 +39,28 @@ def load_python_file(file: str, function: str) -> Model:
             "callable or a zqba.Model."
         )
     return Model(built)
+
+
+@contextmanager
+def _neighbours_importable(folder: Path) -> Iterator[None]:
+    """As for a script. Two models may each have a `config.py`, and each must get its own."""
+    for name, module in list(sys.modules.items()):
+        package = name.partition(".")[0]
+        if (folder / package).is_dir() or (folder / f"{package}.py").is_file():
+            origin = getattr(module, "__file__", None) or next(
+                iter(getattr(module, "__path__", ())), ""
+            )
+            earlier = (f / n for f in _model_folders - {folder} for n in (package, f"{package}.py"))
+            if any(map(Path(origin).is_relative_to, earlier)):
+                del sys.modules[name]
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        if folder not in _model_folders:
+            _model_folders.add(folder)
+            sys.path.append(str(folder))  # For imports inside `forward`; last, it shadows nothing.
 
 
 def _import(path: Path) -> ModuleType:

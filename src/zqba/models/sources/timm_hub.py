@@ -50,8 +50,6 @@ def _preprocessing(network: Any) -> Preprocessing:
 def _classes(network: Any) -> tuple[str, ...] | None:
     from timm.data.imagenet_info import infer_imagenet_subset
 
-    if network.num_classes == 0:
-        return ()
     if names := network.pretrained_cfg.get("label_names"):
         return tuple(names)
     subset = infer_imagenet_subset(network)
