@@ -63,11 +63,11 @@ def main() -> None:
     warnings.filterwarnings("ignore", module="captum")
     torch.manual_seed(0)
     print_heading("Network", "zqba", "zqba, fp32", "grad-cam", "Captum", "vs grad-cam", "vs Captum")
-    compare("ResNet-18, 32 px", cifar_resnet18, 32, count=512, batch=128)
+    compare("ResNet-18, 32 px", cifar_resnet18, 32, count=384, batch=128)
     compare(
         "MobileNetV2, 32 px", lambda: torchvision.models.mobilenet_v2(num_classes=10), 32, 4096, 256
     )
-    compare("ResNet-18, 224 px", torchvision.models.resnet18, 224, count=128, batch=16)
+    compare("ResNet-18, 224 px", torchvision.models.resnet18, 224, count=96, batch=16)
 
 
 if __name__ == "__main__":

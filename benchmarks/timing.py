@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from statistics import median
 from typing import NamedTuple
 
-ROUNDS = 5
+ROUNDS = 3
 
 
 class Job(NamedTuple):

@@ -27,7 +27,7 @@ def test_every_size_is_kept_and_the_budget_is_held_and_used(guided_bank, attack)
     for clean, image in zip(rasters, done.images, strict=True):
         assert image.pixels.shape == clean.shape
         assert image.ssim == pytest.approx(lower_ssim(clean, image.pixels), abs=1e-4)
-        assert 0.95 <= lower_ssim(clean, image.pixels) < (0.98 if "board" in attack else 0.951)
+        assert 0.95 <= lower_ssim(clean, image.pixels) < 0.951
         assert image.linf == largest_change(clean, image.pixels) <= 16
         error = np.mean((clean.astype(float) - image.pixels) ** 2)
         assert image.psnr == pytest.approx(10 * np.log10(255**2 / error))
@@ -77,12 +77,13 @@ def test_a_bank_of_the_images_own_class_is_an_error(net, data):
         attacked(data[0][5:6], bank=bank, labels=["Cat"])
 
 
-@pytest.mark.parametrize("attack", ["zqba", "zqba-released", "noise", "checkerboard"])
+@pytest.mark.parametrize("attack", ["zqba", "zqba-released", "learned", "noise", "checkerboard"])
 def test_batching_changes_no_pixel(guided_bank, data, monkeypatch, attack):
-    together = attacked(data[0], attack=attack, bank=guided_bank)
+    bank = None if attack == "learned" else guided_bank
+    together = attacked(data[0], attack=attack, bank=bank)
     for images in (1, 7):
         monkeypatch.setattr("zqba.datasets.streaming.CHUNK_IMAGES", images)
-        assert np.array_equal(attacked(data[0], attack=attack, bank=guided_bank), together)
+        assert np.array_equal(attacked(data[0], attack=attack, bank=bank), together)
 
 
 def test_the_order_of_files_changes_no_pixel(project, guided_bank):

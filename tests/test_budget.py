@@ -1,4 +1,5 @@
 import numpy as np
+import PIL.Image
 import pytest
 import torch
 from scipy.ndimage import gaussian_filter
@@ -6,8 +7,7 @@ from support import largest_change, lower_ssim, textured
 
 from zqba import InputError
 from zqba.budget import Budget, Proposal
-from zqba.images import stack, unstack
-from zqba.ssim import Reference
+from zqba.images import Batch, scaled_size, stack, unstack
 
 DIRECTIONS = {
     "noise": lambda random, shape: random.standard_normal(shape),
@@ -21,7 +21,7 @@ DIRECTIONS = {
 
 def fit(rasters, direction, budget, **options):
     proposal = Proposal(torch.from_numpy(direction).float(), **options)
-    return unstack(budget.fit(Reference(stack(rasters, "cpu")), proposal))
+    return unstack(budget.fit(Batch([], stack(rasters, "cpu")), proposal))
 
 
 @pytest.mark.parametrize("kind", DIRECTIONS)
@@ -57,6 +57,17 @@ def test_spends_as_much_as_a_search_over_all_strengths(kind):
     reachable = [lower_ssim(clean, at(strength)) for strength in np.geomspace(0.1, 1e4, 120)]
     (attacked,) = fit([clean], direction, Budget())
     assert lower_ssim(clean, attacked) <= [s for s in reachable if s >= 0.95][-1] + 5e-4
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_small_proposal_holds_on_the_file_and_at_its_own_size(seed):
+    random = np.random.default_rng(seed)
+    size = tuple(random.integers(33, 140, 2).tolist())
+    small = scaled_size(size, 32)
+    clean = textured(random, *size, random.uniform(0, 60))
+    (attacked,) = fit([clean], random.standard_normal((1, 3, *small)), Budget())
+    shrunk = (np.asarray(PIL.Image.fromarray(r).resize(small[::-1])) for r in (clean, attacked))
+    assert 0.95 <= min(lower_ssim(clean, attacked), lower_ssim(*shrunk)) < 0.951
 
 
 def test_goes_to_the_clip_where_ssim_never_binds():

@@ -50,6 +50,7 @@ def test_a_skipped_file_is_named_and_sets_the_status(project, run_command, comma
     ("command", "message"),
     [
         ("perturb images --attack zqba -o out", "needs --bank"),
+        ("perturb images --attack refined -o out", "needs --surrogate"),
         ("perturb images --attack fgsm -o out", "Choose from"),
         ("perturb absent --attack noise -o out", "does not exist"),
         ("bank images --surrogate models.py:surrogate --maps lime -o b", "Choose from"),

@@ -40,7 +40,7 @@ def test_no_target_is_called_while_crafting(net, other_net, data, guided_bank):
         callers.append({frame.f_code for frame, _ in traceback.walk_stack(None)})
         return other_net(images)
 
-    run = zqba.evaluate(data[0], watched, attack=list(ATTACKS), bank=guided_bank)
+    run = zqba.evaluate(data[0], watched, attack=list(ATTACKS), bank=guided_bank, surrogate=net)
     assert len(callers) > len(ATTACKS)
     assert not any(Crafter.craft.__code__ in stack for stack in callers)
     assert len(run.results) == len(ATTACKS)
@@ -55,7 +55,7 @@ def test_each_image_is_crafted_once_for_all_targets(net, other_net, data, monkey
 
 
 def test_the_harness_does_not_trust_the_fit(net, data, monkeypatch):
-    monkeypatch.setattr("zqba.budget.Budget.fit", lambda _, clean, __: (clean.levels * 0).byte())
+    monkeypatch.setattr("zqba.budget.Budget.fit", lambda _, batch, __: batch.pixels * 0)
     with pytest.raises(RuntimeError, match="broke the budget"):
         zqba.evaluate(data[0], net, attack="noise")
 

@@ -182,14 +182,19 @@ def test_batch_norm_is_folded_only_where_that_is_exact(data, design, folded):
     assert len(runner._trace.foldable()) * bool(runner._fast) == folded
 
 
-@pytest.mark.parametrize("size", [(24, 24), (23, 30)])
+@pytest.mark.parametrize("size", [(24, 24), (23, 30), (12, 11)])
 @pytest.mark.parametrize(
     ("kernel", "stride", "padding"),
     [(7, 2, 3), (3, 2, 0), (4, 4, 0), (11, 4, 2), ((1, 5), 2, (0, 2))],
 )
-def test_the_faster_first_layer_has_the_same_gradient(kernel, stride, padding, size):
+def test_the_faster_convolutions_have_the_same_gradient(kernel, stride, padding, size):
     torch.manual_seed(0)
-    network = nn.Sequential(nn.Conv2d(3, 5, kernel, stride, padding), nn.Tanh(), nn.Flatten())
+    network = nn.Sequential(
+        nn.Conv2d(3, 5, kernel, stride, padding),
+        nn.Conv2d(5, 4, 1),
+        nn.SiLU(inplace=True),
+        nn.Flatten(),
+    )
     inputs = torch.rand(2, 3, *size, requires_grad=True)
     runner = Runner(network, np.zeros((*size, 3), np.uint8))
     (ours,), (expected,) = (

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from zqba import defaults
 from zqba.errors import InputError
-from zqba.ssim import Reference, interleave
+from zqba.images import Batch, resize, size_of
+from zqba.ssim import interleave
 from zqba.tensors import IMAGE_AXES, Levels, Maps, Pixels
 
 Floats = NDArray[np.float64]
@@ -27,7 +28,7 @@ SATURATING_STRENGTH = 2.0**14
 class Proposal:
     """The direction in which an attack wants images to move. The budget decides how far."""
 
-    direction: Maps
+    direction: Maps  # If smaller than the images, the budget holds at both sizes.
     max_strength: float = math.inf  # The change's standard deviation before clipping, in levels.
 
 
@@ -47,12 +48,16 @@ class Budget:
                 f"{self.max_linf}. For 8/255, give 8."
             )
 
+    def record(self) -> dict[str, float]:
+        return {"min_ssim": float(self.min_ssim), "max_linf": int(self.max_linf)}
+
     def allows(self, ssim: float, linf: int) -> bool:
         return ssim >= self.min_ssim and linf <= self.max_linf
 
-    def fit(self, clean: Reference, proposal: Proposal) -> Pixels:
+    def fit(self, batch: Batch, proposal: Proposal) -> Pixels:
         """The images plus the largest multiple of the proposal that stays within the budget."""
-        direction = interleave(_unit_deviation(proposal.direction))
+        clean, small = batch.reference, batch.at_scale(min(size_of(proposal.direction)))
+        direction = interleave(_unit_deviation(resize(proposal.direction, batch.size)))
         lowest = (-clean.levels).clamp_(min=-self.max_linf)
         highest = (255 - clean.levels).clamp_(max=self.max_linf)
 
@@ -60,12 +65,28 @@ class Budget:
             factor = torch.from_numpy(strength).float().to(direction.device).view(-1, 1, 1, 1)
             return (direction * factor).round_().clamp_(lowest, highest)
 
+        def pixels_at(strength: Floats) -> Pixels:
+            return change_at(strength).add_(clean.levels).byte()
+
+        def loss(strength: Floats) -> Floats:
+            return np.asarray(1 - clean.ssim(change_at(strength)))
+
+        def shrunk_loss(strength: Floats) -> Floats:
+            return np.asarray(1 - small.ssim_to(pixels_at(strength)))
+
+        permitted = max(1 - self.min_ssim - SSIM_MARGIN, 0)
+        ceiling = np.full(len(direction), min(proposal.max_strength, SATURATING_STRENGTH), float)
+        if small is batch:
+            return pixels_at(_largest_strength(loss, permitted, ceiling))
+        # The small size is the cheaper to judge and usually the stricter, so it goes first.
+        ceiling = _largest_strength(shrunk_loss, permitted, ceiling)
         strength = _largest_strength(
-            lambda strength: 1 - clean.ssim(change_at(strength)).numpy(),
-            permitted=max(1 - self.min_ssim - SSIM_MARGIN, 0),
-            ceiling=np.full(len(direction), min(proposal.max_strength, SATURATING_STRENGTH), float),
+            lambda strength: np.maximum(loss(strength), shrunk_loss(strength)),
+            permitted,
+            ceiling,
+            start=ceiling,
         )
-        return change_at(strength).add_(clean.levels).byte()
+        return pixels_at(strength)
 
 
 def _unit_deviation(direction: Maps) -> Maps:
@@ -75,7 +96,10 @@ def _unit_deviation(direction: Maps) -> Maps:
 
 
 def _largest_strength(
-    loss_at: Callable[[Floats], Floats], permitted: float, ceiling: Floats
+    loss_at: Callable[[Floats], Floats],
+    permitted: float,
+    ceiling: Floats,
+    start: Floats | float = 8.0,
 ) -> Floats:
     """For each image, the largest strength up to `ceiling` whose loss was seen to be permitted.
 
@@ -86,7 +110,7 @@ def _largest_strength(
     log_aim = math.log(permitted * (1 - UNSPENT_SHARE / 2) + tiny)
     passed, failed = np.zeros_like(ceiling), np.full_like(ceiling, np.inf)
     searching = ceiling > 0
-    strength = np.clip(ceiling, tiny, 5.0)
+    strength = np.maximum(np.minimum(start, ceiling), tiny)
     previous = None
     for attempt in range(40):
         loss = loss_at(strength)

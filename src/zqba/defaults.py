@@ -7,6 +7,8 @@ from zqba.errors import InputError
 MIN_SSIM = 0.95
 MAX_LINF = 16
 WEIGHT = 0.4
+REFINING_STEPS = 10
+LEARNING_STEPS = 600
 
 Precision = Literal["auto", "fp32"]
 Selection = Literal["random"]

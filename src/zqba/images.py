@@ -3,17 +3,18 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
+import PIL.Image
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from zqba.ssim import Reference
-from zqba.tensors import Pixels, Raster
+from zqba.ssim import Reference, interleave
+from zqba.tensors import PerImage, Pixels, Raster
 
 T = TypeVar("T")
 Size = tuple[int, int]  # height, width
@@ -62,6 +63,7 @@ class Batch:
 
     pictures: Sequence[Picture]
     pixels: Pixels
+    _shrunk: dict[Size, "Batch"] = field(default_factory=dict, init=False)
 
     @property
     def size(self) -> Size:
@@ -71,9 +73,28 @@ class Batch:
     def reference(self) -> Reference:
         return Reference(self.pixels)
 
+    def ssim_to(self, attacked: Pixels) -> PerImage:
+        """Attacked versions of these pictures are first shrunk to this size, if they are larger."""
+        shrunk = resize_pixels(attacked, self.size)
+        return self.reference.ssim(interleave(shrunk) - self.reference.levels)
+
+    def at_scale(self, short_side: int) -> "Batch":
+        """These pictures with their short side brought down to `short_side`, if it is longer."""
+        size = scaled_size(self.size, short_side)
+        if min(self.size) <= short_side:
+            return self
+        if size not in self._shrunk:
+            self._shrunk[size] = Batch(self.pictures, resize_pixels(self.pixels, size))
+        return self._shrunk[size]
+
 
 def size_of(images: Tensor) -> Size:
     return images.shape[-2], images.shape[-1]
+
+
+def scaled_size(size: Size, short_side: int) -> Size:
+    """The same shape with another short side, rounded down as torchvision and timm do."""
+    return size[0] * short_side // min(size), size[1] * short_side // min(size)
 
 
 def stack(rasters: Iterable[Raster], device: torch.device) -> Pixels:
@@ -89,6 +110,15 @@ def resize(images: Tensor, size: Size) -> Tensor:
     if size_of(images) == size:
         return images
     return F.interpolate(images, size, mode="bicubic", antialias=True)
+
+
+def resize_pixels(pixels: Pixels, size: Size) -> Pixels:
+    """What a target's own resizing makes of these pixels: bicubic, by Pillow, in 8 bits."""
+    if size_of(pixels) == size:
+        return pixels
+    images = map(PIL.Image.fromarray, unstack(pixels))
+    resized = (image.resize(size[::-1], PIL.Image.Resampling.BICUBIC) for image in images)
+    return stack(map(np.asarray, resized), pixels.device)
 
 
 def map_by_size(

@@ -5,7 +5,7 @@ This file stays free of heavy imports, so that the command can list the attacks 
 
 import pkgutil
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from zqba.errors import InputError
 
@@ -18,7 +18,8 @@ class Attack:
     name: str
     summary: str
     function: str  # "module:name" in this package.
-    needs_bank: bool = False
+    bank_of: Literal["zqba", "learned"] | None = None  # The attack whose kind of bank it uses.
+    needs_surrogate: bool = False
     control: bool = False
     keeps_budget: bool = True
 
@@ -30,12 +31,22 @@ class Attack:
 ATTACKS = {
     attack.name: attack
     for attack in (
-        Attack("zqba", "The paper's attack, held to the budget", "paper:zqba", needs_bank=True),
+        Attack(
+            "refined",
+            "learned, then gradient steps on a surrogate",
+            "refined:refined",
+            bank_of="learned",
+            needs_surrogate=True,
+        ),
+        Attack(
+            "learned", "An optimised pattern; no model runs", "learned:learned", bank_of="learned"
+        ),
+        Attack("zqba", "The paper's attack, held to the budget", "paper:zqba", bank_of="zqba"),
         Attack(
             "zqba-released",
             "The authors' arithmetic exactly; ignores the budget",
             "paper:zqba_released",
-            needs_bank=True,
+            bank_of="zqba",
             keeps_budget=False,
         ),
         Attack("noise", "Control: Gaussian noise", "controls:noise", control=True),

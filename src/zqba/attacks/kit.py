@@ -1,14 +1,16 @@
 """Everything that an attack may use."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from zqba import defaults
 from zqba.banks.bank import Bank
 from zqba.budget import Budget, Proposal
 from zqba.errors import InputError
 from zqba.images import Batch
+from zqba.models.classes import OutputsByLabel
+from zqba.models.surrogate import Surrogate
 from zqba.tensors import Pixels
 
 
@@ -17,9 +19,12 @@ class Kit:
     budget: Budget
     seed: int = 0
     weight: float = defaults.WEIGHT
+    steps: int = defaults.REFINING_STEPS
     bank: Bank | None = None
+    surrogates: Mapping[Surrogate, OutputsByLabel] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        defaults.require_positive("--steps", self.steps)
         if not 0 <= self.weight < math.inf:
             raise InputError(f"--weight must be 0 or more, not {self.weight}.")
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class MapKind:
     summary: str
-    function: str  # "module:name" in this package.
+    function: str | None  # "module:name" in this package, for a kind with one map an image.
     tolerates_bfloat16: bool = False  # Whether such maps correlate with fp32's at 0.98 or more.
 
     def load(self) -> "Saliency":
@@ -27,6 +27,7 @@ class MapKind:
 MAP_KINDS = {
     "guided": MapKind("Guided backpropagation, as in the paper", "guided:guided_maps", True),
     "gradient": MapKind("The plain gradient of the top logit", "saliency:gradient_maps"),
+    "learned": MapKind("Patterns optimised to flip the surrogates: far stronger", None, True),
 }
 
 

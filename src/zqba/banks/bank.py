@@ -1,8 +1,10 @@
 """Maps taken from a surrogate once, and used on any number of images."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
+
+from torch import Tensor
 
 from zqba.errors import Skipped
 from zqba.images import Label
@@ -16,10 +18,12 @@ class Bank:
     Attributes:
         kind: How the maps were made: a value of `--maps`.
         maps: Shaped (N, 3, H, W), and memory-mapped where they come from a file.
-        labels: For each map, the class of its image.
-        source_digests: For each map, the digest of its image's pixels.
+        labels: For each map, the class of its image, or the class that it was learned for.
+        source_digests: For each of the paper's maps, the digest of its image's pixels.
         provenance: The images' name and each surrogate's record.
         skipped: The images that gave no map.
+        scale: For learned maps, the short side of the images that they were learned on.
+        keys: Where several learned maps have no label, a row for each to choose it by.
     """
 
     kind: str
@@ -27,7 +31,9 @@ class Bank:
     labels: Sequence[Label | None]
     source_digests: Sequence[str]
     provenance: Mapping[str, Any]
-    skipped: Sequence[Skipped] = field(default=())
+    skipped: Sequence[Skipped] = ()
+    scale: int | None = None
+    keys: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.maps)

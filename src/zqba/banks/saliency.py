@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Callable, Mapping
-from functools import partial
 
 import numpy as np
 import torch
@@ -10,7 +9,7 @@ import torch
 from zqba.banks.bank import Bank
 from zqba.datasets import Stream
 from zqba.errors import InputError, Skipped
-from zqba.images import resize, size_of
+from zqba.images import resize
 from zqba.models.rewrites import Rewrite
 from zqba.models.surrogate import Surrogate
 from zqba.tensors import Inputs, Maps
@@ -29,19 +28,24 @@ def gradient_maps(
 
 def saliency_bank(stream: Stream, surrogate: Surrogate, kind: str, saliency: Saliency) -> Bank:
     """Maps in input order, all at the first one's size. Those that carry nothing are skipped."""
+
+    def as_arrays(inputs: Inputs) -> np.ndarray:
+        return saliency(surrogate, inputs).contiguous().cpu().numpy()
+
     labels, digests, empty = [], [], []
     size = None
     # The maps wait on disk, since a bank of photos outgrows memory long before its images do.
     with tempfile.TemporaryFile() as spool:
         for pictures in stream:
-            maps = surrogate.map(partial(saliency, surrogate), [p.raster for p in pictures])
-            for picture, image_map in zip(pictures, maps, strict=True):
-                values = image_map.cpu().numpy()
-                if not 0 < np.ptp(values) < np.inf:
+            maps = surrogate.map(as_arrays, [picture.raster for picture in pictures])
+            for picture, values in zip(pictures, maps, strict=True):
+                if not 0 < values.max() - values.min() < np.inf:
                     empty.append(Skipped(picture.id, "its map is constant or not finite"))
                     continue
-                size = size or size_of(image_map)
-                spool.write(resize(image_map[None], size).contiguous().cpu().numpy().data)
+                size = size or values.shape[1:]
+                if values.shape[1:] != size:
+                    values = resize(torch.from_numpy(values)[None], size).contiguous().numpy()
+                spool.write(values.data)
                 labels.append(picture.label)
                 digests.append(picture.digest)
         if size is None:

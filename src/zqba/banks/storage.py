@@ -27,13 +27,15 @@ def save_bank(bank: Bank, path: str | os.PathLike[str]) -> None:
         "classes": [label and asdict(label) for label in classes],
         "map_classes": [classes[label] for label in bank.labels],
         "source_digests": bank.source_digests,
+        "scale": bank.scale,
         "skipped": [asdict(skipped) for skipped in bank.skipped],
     }
     metadata = {"format": FORMAT, "format_version": str(FORMAT_VERSION), "kind": bank.kind}
     metadata |= {key: json.dumps(value) for key, value in contents.items()}
+    tensors = {"maps": bank.maps.contiguous()} | ({} if bank.keys is None else {"keys": bank.keys})
     with staged_file(path) as staging:
         try:
-            save_file({"maps": bank.maps.contiguous()}, staging, metadata)
+            save_file(tensors, staging, metadata)
         except SafetensorError as error:
             raise OSError(f"Cannot write {path} ({describe(error)})") from error
         _sort_header(staging)
@@ -52,6 +54,11 @@ def load_bank(path: str | os.PathLike[str]) -> Bank:
         raise InputError(
             f"{path} is damaged or is not a bank ({describe(error)}). Make one with `zqba bank`."
         ) from error
+
+
+def shipped_bank() -> Bank:
+    """The learned bank for photos that comes with zqba."""
+    return load_bank(Path(__file__).with_name("photos.safetensors"))
 
 
 def require_replaceable(path: Path) -> None:
@@ -75,6 +82,7 @@ def _read(path: Path) -> Bank:
                 f"{FORMAT_VERSION}. Upgrade zqba."
             )
         maps = file.get_tensor("maps")
+        keys = file.get_tensor("keys") if "keys" in list(file.keys()) else None
     classes = [fields and Label(**fields) for fields in json.loads(metadata["classes"])]
     labels = [classes[number] for number in json.loads(metadata["map_classes"])]
     if maps.ndim != 4 or maps.shape[:2] != (len(labels), 3) or not maps.numel():
@@ -86,6 +94,8 @@ def _read(path: Path) -> Bank:
         source_digests=json.loads(metadata["source_digests"]),
         provenance=json.loads(metadata["provenance"]),
         skipped=[Skipped(**fields) for fields in json.loads(metadata["skipped"])],
+        scale=json.loads(metadata["scale"]),
+        keys=keys,
     )
 
 

@@ -43,9 +43,18 @@ def demo(
 @exit_status()
 def bank(
     images: options.Images,
-    surrogate: Annotated[str, Option(metavar="MODEL", help=f"{options.MODEL_FORMS}.")],
+    surrogate: Annotated[
+        list[str],
+        Option(metavar="MODEL", help=f"{options.MODEL_FORMS}. Repeats, for learned maps."),
+    ],
     output: Annotated[Path, Option("--output", "-o", help="The safetensors file to write.")],
     maps: Annotated[str, Option(metavar="KIND", help=f"{', '.join(MAP_KINDS)}.")] = "guided",
+    steps: Annotated[
+        int, Option(help="Optimiser steps for learned maps.")
+    ] = defaults.LEARNING_STEPS,
+    min_ssim: options.MinSsim = defaults.MIN_SSIM,
+    max_linf: options.MaxLinf = defaults.MAX_LINF,
+    seed: options.Seed = 0,
     no_labels: options.NoLabels = False,
     limit: options.Limit = None,
     batch_size: options.BatchSize = None,
@@ -57,6 +66,10 @@ def bank(
         images,
         surrogate,
         maps=maps,
+        steps=steps,
+        min_ssim=min_ssim,
+        max_linf=max_linf,
+        seed=seed,
         output=output,
         use_labels=not no_labels,
         limit=limit,
@@ -79,6 +92,8 @@ def perturb(
         Option(metavar="NAME", help="See `zqba list`.", show_default="what the bank is for"),
     ] = None,
     bank: options.Bank = None,
+    surrogate: options.Surrogates = None,
+    steps: options.Steps = defaults.REFINING_STEPS,
     weight: options.Weight = defaults.WEIGHT,
     select: options.Select = "random",
     min_ssim: options.MinSsim = defaults.MIN_SSIM,
@@ -86,13 +101,17 @@ def perturb(
     seed: options.Seed = 0,
     no_labels: options.NoLabels = False,
     limit: options.Limit = None,
+    batch_size: options.BatchSize = None,
     device: options.Device = None,
+    precision: options.Precision = "auto",
 ) -> None:
     """Write attacked copies of images."""
     done = zqba.perturb(
         images,
         attack=attack,
         bank=bank,
+        surrogate=surrogate,
+        steps=steps,
         output=output,
         weight=weight,
         select=select,
@@ -101,7 +120,9 @@ def perturb(
         seed=seed,
         use_labels=not no_labels,
         limit=limit,
+        batch_size=batch_size,
         device=device,
+        precision=precision,
     )
     caveat = "" if ATTACKS[done.attack].keeps_budget else ", which ignores the budget"
     print(f"Wrote {output}: {len(done.images):,} attacked with {done.attack}{caveat}.")
@@ -122,6 +143,8 @@ def evaluate(
         Option(metavar="NAME", help="See `zqba list`. Repeats.", show_default="the strongest"),
     ] = None,
     bank: options.Bank = None,
+    surrogate: options.Surrogates = None,
+    steps: options.Steps = defaults.REFINING_STEPS,
     controls: Annotated[bool, Option(help="Also run noise and a checkerboard.")] = True,
     checks: Annotated[bool, Option(help="Stop if clean accuracy is near chance.")] = True,
     weight: options.Weight = defaults.WEIGHT,
@@ -133,6 +156,7 @@ def evaluate(
     limit: options.Limit = None,
     batch_size: options.BatchSize = None,
     device: options.Device = None,
+    precision: options.Precision = "auto",
 ) -> None:
     """Measure how much accuracy targets lose."""
     run = zqba.evaluate(
@@ -140,6 +164,8 @@ def evaluate(
         target,
         attack=attack,
         bank=bank,
+        surrogate=surrogate,
+        steps=steps,
         output=output,
         controls=controls,
         checks=checks,
@@ -152,6 +178,7 @@ def evaluate(
         limit=limit,
         batch_size=batch_size,
         device=device,
+        precision=precision,
     )
     _show(run, output)
     exit_if_skipped(run.skipped)

@@ -16,6 +16,10 @@ Images = Annotated[
     ),
 ]
 Bank = Annotated[str | None, Option(metavar="FILE", help="A bank from `zqba bank`.")]
+Surrogates = Annotated[
+    list[str] | None, Option(metavar="MODEL", help="For the attack `refined`. Repeats.")
+]
+Steps = Annotated[int, Option(help="Passes of each surrogate that `refined` spends on an image.")]
 NoLabels = Annotated[bool, Option("--no-labels", help="Treat the images as unlabelled.")]
 Weight = Annotated[float, Option(help="The weight of the map in the paper's attacks.")]
 Select = Annotated[defaults.Selection, Option(help="How the paper's attacks choose a map.")]

@@ -47,6 +47,9 @@ def decode(entry: Entry, undecoded: Undecoded) -> Picture | Skipped:
 
 def _read(undecoded: Undecoded) -> tuple[Raster, bytes | None]:
     if isinstance(undecoded, np.ndarray):
+        if undecoded.shape[2:] == (3,):
+            _check_size(undecoded.shape[1], undecoded.shape[0])
+            return undecoded, None
         return _to_rgb(PIL.Image.fromarray(undecoded))
     if isinstance(undecoded, PIL.Image.Image):
         return _to_rgb(undecoded)

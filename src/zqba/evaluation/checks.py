@@ -6,7 +6,7 @@ from zqba.datasets import Images, readable_pictures
 from zqba.errors import InputError
 from zqba.images import Label
 from zqba.models.classes import OutputsByLabel
-from zqba.models.target import Target
+from zqba.models.runner import Runner
 from zqba.results import wilson_interval
 
 SAMPLE_SIZES = (16, 128)  # Most setups are plainly right after the first.
@@ -25,19 +25,31 @@ def labels_of(images: Images) -> list[Label]:
     return labels
 
 
-def require_better_than_chance(target: Target, images: Images, outputs: OutputsByLabel) -> None:
-    """Stops where a sample shows that clean accuracy is close to guessing."""
-    chance = 1 / target.outputs
+def sample_offsets(model: Runner, images: Images, outputs: OutputsByLabel) -> list[int]:
+    """Prediction minus label on a sample, which is larger if a small one leaves doubt."""
     for size in SAMPLE_SIZES:
         offsets: list[int] = []
         pictures = readable_pictures(images.sample(size))
         while few := list(islice(pictures, SAMPLE_SIZES[0])):
-            predictions = zip(few, target.predict(few), strict=True)
+            predictions = zip(few, model.predict(few), strict=True)
             offsets += [predicted - outputs[picture.label] for picture, predicted in predictions]
-        right = offsets.count(0)
-        # One lucky hit among many classes is no evidence, whatever the interval says.
-        if right > 1 and wilson_interval(right, len(offsets), SURE)[0] > chance:
-            return
+        if beats_chance(offsets, model) or size >= len(images):
+            break
+    return offsets
+
+
+def beats_chance(offsets: list[int], model: Runner) -> bool:
+    right = offsets.count(0)
+    # One lucky hit among many classes is no evidence, whatever the interval says.
+    return right > 1 and wilson_interval(right, len(offsets), SURE)[0] > 1 / model.outputs
+
+
+def require_better_than_chance(target: Runner, images: Images, outputs: OutputsByLabel) -> None:
+    """Stops where a sample shows that clean accuracy is close to guessing."""
+    offsets = sample_offsets(target, images, outputs)
+    if beats_chance(offsets, target):
+        return
+    right, chance = offsets.count(0), 1 / target.outputs
     if wilson_interval(right, len(offsets))[1] > chance + (1 - chance) / 4:
         return  # Too few images to tell.
     shifted = max((-1, 1), key=offsets.count)

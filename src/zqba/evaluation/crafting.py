@@ -10,7 +10,7 @@ import torch
 from zqba.attacks import Attack
 from zqba.attacks.kit import Kit
 from zqba.budget import Proposal
-from zqba.images import Batch, Picture, Size, map_by_size, stack, unstack
+from zqba.images import Batch, Picture, Size, map_by_size, size_of, stack, unstack
 from zqba.ssim import interleave
 from zqba.tensors import IMAGE_AXES, Pixels
 
@@ -45,18 +45,20 @@ class Crafter:
 
     def knows_weights(self, fingerprint: str | None) -> bool:
         """Whether the attack was prepared on these very weights, which makes it white-box."""
-        return self.kit.bank is not None and fingerprint in self.kit.bank.fingerprints
+        known = {surrogate.fingerprint for surrogate in self.kit.surrogates} - {None}
+        return fingerprint in known | (self.kit.bank.fingerprints if self.kit.bank else set())
 
     def record(self) -> dict[str, Any]:
         """What a run or a manifest keeps about this attack."""
         return {
             "name": self.attack.name,
             "keeps_budget": self.attack.keeps_budget,
-            "min_ssim": float(self.kit.budget.min_ssim),
-            "max_linf": int(self.kit.budget.max_linf),
+            **self.kit.budget.record(),
             "seed": int(self.kit.seed),
             "weight": float(self.kit.weight),
             "bank": self.kit.bank and self.kit.bank.record(),
+            "surrogates": [surrogate.record() for surrogate in self.kit.surrogates],
+            "steps": int(self.kit.steps) if self.kit.surrogates else 0,
         }
 
     def _capacity(self, size: Size) -> int:
@@ -66,14 +68,19 @@ class Crafter:
     def _craft_batch(self, pictures: Sequence[Picture]) -> list[Crafted]:
         batch = Batch(pictures, stack((picture.raster for picture in pictures), self.device))
         outcome = self.attack.load()(batch, self.kit)
-        if isinstance(outcome, Proposal):
-            outcome = self.kit.budget.fit(batch.reference, outcome)
-        crafted = _measure(batch, outcome)
-        for image in crafted:
-            if self.attack.keeps_budget and not self.kit.budget.allows(image.ssim, image.linf):
+        if not isinstance(outcome, Proposal):
+            assert not self.attack.keeps_budget
+            return _measure(batch, outcome)
+        attacked = self.kit.budget.fit(batch, outcome)
+        crafted = _measure(batch, attacked)
+        ssims = [image.ssim for image in crafted]
+        if (small := batch.at_scale(min(size_of(outcome.direction)))) is not batch:
+            ssims = list(map(min, ssims, small.ssim_to(attacked).tolist()))
+        for image, ssim in zip(crafted, ssims, strict=True):
+            if not self.kit.budget.allows(ssim, image.linf):
                 raise RuntimeError(
                     f"{self.attack.name} broke the budget on {image.picture.id}: "
-                    f"SSIM {image.ssim}, largest change {image.linf}"
+                    f"SSIM {ssim}, largest change {image.linf}"
                 )
         return crafted
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 import torch
 from torch import nn
 
+from zqba.allocator import reusing_memory
 from zqba.errors import InputError, describe
 from zqba.models.model import Model
 
@@ -47,8 +48,8 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 
 @contextmanager
-def repeatable_torch() -> Iterator[None]:
+def torch_settings() -> Iterator[None]:
     """Gradients on, whatever the caller's mode; on CUDA, deterministic kernels in full float32."""
     cudnn = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
-    with torch.inference_mode(False), torch.enable_grad(), cudnn:
+    with torch.inference_mode(False), torch.enable_grad(), cudnn, reusing_memory():
         yield

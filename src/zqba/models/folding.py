@@ -7,9 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
+from zqba.models.pointwise import PointwiseConvolution
 from zqba.models.rewrites import Function, Rewrite
 from zqba.models.stem import StemConvolution, gradient_weight
 from zqba.models.tracing import BatchNorm, Convolution, Trace, convolution_key
+
+SMALL_MAP = 8
 
 
 def fast_convolutions(trace: Trace, dtype: torch.dtype) -> dict[str, Rewrite]:
@@ -54,7 +57,16 @@ def _prepare(
     if is_stem and weight.is_cpu and plain_geometry and stride in ((2, 2), (4, 4)):
         arguments = weight, bias, stride[0], padding, gradient_weight(weight, stride[0], dtype)
         return lambda images: StemConvolution.apply(images.to(forward_dtype), *arguments)
-    return lambda features: torch.conv2d(features.to(forward_dtype), weight, bias, *geometry)
+    pointwise = weight.shape[2:] == stride == (1, 1) and padding == (0, 0) and groups == 1
+    transposed = weight.transpose(0, 1).contiguous() if pointwise and weight.is_cpu else None
+
+    def convolve(features: Tensor) -> Any:
+        features = features.to(forward_dtype)
+        if transposed is not None and features.ndim == 4 and features.shape[3] <= SMALL_MAP:
+            return PointwiseConvolution.apply(features, weight, bias, transposed)
+        return torch.conv2d(features, weight, bias, *geometry)
+
+    return convolve
 
 
 def _view_any_layout(view: Function, tensor: Tensor, *shape: Any, **kwargs: Any) -> Any:

@@ -8,7 +8,7 @@ import PIL.Image
 from torch import Tensor
 
 from zqba.errors import InputError
-from zqba.images import Size
+from zqba.images import Size, scaled_size
 from zqba.tensors import Inputs, Raster
 
 
@@ -46,7 +46,7 @@ class Preprocessing:
 
     def resized_size(self, size: Size) -> Size:
         if isinstance(self.resize, int):
-            return size[0] * self.resize // min(size), size[1] * self.resize // min(size)
+            return scaled_size(size, self.resize)
         return self.resize or size
 
     def framed_size(self, size: Size) -> Size:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from zqba.defaults import require_positive
 from zqba.errors import InputError, describe
-from zqba.images import Size, map_by_size, stack
+from zqba.images import Picture, Size, map_by_size, stack
 from zqba.models.devices import place
 from zqba.models.eval_mode import eval_mode
 from zqba.models.folding import fast_convolutions
@@ -98,6 +98,11 @@ class Runner:
         return map_by_size(
             framed, self.capacity, lambda group: function(self._inputs(framed[i] for i in group))
         )
+
+    @torch.no_grad()
+    def predict(self, pictures: Sequence[Picture]) -> list[int]:
+        rasters = [picture.raster for picture in pictures]
+        return self.map(lambda inputs: self.logits(inputs).argmax(dim=1).tolist(), rasters)
 
     def logits(self, inputs: Inputs, rewrites: Mapping[str, Rewrite] | None = None) -> Logits:
         """Scores for inputs that are already framed."""

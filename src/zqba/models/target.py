@@ -1,11 +1,6 @@
 """A model under test. It is shown finished 8-bit images and nothing else."""
 
-from collections.abc import Sequence
-
-import torch
-
 from zqba.errors import InputError
-from zqba.images import Picture
 from zqba.models.runner import Runner
 from zqba.models.sources import ModelLike
 from zqba.tensors import Raster
@@ -28,8 +23,3 @@ class Target(Runner):
                 f"{self.name} is a backbone with no classifier layer, so it has no accuracy "
                 "to measure. Choose weights that were trained to classify."
             )
-
-    @torch.no_grad()
-    def predict(self, pictures: Sequence[Picture]) -> list[int]:
-        rasters = [picture.raster for picture in pictures]
-        return self.map(lambda inputs: self.logits(inputs).argmax(dim=1).tolist(), rasters)

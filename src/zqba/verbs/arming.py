@@ -1,18 +1,51 @@
 """Choosing the attacks to run, and giving each only what it uses."""
 
 import os
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
-from zqba.attacks import Attack
+from zqba.attacks import Attack, attack_named
 from zqba.attacks.kit import Kit
 from zqba.banks.bank import Bank
-from zqba.banks.storage import load_bank
+from zqba.banks.storage import load_bank, shipped_bank
+from zqba.datasets import Images, first_picture
+from zqba.defaults import Precision, require_choice
 from zqba.errors import InputError
+from zqba.evaluation.checks import beats_chance, sample_offsets
 from zqba.evaluation.crafting import Crafter
+from zqba.models.classes import OutputsByLabel, match_labels
 from zqba.models.devices import choose_device
+from zqba.models.sources import ModelLike
+from zqba.models.surrogate import Surrogate
 
 BankLike = Bank | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Running:
+    """How models are run."""
+
+    device: str | None
+    batch_size: int | None
+    precision: Precision
+
+    def __post_init__(self) -> None:
+        require_choice("--precision", self.precision, Precision)
+
+    def surrogates(self, models: Sequence[ModelLike], images: Images) -> list[Surrogate]:
+        bfloat16 = self.precision == "auto"
+        return [
+            Surrogate(
+                model,
+                first_picture(images).raster,
+                device=self.device,
+                batch_size=self.batch_size,
+                bfloat16=bfloat16,
+            )
+            for model in models
+        ]
 
 
 def one_or_more(value: Any) -> list[Any]:
@@ -25,11 +58,77 @@ def open_bank(bank: BankLike | None) -> Bank | None:
     return bank if bank is None or isinstance(bank, Bank) else load_bank(bank)
 
 
-def arm(attack: Attack, kit: Kit, device: str | None) -> Crafter:
-    if attack.needs_bank and kit.bank is None:
-        raise InputError(
-            f"The attack {attack.name} needs --bank. Make one with "
-            "`zqba bank IMAGES --surrogate MODEL -o bank.safetensors`."
+def bank_attack(bank: Bank | None) -> str:
+    """The attack that a bank was made for. Without a bank, that of the shipped one."""
+    return "learned" if bank is None or bank.kind == "learned" else "zqba"
+
+
+def strongest_attacks(bank: Bank | None, has_surrogate: bool) -> list[str]:
+    """The paper's attack never runs alone by default: it would make weak models look safe."""
+    return list(dict.fromkeys([*["refined"] * has_surrogate, "learned", bank_attack(bank)]))
+
+
+def arm(
+    names: Sequence[str],
+    kit: Kit,
+    surrogates: Sequence[ModelLike],
+    images: Images,
+    running: Running,
+) -> list[Crafter]:
+    attacks = [attack_named(name) for name in dict.fromkeys(names)]
+    _require_matching_inputs(attacks, kit.bank, surrogates)
+    surrogates = surrogates if any(attack.needs_surrogate for attack in attacks) else ()
+    banks = [_bank_for(attack, kit.bank) for attack in attacks]
+    ready = {s: _trusted_outputs(s, images) for s in running.surrogates(surrogates, images)}
+    return [
+        Crafter(
+            attack,
+            replace(kit, bank=bank, surrogates=ready if attack.needs_surrogate else {}),
+            choose_device(running.device),
         )
-    bank = kit.bank if attack.needs_bank else None
-    return Crafter(attack, replace(kit, bank=bank), choose_device(device))
+        for attack, bank in zip(attacks, banks, strict=True)
+    ]
+
+
+def _require_matching_inputs(
+    attacks: Sequence[Attack], bank: Bank | None, surrogates: Sequence[ModelLike]
+) -> None:
+    wanting = [attack.name for attack in attacks if attack.needs_surrogate]
+    if wanting and not surrogates:
+        raise InputError(
+            f"The attack {wanting[0]} needs --surrogate, such as timm:resnet18.a1_in1k for photos."
+        )
+    # Falling back on the shipped bank here would pass its results off as this one's.
+    wanted = {attack.bank_of for attack in attacks} - {None}
+    if bank is not None and wanted and bank_attack(bank) not in wanted:
+        maps = "learned" if "learned" in wanted else "guided"
+        raise InputError(
+            f"This bank has {bank.kind} maps, which are for --attack {bank_attack(bank)}. "
+            f"For the attacks given, make one with --maps {maps}."
+        )
+
+
+def _bank_for(attack: Attack, given: Bank | None) -> Bank | None:
+    if attack.bank_of is None:
+        return None
+    if given is not None and bank_attack(given) == attack.bank_of:
+        return given
+    if attack.bank_of == "learned":
+        return shipped_bank()
+    raise InputError(
+        f"The attack {attack.name} needs --bank, with the paper's maps. Make one with "
+        "`zqba bank IMAGES --surrogate MODEL -o bank.safetensors`."
+    )
+
+
+def _trusted_outputs(surrogate: Surrogate, images: Images) -> OutputsByLabel:
+    """Empty if the surrogate has other classes than the labels. It then uses its predictions."""
+    labelled = replace(images, entries=[entry for entry in images.entries if entry.label])
+    with suppress(InputError):
+        labels = {entry.label for entry in labelled.entries if entry.label}
+        outputs = match_labels(labels, surrogate.model, surrogate.outputs)
+        # Numbers match any model, so only the surrogate's accuracy can vouch for them.
+        by_name = surrogate.model.classes is not None and all(label.name for label in labels)
+        if by_name or beats_chance(sample_offsets(surrogate, labelled, outputs), surrogate):
+            return outputs
+    return {}

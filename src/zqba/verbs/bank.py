@@ -2,33 +2,41 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from zqba import defaults
 from zqba.banks import map_kind
 from zqba.banks.bank import Bank
+from zqba.banks.learning import learn_bank
 from zqba.banks.saliency import saliency_bank
 from zqba.banks.storage import require_replaceable, save_bank
-from zqba.datasets import Stream, first_picture, open_images
-from zqba.defaults import Precision, require_choice
-from zqba.models.devices import repeatable_torch
+from zqba.budget import Budget
+from zqba.datasets import Stream, open_images
+from zqba.errors import InputError
+from zqba.models.devices import torch_settings
 from zqba.models.sources import ModelLike
-from zqba.models.surrogate import Surrogate
+from zqba.verbs.arming import Running, one_or_more
 
 
-@repeatable_torch()
+@torch_settings()
 def bank(
     images: Any,
-    surrogate: ModelLike,
+    surrogate: ModelLike | Sequence[ModelLike],
     *,
     maps: str = "guided",
     output: str | os.PathLike[str] | None = None,
     labels: Sequence[Any] | None = None,
     use_labels: bool = True,
+    steps: int = defaults.LEARNING_STEPS,
+    min_ssim: float = defaults.MIN_SSIM,
+    max_linf: int = defaults.MAX_LINF,
+    seed: int = 0,
     limit: int | None = None,
     batch_size: int | None = None,
     device: str | None = None,
-    precision: Precision = "auto",
+    precision: defaults.Precision = "auto",
     progress: bool = True,
 ) -> Bank:
     """Takes maps from a surrogate, for attacks to use later on other images and models.
@@ -36,25 +44,36 @@ def bank(
     Args:
         images: A path, an array, a tensor, a list of images or an indexable dataset.
         surrogate: A name such as "timm:resnet18.a1_in1k", a module, a callable or a `Model`.
+            For learned maps, also a list of them.
         maps: The kind of map.
         output: The safetensors file to write, if any.
         labels: A class number or name for each image, where `images` is not a path.
         use_labels: If false, the images count as unlabelled.
+        steps: For learned maps, the number of optimiser steps.
+        min_ssim: With `max_linf`, the budget that learned maps are optimised for.
+        seed: Fixes the random choices in learning.
         limit: Use only this many images.
         batch_size: Images per pass of the surrogate. By default, what suits the device.
         device: Such as "cpu" or "cuda:1". By default, CUDA where there is one.
         precision: "auto" lets the surrogate run in bfloat16 where that is faster.
         progress: Show a bar on standard error.
     """
-    require_choice("--precision", precision, Precision)
-    kind = map_kind(maps)
+    kind, budget = map_kind(maps), Budget(min_ssim, max_linf)
+    defaults.require_positive("--steps", steps)
+    running = Running(device, batch_size, precision)
+    running = running if kind.tolerates_bfloat16 else replace(running, precision="fp32")
+    models = one_or_more(surrogate)
+    if not models or (kind.function and len(models) > 1):
+        raise InputError("Give one surrogate or, with --maps learned, several.")
     if output is not None:
         require_replaceable(Path(output).expanduser())
     opened = open_images(images, labels, limit, use_labels=use_labels)
-    sample = first_picture(opened).raster
-    bfloat16 = precision == "auto" and kind.tolerates_bfloat16
-    model = Surrogate(surrogate, sample, device=device, batch_size=batch_size, bfloat16=bfloat16)
-    made = saliency_bank(Stream(opened, "Taking maps", progress=progress), model, maps, kind.load())
+    surrogates = running.surrogates(models, opened)
+    if kind.function:
+        stream = Stream(opened, "Taking maps", progress=progress)
+        made = saliency_bank(stream, surrogates[0], maps, kind.load())
+    else:
+        made = learn_bank(opened, surrogates, budget, steps=steps, seed=seed, progress=progress)
     if output is not None:
         save_bank(made, output)
     return made

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from zqba.errors import InputError
 from zqba.models.classes import imagenet_classes
 from zqba.models.preprocessing import Preprocessing
+from zqba.models.sources import load_model
 from zqba.outputs import RUN_FOLDER
 from zqba.reports.before_after import Example, draw_before_after
 from zqba.reports.run_folder import write_run
@@ -33,13 +34,13 @@ def demo(output: str | os.PathLike[str] = "zqba-demo", *, progress: bool = True)
     """The whole job on sample photos. Writes a run folder with a before-and-after picture."""
     photos = _sample_photos()
     with RUN_FOLDER.staged(Path(output).expanduser()) as folder:
-        maps = bank(photos, SURROGATE, progress=progress)
-        run = evaluate(photos, TARGETS, bank=maps, progress=progress)
-        shown = max(
-            (result for result in run.results if result.target == TARGETS[0]),
-            key=lambda result: (not result.control, result.success_rate),
-        )
-        attacked = perturb(photos, attack=shown.attack, bank=maps, limit=4, progress=False).images
+        surrogate = load_model(SURROGATE)
+        maps = bank(photos, surrogate, progress=progress)
+        run = evaluate(photos, TARGETS, bank=maps, surrogate=surrogate, progress=progress)
+        shown = run.results[0]
+        attacked = perturb(
+            photos, attack=shown.attack, surrogate=surrogate, limit=4, progress=False
+        ).images
         rows = run.rows.filter(
             (pc.field("target") == shown.target) & (pc.field("attack") == shown.attack)
         )

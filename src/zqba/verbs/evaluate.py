@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from zqba import defaults
-from zqba.attacks import ATTACKS, attack_named
+from zqba.attacks import ATTACKS
 from zqba.attacks.kit import Kit
 from zqba.budget import Budget
 from zqba.datasets import Stream, first_picture, open_images
@@ -15,22 +15,23 @@ from zqba.errors import InputError
 from zqba.evaluation.checks import labels_of, require_better_than_chance
 from zqba.evaluation.scoring import score
 from zqba.models.classes import match_labels
-from zqba.models.devices import repeatable_torch
+from zqba.models.devices import torch_settings
 from zqba.models.sources import ModelLike
 from zqba.models.target import Target
 from zqba.outputs import RUN_FOLDER
 from zqba.reports.run_folder import write_run
 from zqba.results import Run
-from zqba.verbs.arming import BankLike, arm, one_or_more, open_bank
+from zqba.verbs.arming import BankLike, Running, arm, one_or_more, open_bank, strongest_attacks
 
 
-@repeatable_torch()
+@torch_settings()
 def evaluate(
     images: Any,
     target: ModelLike | Sequence[ModelLike],
     *,
     attack: str | Sequence[str] | None = None,
     bank: BankLike | None = None,
+    surrogate: ModelLike | Sequence[ModelLike] | None = None,
     output: str | os.PathLike[str] | None = None,
     labels: Sequence[Any] | None = None,
     use_labels: bool = True,
@@ -38,12 +39,14 @@ def evaluate(
     checks: bool = True,
     min_ssim: float = defaults.MIN_SSIM,
     max_linf: int = defaults.MAX_LINF,
+    steps: int = defaults.REFINING_STEPS,
     weight: float = defaults.WEIGHT,
     select: defaults.Selection = "random",
     seed: int = 0,
     limit: int | None = None,
     batch_size: int | None = None,
     device: str | None = None,
+    precision: defaults.Precision = "auto",
     progress: bool = True,
 ) -> Run:
     """Measures how much accuracy each target loses to each attack.
@@ -53,7 +56,8 @@ def evaluate(
         target: One model or a list. Each is a name such as "timm:resnet50.a1_in1k", a module or
             callable from RGB in 0..1 to scores, or a `Model`.
         attack: One name or a list. By default, the strongest that the other arguments allow.
-        bank: A `Bank`, or the path of one.
+        bank: A `Bank`, or the path of one. Without a learned one, the shipped one is used.
+        surrogate: One model or a list, for the attack "refined".
         output: The run folder to write, if any.
         labels: A class number or name for each image, where `images` is not a path.
         use_labels: If false, or if there are none, targets are scored against their own clean
@@ -62,27 +66,30 @@ def evaluate(
         checks: Stop early if a target's clean accuracy is near chance.
         min_ssim: The lowest SSIM that an attacked image may have.
         max_linf: The most that any value may move, in 8-bit levels.
+        steps: The passes of each surrogate that "refined" spends on an image.
         weight: The weight of the map in the paper's attacks.
         select: How the paper's attacks choose a map.
         seed: With an image's id, fixes every random choice for that image.
         limit: Use only this many images.
         batch_size: Images per pass of a model. By default, what suits the model and device.
         device: Such as "cpu" or "cuda:1". By default, CUDA where there is one.
+        precision: "auto" lets surrogates run in bfloat16 where that is faster.
         progress: Show a bar on standard error.
     """
     defaults.require_choice("--select", select, defaults.Selection)
     models: list[ModelLike] = one_or_more(target)
     if not models:
         raise InputError("There is nothing to measure. Give at least one target.")
-    kit = Kit(Budget(min_ssim, max_linf), seed, weight, open_bank(bank))
-    names: list[str] = one_or_more(attack) or ["zqba"]
+    kit = Kit(Budget(min_ssim, max_linf), seed, weight, steps, open_bank(bank))
+    surrogates = one_or_more(surrogate)
+    names = one_or_more(attack) or strongest_attacks(kit.bank, bool(surrogates))
     names += [name for name, known in ATTACKS.items() if known.control and controls]
-    crafters = [arm(attack_named(name), kit, device) for name in dict.fromkeys(names)]
     opened = open_images(images, labels, limit, use_labels=use_labels)
     classes = labels_of(opened)
 
     staged = nullcontext() if output is None else RUN_FOLDER.staged(Path(output).expanduser())
     with staged as folder:
+        crafters = arm(names, kit, surrogates, opened, Running(device, batch_size, precision))
         sample = first_picture(opened).raster
         targets = {}
         for model in models:

@@ -13,18 +13,18 @@ import PIL.Image
 import torch
 
 from zqba import defaults
-from zqba.attacks import attack_named
 from zqba.attacks.kit import Kit
 from zqba.budget import Budget
 from zqba.datasets import Stream, open_images
 from zqba.errors import InputError, Skipped
 from zqba.evaluation.crafting import Crafted, Crafter
 from zqba.images import Label
-from zqba.models.devices import repeatable_torch
+from zqba.models.devices import torch_settings
+from zqba.models.sources import ModelLike
 from zqba.outputs import IMAGE_FOLDER
 from zqba.reports.image_folder import png_names, write_png
 from zqba.tensors import Raster
-from zqba.verbs.arming import BankLike, arm, open_bank
+from zqba.verbs.arming import BankLike, Running, arm, bank_attack, one_or_more, open_bank
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,37 +58,42 @@ class Perturbed:
     skipped: Sequence[Skipped]
 
 
-@repeatable_torch()
+@torch_settings()
 def perturb(
     images: Any,
     *,
     attack: str | None = None,
     bank: BankLike | None = None,
+    surrogate: ModelLike | Sequence[ModelLike] | None = None,
     output: str | os.PathLike[str] | None = None,
     labels: Sequence[Any] | None = None,
     use_labels: bool = True,
     min_ssim: float = defaults.MIN_SSIM,
     max_linf: int = defaults.MAX_LINF,
+    steps: int = defaults.REFINING_STEPS,
     weight: float = defaults.WEIGHT,
     select: defaults.Selection = "random",
     seed: int = 0,
     limit: int | None = None,
+    batch_size: int | None = None,
     device: str | None = None,
+    precision: defaults.Precision = "auto",
     progress: bool = True,
 ) -> Perturbed:
     """Attacks images without any target. Other arguments are those of `evaluate`.
 
     Args:
         images: A path, an array, a tensor, a list of images or an indexable dataset.
-        attack: By default, the attack that the bank was made for.
+        attack: By default "refined" if there is a surrogate, or else what the bank was made for.
         output: The folder for PNGs and a manifest. Without it, the images stay in memory.
     """
     defaults.require_choice("--select", select, defaults.Selection)
-    kit = Kit(Budget(min_ssim, max_linf), seed, weight, open_bank(bank))
-    crafter = arm(attack_named(attack or "zqba"), kit, device)
-    stream = Stream(
-        open_images(images, labels, limit, use_labels=use_labels), "Perturbing", progress=progress
-    )
+    kit = Kit(Budget(min_ssim, max_linf), seed, weight, steps, open_bank(bank))
+    surrogates = one_or_more(surrogate)
+    name = attack or ("refined" if surrogates else bank_attack(kit.bank))
+    opened = open_images(images, labels, limit, use_labels=use_labels)
+    (crafter,) = arm([name], kit, surrogates, opened, Running(device, batch_size, precision))
+    stream = Stream(opened, "Perturbing", progress=progress)
     if output is None:
         perturbed = [
             _entry(crafted, None) for pictures in stream for crafted in crafter.craft(pictures)

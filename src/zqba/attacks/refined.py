@@ -1,0 +1,70 @@
+"""The learned pattern, then a few gradient steps on the surrogates for each image.
+
+Each step adds one gradient to a running sum. The change is always the learned pattern plus that
+sum, shaped and scaled to the budget, so even the first steps use all of it.
+"""
+
+import math
+
+import torch
+
+from zqba import relaxation, seeds
+from zqba.attacks.kit import Kit
+from zqba.banks.patterns import lay_patterns
+from zqba.budget import Proposal
+from zqba.images import Batch, size_of
+from zqba.models.surrogate import UNKNOWN_CLASS
+from zqba.relaxation import unit
+from zqba.shaping import shaping
+from zqba.ssim import SIGMA, interleave
+from zqba.tensors import Maps
+
+PATTERN_STEPS = 0.8  # The learned pattern counts as much as this many steps' gradients.
+GRADIENT_EXPONENT = 0.5
+# Gradients are taken short of the full change, so that it overshoots on the surrogate and still
+# arrives on a target.
+PROBE_SHARE = 0.6
+ZOOM = 0.06
+
+
+def refined(batch: Batch, kit: Kit) -> Proposal:
+    assert kit.bank is not None
+    small = batch.at_scale(max(surrogate.scale for surrogate in kit.surrogates))
+    clean = small.reference
+    start = unit(shaping(clean) * lay_patterns(kit.bank, small))
+    weights = shaping(clean, GRADIENT_EXPONENT)
+    generators = [seeds.generator(kit.seed, "refined", picture.id) for picture in batch.pictures]
+    classes = {
+        surrogate: torch.tensor([outputs.get(p.label, UNKNOWN_CLASS) for p in batch.pictures])
+        for surrogate, outputs in kit.surrogates.items()
+    }
+    # Without a label the first pass must see the clean image, to learn which class to leave.
+    labelled = torch.stack(list(classes.values())).ne(UNKNOWN_CLASS).all(dim=0)
+
+    direction, ascent = start, torch.zeros_like(small.pixels, dtype=torch.float32)
+    strength = start.new_full((len(start), 1, 1, 1), relaxation.FIRST_STRENGTH)
+    for step in range(kit.steps):
+        strength = relaxation.closer_strength(kit.budget, clean, direction, strength)
+        change = PROBE_SHARE * relaxation.clipped(kit.budget, strength * direction)
+        if step == 0:
+            change[~labelled] = 0
+        inputs = relaxation.as_inputs(clean, change)
+        for surrogate in kit.surrogates:
+            gradient, classes[surrogate] = surrogate.margin_gradient(
+                inputs, classes[surrogate], batch.size, generators, ZOOM
+            )
+            ascent -= unit(gradient.nan_to_num(0, 0, 0))
+        found = unit(weights * interleave(_favour_cheap_frequencies(ascent)))
+        # Gradients at different views barely agree, so their sum grows as the root of their number.
+        direction = unit(math.sqrt(step + 1) * found + PATTERN_STEPS * start)
+    return Proposal(direction)
+
+
+def _favour_cheap_frequencies(direction: Maps) -> Maps:
+    """SSIM charges for the variance inside its window, and a slow wave has little of that."""
+    height, width = size_of(direction)
+    squared = torch.fft.fftfreq(height)[:, None] ** 2 + torch.fft.rfftfreq(width) ** 2
+    cost = 1.1 - torch.exp(-((2 * math.pi * SIGMA) ** 2) * squared)
+    spectrum = torch.fft.rfft2(direction) * cost.rsqrt().to(direction.device)
+    favoured: Maps = torch.fft.irfft2(spectrum, (height, width))
+    return favoured

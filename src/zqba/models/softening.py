@@ -1,0 +1,64 @@
+"""A smoothed backward pass, whose gradients say more about other networks than exact ones do.
+
+The forward pass is unchanged. Backwards, ReLU's step becomes a sigmoid, and at each residual
+addition the branch is damped in favour of the skip (Wu et al., 2020, "Skip Connections Matter").
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from zqba.models.rewrites import Function, Rewrite
+
+SHARPNESS = 5.0  # Of the sigmoid, over features scaled to a root mean square of 1.
+BRANCH_DAMPING = 0.65
+
+
+def softened_gradients() -> dict[str, Rewrite]:
+    """Rewrites for one forward pass."""
+    depths: dict[Any, int] = {None: 0}
+
+    def add(function: Function, *args: Any, **kwargs: Any) -> Any:
+        terms = [term for term in args if isinstance(term, Tensor) and term.requires_grad]
+        if len(terms) == 2 and terms[0].shape == terms[1].shape:
+            first, second = (_depth(term.grad_fn, depths) for term in terms)
+            if first != second:
+                terms[second > first].register_hook(lambda gradient: gradient * BRANCH_DAMPING)
+        return function(*args, **kwargs)
+
+    return {"relu": _relu, "add": add}
+
+
+def _relu(function: Function, *args: Any, **kwargs: Any) -> Any:
+    if not args or not args[0].requires_grad or args[0].ndim < 2:
+        return function(*args, **kwargs)
+    return _SoftBackward.apply(args[0], lambda features: function(features, *args[1:], **kwargs))
+
+
+class _SoftBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, features: Tensor, relu: Function) -> Tensor:
+        axes = tuple(range(1, features.ndim))
+        norm = torch.linalg.vector_norm(features, dim=axes, keepdim=True).clamp_(min=1e-6)
+        context.slope = (features * (SHARPNESS * features[0].numel() ** 0.5 / norm)).sigmoid_()
+        activated: Tensor = relu(features)
+        if activated is features:
+            context.mark_dirty(features)
+        return activated
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return gradients[0] * context.slope, None
+
+
+def _depth(node: Any, depths: dict[Any, int]) -> int:
+    """The longest chain of operations behind a node. A branch lies deeper than its skip."""
+    unknown = [node]
+    while node not in depths:
+        sources = [source for source, _ in unknown[-1].next_functions]
+        if missing := [source for source in sources if source not in depths]:
+            unknown += missing
+        else:
+            depths[unknown.pop()] = 1 + max((depths[source] for source in sources), default=0)
+    return depths[node]

@@ -1,0 +1,37 @@
+"""Random views of an image, so that an attack does not depend on one exact alignment."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from zqba.images import Size
+from zqba.models.preprocessing import Preprocessing
+from zqba.tensors import Inputs
+
+SHIFT = 0.07  # Of half a side.
+
+
+def random_views(
+    inputs: Inputs,
+    preprocessing: Preprocessing,
+    file_size: Size,
+    generators: Sequence[np.random.Generator],
+    zoom: float,
+) -> Inputs:
+    """The model's own framing, differentiably, with a random zoom, shift and flip for each image.
+
+    `inputs` may be shrunken copies of images whose real size is `file_size`.
+    """
+    resized, framed = preprocessing.resized_size(file_size), preprocessing.framed_size(file_size)
+    draws = torch.from_numpy(np.stack([g.uniform(-1, 1, 4) for g in generators])).float()
+    magnification, flip, shift = (zoom * draws[:, 0]).exp(), draws[:, 1].sign(), draws[:, 2:]
+    transforms = torch.zeros(len(inputs), 2, 3)
+    transforms[:, 0, 0] = magnification * flip * framed[1] / resized[1]
+    transforms[:, 1, 1] = magnification * framed[0] / resized[0]
+    transforms[:, :, 2] = SHIFT * shift
+    grid = F.affine_grid(transforms.to(inputs.device), [len(inputs), 3, *framed], False)
+    # A model that does not resample sees single pixels, and interpolation would hide them.
+    mode = "nearest" if resized == file_size else "bilinear"
+    return F.grid_sample(inputs, grid, mode, padding_mode="reflection", align_corners=False)
