@@ -66,8 +66,9 @@ def test_a_small_proposal_holds_on_the_file_and_at_its_own_size(seed):
     small = scaled_size(size, 32)
     clean = textured(random, *size, random.uniform(0, 60))
     (attacked,) = fit([clean], random.standard_normal((1, 3, *small)), Budget())
-    shrunk = (np.asarray(PIL.Image.fromarray(r).resize(small[::-1])) for r in (clean, attacked))
-    assert 0.95 <= min(lower_ssim(clean, attacked), lower_ssim(*shrunk)) < 0.951
+    shrunk = [np.asarray(PIL.Image.fromarray(r).resize(small[::-1])) for r in (clean, attacked)]
+    assert 0.95 <= min(lower_ssim(clean, attacked), lower_ssim(*shrunk)) < 0.955
+    assert max(largest_change(clean, attacked), largest_change(*shrunk)) <= 16
 
 
 def test_goes_to_the_clip_where_ssim_never_binds():

@@ -28,6 +28,11 @@ def test_without_labels_the_output_says_agreement(project, run_command):
     assert "noise" not in output
 
 
+def test_a_run_that_only_matches_the_controls_says_so(project, run_command):
+    assert "No attack beat" in run_command(f"{EVALUATE} --attack zqba --weight 0").stdout
+    assert "No attack beat" not in run_command(f"{EVALUATE} --surrogate models.py:target").stdout
+
+
 def test_perturb_says_when_the_budget_is_ignored(project, run_command):
     command = "perturb images --bank bank.safetensors --attack zqba-released -o out"
     assert "ignores the budget" in run_command(command).stdout

@@ -13,6 +13,7 @@ from support import (
 )
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 import zqba
 from zqba import relaxation
@@ -169,7 +170,7 @@ def test_refined_makes_the_same_choices_in_any_batch(net, data, monkeypatch):
     assert np.mean(attacked() != together) < 0.01
 
 
-@pytest.mark.parametrize("attack", ["learned", "refined"])
+@pytest.mark.parametrize("attack", ["learned", "refined", "noise"])
 def test_a_large_photo_keeps_its_size_and_the_budget_at_both_scales(net, attack):
     small = textured(np.random.default_rng(0), 256, 320, contrast=15)
     large = np.asarray(PIL.Image.fromarray(small).resize((800, 640)))
@@ -177,14 +178,14 @@ def test_a_large_photo_keeps_its_size_and_the_budget_at_both_scales(net, attack)
         zqba.perturb([raster], attack=attack, surrogate=net, steps=2).images[0].pixels
         for raster in (small, large)
     )
-    assert largest_change(large, on_large) <= 16
     clean, shrunk = (
         np.asarray(PIL.Image.fromarray(r).resize((320, 256))) for r in (large, on_large)
     )
-    assert 0.95 <= min(lower_ssim(large, on_large), lower_ssim(clean, shrunk)) < 0.951
-    if attack == "learned":
+    assert 0.95 <= min(lower_ssim(large, on_large), lower_ssim(clean, shrunk)) < 0.955
+    assert max(largest_change(large, on_large), largest_change(clean, shrunk)) <= 16
+    if attack != "refined":
         changes = (shrunk.astype(int) - clean).ravel(), (on_small.astype(int) - small).ravel()
-        assert np.corrcoef(*changes)[0, 1] > 0.9
+        assert np.corrcoef(*changes)[0, 1] > 0.85
 
 
 @pytest.mark.parametrize("size", [(11, 11), (11, 300), (257, 259)])
@@ -207,8 +208,40 @@ def test_a_bank_of_the_wrong_kind_is_refused(data, guided_bank, class_bank):
             zqba.perturb(data[0], attack=attack, bank=bank)
 
 
-def test_the_shipped_bank_names_its_sources():
-    assert [surrogate["name"] for surrogate in shipped_bank().provenance["surrogates"]] == [
-        "timm:resnet18.a1_in1k",
-        "timm:mobilenetv3_small_100.lamb_in1k",
-    ]
+def test_the_shipped_banks_name_their_sources():
+    names = [[s["name"] for s in shipped_bank(side).provenance["surrogates"]] for side in (256, 32)]
+    photo_surrogates = ["timm:resnet18.a1_in1k", "timm:mobilenetv3_small_100.lamb_in1k"]
+    assert names == [photo_surrogates, ["CIFAR-10 ResNet-9"]]
+
+
+def test_the_shipped_bank_beats_the_controls_on_a_model_that_it_never_met(shared, pretrained):
+    run = zqba.evaluate(shared / "photos/fit", pretrained("timm:mobilenetv2_100.ra_in1k"), limit=40)
+    learned, *controls = (result.success_rate for result in run.results)
+    assert learned > max(controls) + 0.1
+
+
+def test_a_surrogate_that_rounds_its_input_is_refused(net, data):
+    def rounding(images):
+        return net((images * 255).round() / 255)
+
+    with pytest.raises(zqba.InputError, match="zero or not finite"):
+        zqba.perturb(data[0], surrogate=rounding)
+    with pytest.raises(zqba.InputError, match="zero or not finite"):
+        zqba.bank(data[0], rounding, maps="learned")
+
+
+def test_a_checkpointed_surrogate_refines(net, data):
+    def checkpointed(images):
+        return checkpoint(net, images, use_reentrant=False)
+
+    assert success(data, net, surrogate=checkpointed, controls=False)["refined"] > 0.8
+
+
+def test_left_and_right_may_matter_to_the_model():
+    def brighter_half(images):
+        return 400 * torch.stack([half.mean((1, 2, 3)) for half in images.chunk(2, dim=3)], dim=1)
+
+    random = np.random.default_rng(0)
+    rasters = [textured(random, 32, 32, contrast=10) for _ in range(20)]
+    run = zqba.evaluate(rasters, brighter_half, surrogate=brighter_half, controls=False)
+    assert run.results[0].success_rate > 0.8

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.nn import functional as F
 
 from zqba import defaults
 from zqba.errors import InputError
@@ -22,6 +23,7 @@ SSIM_MARGIN = 1.5e-4
 UNSPENT_SHARE = 0.004
 # Strong enough to drive all but a negligible part of any proposal to the clip.
 SATURATING_STRENGTH = 2.0**14
+CLIP_LOWERINGS = 12
 
 
 @dataclass(frozen=True)
@@ -56,37 +58,57 @@ class Budget:
 
     def fit(self, batch: Batch, proposal: Proposal) -> Pixels:
         """The images plus the largest multiple of the proposal that stays within the budget."""
-        clean, small = batch.reference, batch.at_scale(min(size_of(proposal.direction)))
-        direction = interleave(_unit_deviation(resize(proposal.direction, batch.size)))
-        lowest = (-clean.levels).clamp_(min=-self.max_linf)
-        highest = (255 - clean.levels).clamp_(max=self.max_linf)
-
-        def change_at(strength: Floats) -> Levels:
-            factor = torch.from_numpy(strength).float().to(direction.device).view(-1, 1, 1, 1)
-            return (direction * factor).round_().clamp_(lowest, highest)
-
-        def pixels_at(strength: Floats) -> Pixels:
-            return change_at(strength).add_(clean.levels).byte()
-
-        def loss(strength: Floats) -> Floats:
-            return np.asarray(1 - clean.ssim(change_at(strength)))
+        permitted = max(1 - self.min_ssim - SSIM_MARGIN, 0)
+        ray = _Ray(batch, proposal.direction, self.max_linf)
+        ceiling = np.full(len(batch.pixels), min(proposal.max_strength, SATURATING_STRENGTH), float)
+        small = batch.at_scale(min(size_of(proposal.direction)))
+        if small is batch:
+            return ray.pixels(_largest_strength(ray.loss, permitted, ceiling))
 
         def shrunk_loss(strength: Floats) -> Floats:
-            return np.asarray(1 - small.ssim_to(pixels_at(strength)))
+            return np.asarray(1 - small.reference.ssim(small.change_to(ray.pixels(strength))))
 
-        permitted = max(1 - self.min_ssim - SSIM_MARGIN, 0)
-        ceiling = np.full(len(direction), min(proposal.max_strength, SATURATING_STRENGTH), float)
-        if small is batch:
-            return pixels_at(_largest_strength(loss, permitted, ceiling))
-        # The small size is the cheaper to judge and usually the stricter, so it goes first.
-        ceiling = _largest_strength(shrunk_loss, permitted, ceiling)
-        strength = _largest_strength(
-            lambda strength: np.maximum(loss(strength), shrunk_loss(strength)),
-            permitted,
-            ceiling,
-            start=ceiling,
-        )
-        return pixels_at(strength)
+        def overshoot(strength: Floats) -> Levels:
+            return (small.change_to(ray.pixels(strength)).abs_() - self.max_linf).clamp_(min=0)
+
+        def loss_at_both_sizes(strength: Floats) -> Floats:
+            overshoots = overshoot(strength).amax(IMAGE_AXES).cpu().numpy() > 0
+            return np.where(overshoots, 2, np.maximum(ray.loss(strength), shrunk_loss(strength)))
+
+        # The small size is the cheaper to judge, so it goes first.
+        strength = _largest_strength(shrunk_loss, permitted, ceiling)
+        strength = _largest_strength(ray.loss, permitted, strength, start=strength)
+        # Shrinking rings, which takes a change at the clip past it. There, the clip is lowered.
+        for _ in range(CLIP_LOWERINGS):
+            if not (excess := overshoot(strength)).any():
+                break
+            ray.lower_clip(F.max_pool2d(excess, 3, stride=1, padding=1))
+        return ray.pixels(_largest_strength(loss_at_both_sizes, permitted, strength, strength))
+
+
+class _Ray:
+    """The 8-bit images that one direction leads to, by strength."""
+
+    def __init__(self, batch: Batch, direction: Maps, max_linf: int) -> None:
+        self._clean = batch.reference
+        self._direction = interleave(_unit_deviation(resize(direction, batch.size)))
+        self._lowest = (-self._clean.levels).clamp_(min=-max_linf)
+        self._highest = (255 - self._clean.levels).clamp_(max=max_linf)
+
+    def pixels(self, strength: Floats) -> Pixels:
+        return self._change(strength).add_(self._clean.levels).byte()
+
+    def loss(self, strength: Floats) -> Floats:
+        return np.asarray(1 - self._clean.ssim(self._change(strength)))
+
+    def lower_clip(self, by: Levels) -> None:
+        enlarged = F.interpolate(by, size_of(self._direction), mode="nearest-exact")
+        self._lowest.add_(enlarged).clamp_(max=0)
+        self._highest.sub_(enlarged).clamp_(min=0)
+
+    def _change(self, strength: Floats) -> Levels:
+        factor = torch.from_numpy(strength).float().to(self._direction.device).view(-1, 1, 1, 1)
+        return (self._direction * factor).round_().clamp_(self._lowest, self._highest)
 
 
 def _unit_deviation(direction: Maps) -> Maps:

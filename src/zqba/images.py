@@ -14,10 +14,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from zqba.ssim import Reference, interleave
-from zqba.tensors import PerImage, Pixels, Raster
+from zqba.tensors import Levels, Pixels, Raster
 
 T = TypeVar("T")
 Size = tuple[int, int]  # height, width
+
+PHOTO_SCALE = 256  # The short side to which most classifiers shrink a photo before they crop it.
+LARGEST_THUMBNAIL = 48  # Up to this short side, images are like CIFAR's and are seen whole.
 
 
 @dataclass(frozen=True)
@@ -73,10 +76,9 @@ class Batch:
     def reference(self) -> Reference:
         return Reference(self.pixels)
 
-    def ssim_to(self, attacked: Pixels) -> PerImage:
+    def change_to(self, attacked: Pixels) -> Levels:
         """Attacked versions of these pictures are first shrunk to this size, if they are larger."""
-        shrunk = resize_pixels(attacked, self.size)
-        return self.reference.ssim(interleave(shrunk) - self.reference.levels)
+        return interleave(resize_pixels(attacked, self.size)) - self.reference.levels
 
     def at_scale(self, short_side: int) -> "Batch":
         """These pictures with their short side brought down to `short_side`, if it is longer."""

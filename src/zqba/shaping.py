@@ -2,12 +2,12 @@
 
 import torch
 
-from zqba.images import size_of
+from zqba.images import LARGEST_THUMBNAIL, size_of
 from zqba.ssim import Reference, blur
 from zqba.tensors import Maps
 
 PATTERN_EXPONENT = 0.8
-# Subjects sit near the centre, and targets crop the edges away.
+# A photo's subject sits near its centre, and targets crop its edges away. Not so a thumbnail.
 CENTRE_BIAS = 0.6
 
 
@@ -21,4 +21,5 @@ def shaping(clean: Reference, exponent: float = PATTERN_EXPONENT) -> Maps:
     size = size_of(cost)
     rows, columns = ((torch.arange(side) - (side - 1) / 2) / (min(size) / 2) for side in size)
     off_centre = (rows[:, None] ** 2 + columns**2).clamp(max=2).to(cost.device)
-    return cost.log_().mul_(-exponent).sub_(CENTRE_BIAS * off_centre).exp_()
+    bias = CENTRE_BIAS if min(size) > LARGEST_THUMBNAIL else 0
+    return cost.log_().mul_(-exponent).sub_(bias * off_centre).exp_()

@@ -1,4 +1,7 @@
-"""Changes that know nothing of any model. An attack that only matches them has found nothing."""
+"""Changes that know nothing of any model. An attack that only matches them has found nothing.
+
+They are shaped and scaled as a learned pattern is, so what that gains over them is what it learned.
+"""
 
 import numpy as np
 import torch
@@ -6,21 +9,20 @@ import torch
 from zqba import seeds
 from zqba.attacks.kit import Kit
 from zqba.budget import Proposal
-from zqba.images import Batch
+from zqba.images import PHOTO_SCALE, Batch
 from zqba.shaping import shaping
 
 
 def noise(batch: Batch, kit: Kit) -> Proposal:
+    small = batch.at_scale(PHOTO_SCALE)
     generators = (seeds.generator(kit.seed, "noise", picture.id) for picture in batch.pictures)
-    draws = [random.standard_normal((3, *batch.size), np.float32) for random in generators]
-    return _shaped(batch, torch.from_numpy(np.stack(draws)))
+    draws = np.stack(
+        [random.standard_normal((3, *small.size), np.float32) for random in generators]
+    )
+    return Proposal(shaping(small.reference) * torch.from_numpy(draws).to(batch.pixels.device))
 
 
 def checkerboard(batch: Batch, _kit: Kit) -> Proposal:
-    rows, columns = (1.0 - 2 * (torch.arange(side) % 2) for side in batch.size)
-    return _shaped(batch, torch.outer(rows, columns))
-
-
-def _shaped(batch: Batch, pattern: torch.Tensor) -> Proposal:
-    """Shaped as a learned pattern is, so that what that gains over a control is what it learned."""
-    return Proposal(shaping(batch.reference) * pattern.to(batch.pixels.device))
+    small = batch.at_scale(PHOTO_SCALE)
+    rows, columns = (1.0 - 2 * (torch.arange(side) % 2) for side in small.size)
+    return Proposal(shaping(small.reference) * torch.outer(rows, columns).to(batch.pixels.device))

@@ -13,7 +13,8 @@ from zqba.attacks.kit import Kit
 from zqba.banks.patterns import lay_patterns
 from zqba.budget import Proposal
 from zqba.images import Batch, size_of
-from zqba.models.surrogate import UNKNOWN_CLASS
+from zqba.models.margins import UNKNOWN_CLASS, Margins
+from zqba.models.views import Jitter
 from zqba.relaxation import unit
 from zqba.shaping import shaping
 from zqba.ssim import SIGMA, interleave
@@ -24,7 +25,8 @@ GRADIENT_EXPONENT = 0.5
 # Gradients are taken short of the full change, so that it overshoots on the surrogate and still
 # arrives on a target.
 PROBE_SHARE = 0.6
-ZOOM = 0.06
+# Not mirrored, which would change the meaning of a digit or a road sign.
+JITTER = Jitter(zoom=0.06, shift=0.035, mirror=False)
 
 
 def refined(batch: Batch, kit: Kit) -> Proposal:
@@ -35,10 +37,12 @@ def refined(batch: Batch, kit: Kit) -> Proposal:
     weights = shaping(clean, GRADIENT_EXPONENT)
     generators = [seeds.generator(kit.seed, "refined", picture.id) for picture in batch.pictures]
     classes = {
-        surrogate: torch.tensor([outputs.get(p.label, UNKNOWN_CLASS) for p in batch.pictures])
+        Margins(surrogate, JITTER, batch.size): torch.tensor(
+            [outputs.get(p.label, UNKNOWN_CLASS) for p in batch.pictures]
+        )
         for surrogate, outputs in kit.surrogates.items()
     }
-    # Without a label the first pass must see the clean image, to learn which class to leave.
+    # Without a label the first pass must see no change, to learn which class to leave.
     labelled = torch.stack(list(classes.values())).ne(UNKNOWN_CLASS).all(dim=0)
 
     direction, ascent = start, torch.zeros_like(small.pixels, dtype=torch.float32)
@@ -49,11 +53,9 @@ def refined(batch: Batch, kit: Kit) -> Proposal:
         if step == 0:
             change[~labelled] = 0
         inputs = relaxation.as_inputs(clean, change)
-        for surrogate in kit.surrogates:
-            gradient, classes[surrogate] = surrogate.margin_gradient(
-                inputs, classes[surrogate], batch.size, generators, ZOOM
-            )
-            ascent -= unit(gradient.nan_to_num(0, 0, 0))
+        for margins in classes:
+            gradient, classes[margins] = margins.gradient(inputs, classes[margins], generators)
+            ascent -= unit(gradient)
         found = unit(weights * interleave(_favour_cheap_frequencies(ascent)))
         # Gradients at different views barely agree, so their sum grows as the root of their number.
         direction = unit(math.sqrt(step + 1) * found + PATTERN_STEPS * start)

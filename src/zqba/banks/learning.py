@@ -13,20 +13,21 @@ from zqba.banks.bank import Bank
 from zqba.banks.descriptors import best_key, describe, fit_keys
 from zqba.banks.optimising import Lesson, Opinion, optimise_patterns
 from zqba.budget import Budget
-from zqba.datasets import Images, Stream, first_picture, readable_pictures
+from zqba.datasets import Images, Stream, sample_sizes
 from zqba.errors import InputError
 from zqba.images import Label, Size, resize_pixels, scaled_size, stack, unstack
 from zqba.models.devices import CPU
 from zqba.models.preprocessing import Preprocessing
 from zqba.models.surrogate import Surrogate
 from zqba.progress import progress_bar
-from zqba.tensors import PerImage, Pixels
+from zqba.tensors import Logits, PerImage, Pixels
 
 T = TypeVar("T", bound=Hashable)
 
 # Learning holds its images in memory, and would not get through more than this anyway.
 MAX_PIXELS = 2**28
 MIN_IMAGES_PER_CLASS = 50
+MIRROR_SAMPLE = 100
 
 
 def learn_bank(
@@ -52,8 +53,9 @@ def learn_bank(
     for pictures in stream:
         labels += [picture.label for picture in pictures]
         chunks.append(stack((framing.frame(picture.raster) for picture in pictures), CPU))
-    opinions = [_opinion(surrogate, chunks, file_size) for surrogate in surrogates]
-    lesson = Lesson(torch.cat(chunks), file_size, opinions, budget)
+    pixels = torch.cat(chunks)
+    opinions = [_opinion(surrogate, pixels, file_size) for surrogate in surrogates]
+    lesson = Lesson(pixels, file_size, opinions, budget)
 
     classes, groups = _large_classes(labels)
     assignments = [groups] if classes else []
@@ -96,8 +98,7 @@ def learn_bank(
 
 def _sizes(images: Images, scale: int) -> tuple[Size, Size]:
     """The size that surrogates take the images to have, and the size to learn at."""
-    sizes = [p.raster.shape[:2] for p in readable_pictures(images.sample(32))]
-    sizes = sizes or [first_picture(images).raster.shape[:2]]
+    sizes = sample_sizes(images)
     short_side = min(median_low(map(min, sizes)), scale)
     if len(set(sizes)) > 1:
         return (short_side, short_side), (short_side, short_side)
@@ -105,15 +106,17 @@ def _sizes(images: Images, scale: int) -> tuple[Size, Size]:
 
 
 @torch.no_grad()
-def _opinion(surrogate: Surrogate, chunks: Sequence[Pixels], file_size: Size) -> Opinion:
-    classes, margins = [], []
-    for chunk in chunks:
-        for few in chunk.split(surrogate.capacity(file_size)):
-            rasters = unstack(resize_pixels(few, file_size))
-            best_two = torch.stack(surrogate.map(surrogate.logits, rasters)).cpu().topk(2)
-            classes.append(best_two.indices[:, 0])
-            margins.append(best_two.values[:, 0] - best_two.values[:, 1])
-    return Opinion(surrogate, torch.cat(classes), max(torch.cat(margins).mean().item(), 1e-6))
+def _opinion(surrogate: Surrogate, pixels: Pixels, file_size: Size) -> Opinion:
+    def logits(pixels: Pixels) -> Logits:
+        groups = pixels.split(surrogate.capacity(file_size))
+        rasters = (unstack(resize_pixels(group, file_size)) for group in groups)
+        return torch.stack([row for few in rasters for row in surrogate.map(surrogate.logits, few)])
+
+    scores, classes = logits(pixels).cpu().topk(2)
+    typical_margin = max((scores[:, 0] - scores[:, 1]).mean().item(), 1e-6)
+    sample = slice(None, None, len(pixels) // MIRROR_SAMPLE + 1)
+    unchanged = logits(pixels[sample].flip(3)).argmax(dim=1).cpu() == classes[sample, 0]
+    return Opinion(surrogate, classes[:, 0], typical_margin, bool(unchanged.float().mean() > 0.7))
 
 
 def _large_classes(classes: Sequence[T | None]) -> tuple[list[T], PerImage]:

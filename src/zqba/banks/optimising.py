@@ -14,7 +14,9 @@ from zqba import relaxation
 from zqba.banks.patterns import tiled
 from zqba.budget import Budget
 from zqba.images import Size, size_of
+from zqba.models.margins import Margins
 from zqba.models.surrogate import Surrogate
+from zqba.models.views import Jitter
 from zqba.shaping import shaping
 from zqba.ssim import Reference, interleave
 from zqba.tensors import Maps, PerImage, Pixels
@@ -23,7 +25,7 @@ from zqba.tensors import Maps, PerImage, Pixels
 TILE = 44
 BATCH_PIXELS, BATCH_IMAGES = 2**19, 128
 LEARNING_RATE = 0.15
-ZOOM = 0.1
+ZOOM, SHIFT, LEAST_SHIFT_PIXELS = 0.1, 0.035, 2.25
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Opinion:
     surrogate: Surrogate
     classes: PerImage
     typical_margin: float
+    survives_mirroring: bool  # Digits and road signs do not.
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,13 @@ def optimise_patterns(
     weights = _start(int(groups.max()) + 1, tile, repeats, random).to(device).requires_grad_()
     optimiser = torch.optim.Adam([weights], betas=(0.9, 0.99))
     strengths = torch.full((len(groups), 1, 1, 1), relaxation.FIRST_STRENGTH, device=device)
+    shift = max(SHIFT, LEAST_SHIFT_PIXELS / min(size))
+    margins = [
+        Margins(
+            opinion.surrogate, Jitter(ZOOM, shift, opinion.survives_mirroring), lesson.file_size
+        )
+        for opinion in lesson.opinions
+    ]
     grouped = np.flatnonzero(groups.numpy() >= 0)
     batch_size = min(max(BATCH_PIXELS // math.prod(size), 1), BATCH_IMAGES, len(grouped))
 
@@ -78,15 +88,12 @@ def optimise_patterns(
         change = relaxation.fitted_change(lesson.budget, clean, direction, strength)
         inputs = relaxation.as_inputs(clean, change)
 
-        opinion = lesson.opinions[step % len(lesson.opinions)]
-        pull, _ = opinion.surrogate.margin_gradient(
-            inputs,
-            opinion.classes[chosen],
-            lesson.file_size,
-            [random] * batch_size,
-            ZOOM,
-            # Images that have clearly flipped stop pulling, which leaves the pattern to the rest.
-            loss=partial(_saturating, scale=opinion.typical_margin / 2),
+        turn = step % len(margins)
+        opinion = lesson.opinions[turn]
+        # Images that have clearly flipped stop pulling, which leaves the pattern to the rest.
+        loss = partial(_saturating, scale=opinion.typical_margin / 2)
+        pull, _ = margins[turn].gradient(
+            inputs, opinion.classes[chosen], [random] * batch_size, loss
         )
         (gradient,) = torch.autograd.grad(inputs, weights, pull)
         # Normalised, every surrogate has the same say whatever the scale of its logits.
@@ -109,7 +116,7 @@ def _start(count: int, tile: Size, repeats: bool, random: np.random.Generator) -
     """
     noise = torch.from_numpy(random.standard_normal((count, 3, *tile), np.float32))
     if not repeats:
-        return 0.3 * noise
+        return 0.13 * noise
     position = torch.arange(TILE) / TILE
     phase = position[:, None] - position + torch.arange(3).view(3, 1, 1) / 3
     return 0.03 * noise + torch.cos(2 * math.pi * phase)

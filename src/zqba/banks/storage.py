@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 
 from zqba.banks.bank import Bank
 from zqba.errors import InputError, Skipped, describe
-from zqba.images import Label
+from zqba.images import LARGEST_THUMBNAIL, Label
 from zqba.outputs import staged_file
 
 FORMAT = "zqba-bank"
@@ -56,9 +56,10 @@ def load_bank(path: str | os.PathLike[str]) -> Bank:
         ) from error
 
 
-def shipped_bank() -> Bank:
-    """The learned bank for photos that comes with zqba."""
-    return load_bank(Path(__file__).with_name("photos.safetensors"))
+def shipped_bank(short_side: int) -> Bank:
+    """The learned bank that comes with zqba for images of about this size."""
+    name = "thumbnails" if short_side <= LARGEST_THUMBNAIL else "photos"
+    return load_bank(Path(__file__).with_name(f"{name}.safetensors"))
 
 
 def require_replaceable(path: Path) -> None:

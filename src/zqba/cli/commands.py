@@ -61,7 +61,7 @@ def bank(
     device: options.Device = None,
     precision: options.Precision = "auto",
 ) -> None:
-    """Take maps from a surrogate, once."""
+    """Take maps from a surrogate, or learn patterns on it, once."""
     made = zqba.bank(
         images,
         surrogate,
@@ -89,7 +89,11 @@ def perturb(
     output: Annotated[Path, Option("--output", "-o", help="The folder to write PNGs to.")],
     attack: Annotated[
         str | None,
-        Option(metavar="NAME", help="See `zqba list`.", show_default="what the bank is for"),
+        Option(
+            metavar="NAME",
+            help="See `zqba list`.",
+            show_default="the bank's own, refined if it can be",
+        ),
     ] = None,
     bank: options.Bank = None,
     surrogate: options.Surrogates = None,

@@ -8,11 +8,11 @@ from typing import Any
 from zqba.datasets.collection import Images
 from zqba.datasets.folders import open_file, open_folder
 from zqba.datasets.memory import open_objects
-from zqba.datasets.streaming import Stream, first_picture, readable_pictures
+from zqba.datasets.streaming import Stream, first_picture, readable_pictures, sample_sizes
 from zqba.defaults import require_positive
 from zqba.errors import InputError
 
-__all__ = ["Images", "Stream", "first_picture", "open_images", "readable_pictures"]
+__all__ = ["Images", "Stream", "first_picture", "open_images", "readable_pictures", "sample_sizes"]
 
 
 def open_images(

@@ -10,12 +10,13 @@ import torch
 from zqba.datasets.collection import Images
 from zqba.datasets.decoding import decode
 from zqba.errors import InputError, Skipped
-from zqba.images import Picture
+from zqba.images import Picture, Size
 from zqba.progress import progress_bar
 
 # A chunk ends at whichever comes first, so memory is level for images of any size.
 CHUNK_IMAGES = 512
 CHUNK_PIXELS = 2**22
+SIZE_SAMPLE = 15
 
 
 class Stream:
@@ -68,6 +69,13 @@ def first_picture(images: Images) -> Picture:
     if isinstance(first, Skipped):
         raise _nothing_readable(images, first)
     return first
+
+
+def sample_sizes(images: Images) -> list[Size]:
+    """The sizes of a few images, which stand for the set."""
+    pictures = readable_pictures(images.sample(SIZE_SAMPLE))
+    sizes = [picture.raster.shape[:2] for picture in pictures]
+    return sizes or [first_picture(images).raster.shape[:2]]
 
 
 def _decoded(images: Images) -> Iterator[Picture | Skipped]:

@@ -11,12 +11,13 @@ from zqba.attacks import Attack
 from zqba.attacks.kit import Kit
 from zqba.budget import Proposal
 from zqba.images import Batch, Picture, Size, map_by_size, size_of, stack, unstack
-from zqba.ssim import interleave
 from zqba.tensors import IMAGE_AXES, Pixels
 
 # Fitting is memory-bound, so on a CPU a batch should stay in the cache.
 CPU_BATCH_PIXELS = 2**18
 ACCELERATOR_BATCH_PIXELS = 2**22
+
+Measures = tuple[float, float, int]  # SSIM, PSNR and the largest change.
 
 
 @dataclass(frozen=True)
@@ -70,31 +71,31 @@ class Crafter:
         outcome = self.attack.load()(batch, self.kit)
         if not isinstance(outcome, Proposal):
             assert not self.attack.keeps_budget
-            return _measure(batch, outcome)
+            return _as_crafted(pictures, outcome, _measure(batch, outcome))
         attacked = self.kit.budget.fit(batch, outcome)
-        crafted = _measure(batch, attacked)
-        ssims = [image.ssim for image in crafted]
-        if (small := batch.at_scale(min(size_of(outcome.direction)))) is not batch:
-            ssims = list(map(min, ssims, small.ssim_to(attacked).tolist()))
-        for image, ssim in zip(crafted, ssims, strict=True):
-            if not self.kit.budget.allows(ssim, image.linf):
-                raise RuntimeError(
-                    f"{self.attack.name} broke the budget on {image.picture.id}: "
-                    f"SSIM {ssim}, largest change {image.linf}"
-                )
-        return crafted
+        measures = _measure(batch, attacked)
+        small = batch.at_scale(min(size_of(outcome.direction)))
+        for measured in [measures] if small is batch else [measures, _measure(small, attacked)]:
+            for picture, (ssim, _, linf) in zip(pictures, measured, strict=True):
+                if not self.kit.budget.allows(ssim, linf):
+                    raise RuntimeError(
+                        f"{self.attack.name} broke the budget on {picture.id}: "
+                        f"SSIM {ssim}, largest change {linf}"
+                    )
+        return _as_crafted(pictures, attacked, measures)
 
 
-def _measure(clean: Batch, attacked: Pixels) -> list[Crafted]:
-    change = interleave(attacked) - clean.reference.levels
+def _measure(clean: Batch, attacked: Pixels) -> list[Measures]:
+    change = clean.change_to(attacked)
     ssim = clean.reference.ssim(change)
     squared_error = change.square().sum(dim=3).cpu().double().mean(dim=(1, 2)) / clean.size[1]
     psnr = 10 * torch.log10(255**2 / squared_error)
     linf = change.abs_().amax(IMAGE_AXES).int()
-    measures = zip(ssim.tolist(), psnr.tolist(), linf.tolist(), strict=True)
-    return [
-        Crafted(replace(picture, raster=raster), *measured)
-        for picture, raster, measured in zip(
-            clean.pictures, unstack(attacked), measures, strict=True
-        )
-    ]
+    return list(zip(ssim.tolist(), psnr.tolist(), linf.tolist(), strict=True))
+
+
+def _as_crafted(
+    pictures: Sequence[Picture], attacked: Pixels, measures: Sequence[Measures]
+) -> list[Crafted]:
+    parts = zip(pictures, unstack(attacked), measures, strict=True)
+    return [Crafted(replace(picture, raster=raster), *rest) for picture, raster, rest in parts]

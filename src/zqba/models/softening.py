@@ -4,10 +4,11 @@ The forward pass is unchanged. Backwards, ReLU's step becomes a sigmoid, and at 
 addition the branch is damped in favour of the skip (Wu et al., 2020, "Skip Connections Matter").
 """
 
+import math
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from zqba.models.rewrites import Function, Rewrite
 
@@ -17,13 +18,13 @@ BRANCH_DAMPING = 0.65
 
 def softened_gradients() -> dict[str, Rewrite]:
     """Rewrites for one forward pass."""
-    depths: dict[Any, int] = {None: 0}
+    depths: dict[Any, float] = {None: -math.inf}
 
     def add(function: Function, *args: Any, **kwargs: Any) -> Any:
         terms = [term for term in args if isinstance(term, Tensor) and term.requires_grad]
         if len(terms) == 2 and terms[0].shape == terms[1].shape:
             first, second = (_depth(term.grad_fn, depths) for term in terms)
-            if first != second:
+            if first != second and min(first, second) > -math.inf:
                 terms[second > first].register_hook(lambda gradient: gradient * BRANCH_DAMPING)
         return function(*args, **kwargs)
 
@@ -52,13 +53,18 @@ class _SoftBackward(torch.autograd.Function):
         return gradients[0] * context.slope, None
 
 
-def _depth(node: Any, depths: dict[Any, int]) -> int:
-    """The longest chain of operations behind a node. A branch lies deeper than its skip."""
+def _depth(node: Any, depths: dict[Any, float]) -> float:
+    """The longest chain of operations back to the image. A branch lies deeper than its skip.
+
+    It is minus infinity for what comes from weights alone, such as a position embedding.
+    """
     unknown = [node]
     while node not in depths:
         sources = [source for source, _ in unknown[-1].next_functions]
         if missing := [source for source in sources if source not in depths]:
             unknown += missing
         else:
-            depths[unknown.pop()] = 1 + max((depths[source] for source in sources), default=0)
+            is_weight = isinstance(getattr(unknown[-1], "variable", None), nn.Parameter)
+            as_leaf = -math.inf if is_weight else 0
+            depths[unknown.pop()] = 1 + max((depths[s] for s in sources), default=as_leaf)
     return depths[node]

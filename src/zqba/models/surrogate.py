@@ -1,27 +1,24 @@
 """A model that attacks may look inside."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from zqba.errors import InputError, describe
-from zqba.images import Size
+from zqba.images import PHOTO_SCALE
 from zqba.models.devices import has_fast_bfloat16
 from zqba.models.eval_mode import eval_mode
 from zqba.models.folding import fast_convolutions
 from zqba.models.rewrites import Rewrite
 from zqba.models.runner import Runner
-from zqba.models.softening import softened_gradients
 from zqba.models.sources import ModelLike
-from zqba.models.views import random_views
-from zqba.tensors import Inputs, Maps, PerImage, Raster
+from zqba.ssim import WINDOW
+from zqba.tensors import Inputs, Raster
 
-UNKNOWN_CLASS = -1
-PHOTO_SCALE, USUAL_CROP = 256, 224 / 256
+USUAL_CROP = 224 / 256
 
 
 class Surrogate(Runner):
@@ -47,7 +44,8 @@ class Surrogate(Runner):
         preprocessing = self.model.preprocessing
         if preprocessing.resize is None:
             return PHOTO_SCALE
-        return round(min(preprocessing.framed_size((PHOTO_SCALE, PHOTO_SCALE))) / USUAL_CROP)
+        side = min(preprocessing.framed_size((PHOTO_SCALE, PHOTO_SCALE)))
+        return max(round(side / USUAL_CROP), WINDOW)
 
     def gradient(self, objective: Tensor, inputs: Tensor) -> Tensor:
         """With respect to `inputs` alone, so no weight gradient is computed or stored."""
@@ -60,35 +58,6 @@ class Surrogate(Runner):
                 f"{self.name} gives no gradients ({describe(error)}). A surrogate must be a torch "
                 "model without no_grad, detach or re-entrant checkpointing."
             ) from error
-
-    def margin_gradient(
-        self,
-        inputs: Inputs,
-        classes: PerImage,
-        file_size: Size,
-        generators: Sequence[np.random.Generator],
-        zoom: float,
-        loss: Callable[[PerImage], PerImage] = operator.pos,
-    ) -> tuple[Maps, PerImage]:
-        """One softened pass on a random view of each image.
-
-        Returns the gradient of a loss on the margin by which `classes` lead, and those classes
-        with each `UNKNOWN_CLASS` replaced by the prediction.
-        """
-        preprocessing = self.model.preprocessing
-        capacity = self.capacity(preprocessing.framed_size(file_size))
-        gradients, known = [], []
-        for start in range(0, len(inputs), capacity):
-            few = slice(start, start + capacity)
-            leaf = inputs[few].detach().requires_grad_()
-            views = random_views(leaf, preprocessing, file_size, generators[few], zoom)
-            logits = self.logits(views, softened_gradients())
-            given = classes[few].to(logits.device)
-            leading = torch.where(given == UNKNOWN_CLASS, logits.argmax(dim=1), given)[:, None]
-            rivals = logits.scatter(1, leading, -torch.inf).logsumexp(dim=1)
-            gradients.append(self.gradient(loss(logits.gather(1, leading)[:, 0] - rivals), leaf))
-            known.append(leading[:, 0].cpu())
-        return torch.cat(gradients), torch.cat(known)
 
     def _reproduces(self, plain: Tensor, inputs: Inputs) -> bool:
         """Gradient checkpointing reruns layers without the rewrites, so compare gradients too."""

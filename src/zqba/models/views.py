@@ -1,6 +1,7 @@
 """Random views of an image, so that an attack does not depend on one exact alignment."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +11,11 @@ from zqba.images import Size
 from zqba.models.preprocessing import Preprocessing
 from zqba.tensors import Inputs
 
-SHIFT = 0.07  # Of half a side.
+
+class Jitter(NamedTuple):
+    zoom: float  # The most, as the logarithm of a factor.
+    shift: float  # The most, as a share of a side.
+    mirror: bool
 
 
 def random_views(
@@ -18,7 +23,7 @@ def random_views(
     preprocessing: Preprocessing,
     file_size: Size,
     generators: Sequence[np.random.Generator],
-    zoom: float,
+    jitter: Jitter,
 ) -> Inputs:
     """The model's own framing, differentiably, with a random zoom, shift and flip for each image.
 
@@ -26,11 +31,12 @@ def random_views(
     """
     resized, framed = preprocessing.resized_size(file_size), preprocessing.framed_size(file_size)
     draws = torch.from_numpy(np.stack([g.uniform(-1, 1, 4) for g in generators])).float()
-    magnification, flip, shift = (zoom * draws[:, 0]).exp(), draws[:, 1].sign(), draws[:, 2:]
+    magnification, shift = (jitter.zoom * draws[:, 0]).exp(), draws[:, 2:]
+    flip = draws[:, 1].sign() if jitter.mirror else 1
     transforms = torch.zeros(len(inputs), 2, 3)
     transforms[:, 0, 0] = magnification * flip * framed[1] / resized[1]
     transforms[:, 1, 1] = magnification * framed[0] / resized[0]
-    transforms[:, :, 2] = SHIFT * shift
+    transforms[:, :, 2] = 2 * jitter.shift * shift
     grid = F.affine_grid(transforms.to(inputs.device), [len(inputs), 3, *framed], False)
     # A model that does not resample sees single pixels, and interpolation would hide them.
     mode = "nearest" if resized == file_size else "bilinear"

@@ -10,6 +10,10 @@ NOTES = {
     OVER_BUDGET: "these images may change by more than the budget allows.",
     WHITE_BOX: "the attack was prepared on this target's own weights, so it is not a transfer.",
 }
+NO_FINDING = (
+    "No attack beat the controls, so this run says little. Give --surrogate a model trained on "
+    "images like these, and learn a bank on them with `zqba bank --maps learned`."
+)
 
 
 def by_target(results: Sequence[Result]) -> dict[str, list[Result]]:
@@ -46,7 +50,22 @@ def notes(results: Sequence[Result]) -> list[str]:
     return [
         f"Success is the share of {unchanged} that the attack flipped. PSNR is in dB.",
         *(f"{mark.capitalize()}: {note}" for mark, note in NOTES.items() if mark in marks),
+        *[NO_FINDING] * _controls_win(results),
     ]
+
+
+def _controls_win(results: Sequence[Result]) -> bool:
+    """Whether no attack within the budget did more to any target than a control did."""
+
+    def best(group: Sequence[Result], *, control: bool) -> float | None:
+        rates = [r.success_rate or 0 for r in group if r.control == control and r.keeps_budget]
+        return max(rates, default=None)
+
+    pairs = ((best(g, control=False), best(g, control=True)) for g in by_target(results).values())
+    return all(
+        attack is not None and control is not None and attack <= control
+        for attack, control in pairs
+    )
 
 
 def _marks(result: Result) -> list[str]:

@@ -4,13 +4,14 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from statistics import median_low
 from typing import Any
 
 from zqba.attacks import Attack, attack_named
 from zqba.attacks.kit import Kit
 from zqba.banks.bank import Bank
 from zqba.banks.storage import load_bank, shipped_bank
-from zqba.datasets import Images, first_picture
+from zqba.datasets import Images, first_picture, sample_sizes
 from zqba.defaults import Precision, require_choice
 from zqba.errors import InputError
 from zqba.evaluation.checks import beats_chance, sample_offsets
@@ -78,7 +79,7 @@ def arm(
     attacks = [attack_named(name) for name in dict.fromkeys(names)]
     _require_matching_inputs(attacks, kit.bank, surrogates)
     surrogates = surrogates if any(attack.needs_surrogate for attack in attacks) else ()
-    banks = [_bank_for(attack, kit.bank) for attack in attacks]
+    banks = [_bank_for(attack, kit.bank, images) for attack in attacks]
     ready = {s: _trusted_outputs(s, images) for s in running.surrogates(surrogates, images)}
     return [
         Crafter(
@@ -108,13 +109,13 @@ def _require_matching_inputs(
         )
 
 
-def _bank_for(attack: Attack, given: Bank | None) -> Bank | None:
+def _bank_for(attack: Attack, given: Bank | None, images: Images) -> Bank | None:
     if attack.bank_of is None:
         return None
     if given is not None and bank_attack(given) == attack.bank_of:
         return given
     if attack.bank_of == "learned":
-        return shipped_bank()
+        return shipped_bank(median_low(map(min, sample_sizes(images))))
     raise InputError(
         f"The attack {attack.name} needs --bank, with the paper's maps. Make one with "
         "`zqba bank IMAGES --surrogate MODEL -o bank.safetensors`."

@@ -39,7 +39,7 @@ def demo(output: str | os.PathLike[str] = "zqba-demo", *, progress: bool = True)
         run = evaluate(photos, TARGETS, bank=maps, surrogate=surrogate, progress=progress)
         shown = run.results[0]
         attacked = perturb(
-            photos, attack=shown.attack, surrogate=surrogate, limit=4, progress=False
+            photos[:4], attack=shown.attack, surrogate=surrogate, progress=False
         ).images
         rows = run.rows.filter(
             (pc.field("target") == shown.target) & (pc.field("attack") == shown.attack)
@@ -51,7 +51,7 @@ def demo(output: str | os.PathLike[str] = "zqba-demo", *, progress: bool = True)
                 f"clean: {_class_name(row['clean_prediction'])}",
                 f"SSIM {image.ssim:.3f}: {_class_name(row['prediction'])}",
             )
-            for clean, image, row in zip(photos, attacked, rows.to_pylist(), strict=False)
+            for clean, image, row in zip(photos[:4], attacked, rows.to_pylist(), strict=False)
         ]
         title = f"What {shown.target} sees before and after the attack {shown.attack}"
         draw_before_after(examples, title, folder / PICTURE_NAME)

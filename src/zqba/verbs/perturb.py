@@ -84,13 +84,15 @@ def perturb(
 
     Args:
         images: A path, an array, a tensor, a list of images or an indexable dataset.
-        attack: By default "refined" if there is a surrogate, or else what the bank was made for.
+        attack: By default what the bank was made for, with "refined" for "learned" if there is
+            a surrogate.
         output: The folder for PNGs and a manifest. Without it, the images stay in memory.
     """
     defaults.require_choice("--select", select, defaults.Selection)
     kit = Kit(Budget(min_ssim, max_linf), seed, weight, steps, open_bank(bank))
     surrogates = one_or_more(surrogate)
-    name = attack or ("refined" if surrogates else bank_attack(kit.bank))
+    made_for = bank_attack(kit.bank)
+    name = attack or ("refined" if surrogates and made_for == "learned" else made_for)
     opened = open_images(images, labels, limit, use_labels=use_labels)
     (crafter,) = arm([name], kit, surrogates, opened, Running(device, batch_size, precision))
     stream = Stream(opened, "Perturbing", progress=progress)
