@@ -24,10 +24,11 @@ from zqba.evaluation.scoring import score
 from zqba.images import Picture
 from zqba.models.classes import match_labels
 from zqba.models.devices import torch_settings
+from zqba.models.running import Running
 from zqba.models.sources import load_model
 from zqba.models.surrogate import Surrogate
 from zqba.models.target import Target
-from zqba.verbs.arming import Running, arm
+from zqba.verbs.arming import arm
 
 PHOTO_TARGETS = {
     "ResNet-50": "timm:resnet50.a1_in1k",
@@ -52,7 +53,7 @@ class Table:
 
     def __post_init__(self) -> None:
         self.sample, self.labels = first_picture(self.images).raster, labels_of(self.images)
-        targets = [Target(model, self.sample) for model in self.models.values()]
+        targets = [Target(model, self.sample, Running()) for model in self.models.values()]
         self.targets = {t: match_labels(self.labels, t.model, t.outputs) for t in targets}
         self.surrogate.network.register_forward_pre_hook(self._count)
         print_heading("Attack", "Passes", *self.models, "Mean", "PSNR")
@@ -63,14 +64,13 @@ class Table:
     def ours(self, attack: str, row: str = "", *, labelled: bool = True, **kit: object) -> None:
         if not self.wants(row or attack):
             return
-        running = Running(None, None, "auto")
-        (crafter,) = arm([attack], Kit(Budget(), **kit), [self.surrogate], self.images, running)
+        (crafter,) = arm([attack], Kit(Budget(), **kit), [self.surrogate], self.images, Running())
         if not labelled:
             crafter = Blindfolded(crafter.attack, crafter.kit, crafter.device)
         self._print([crafter], [row or attack])
 
     def theirs(self, levels: int) -> None:
-        surrogate = Surrogate(self.surrogate, self.sample, bfloat16=True)
+        surrogate = Surrogate(self.surrogate, self.sample, Running())
         outputs = match_labels(self.labels, surrogate.model, surrogate.outputs)
         for name in filter(self.wants, LIBRARY):
             torch.manual_seed(0)

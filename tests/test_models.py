@@ -15,13 +15,14 @@ import zqba
 from zqba.images import Label, Picture
 from zqba.models.classes import imagenet_classes, match_labels
 from zqba.models.runner import Runner
+from zqba.models.running import Running
 from zqba.models.sources import load_model
 from zqba.models.target import Target
 
 
 def predictions(network, rasters, **options):
     pictures = [Picture(str(number), None, raster) for number, raster in enumerate(rasters)]
-    return Target(network, rasters[0], **options).predict(pictures)
+    return Target(network, rasters[0], Running(**options)).predict(pictures)
 
 
 def state_of(network):
@@ -177,7 +178,7 @@ def test_batch_norm_is_folded_only_where_that_is_exact(data, design, folded):
     network, inputs = design(), as_inputs(data[0])
     for _ in range(10):
         network(inputs)
-    runner = Runner(network.eval(), data[0][0])
+    runner = Runner(network.eval(), data[0][0], Running())
     torch.testing.assert_close(runner.logits(inputs), network(inputs), atol=1e-4, rtol=1e-4)
     assert len(runner._trace.foldable()) * bool(runner._fast) == folded
 
@@ -196,7 +197,7 @@ def test_the_faster_convolutions_have_the_same_gradient(kernel, stride, padding,
         nn.Flatten(),
     )
     inputs = torch.rand(2, 3, *size, requires_grad=True)
-    runner = Runner(network, np.zeros((*size, 3), np.uint8))
+    runner = Runner(network, np.zeros((*size, 3), np.uint8), Running())
     (ours,), (expected,) = (
         torch.autograd.grad(run(inputs).square().sum(), inputs) for run in (runner.logits, network)
     )
@@ -212,7 +213,9 @@ def test_a_target_keeps_its_own_precision(net, data, dtype):
 
 def test_the_fingerprint_follows_the_weights_and_not_the_wrapping(net, other_net, data):
     same = with_weights_of(net, TinyNet(torch.relu, torch.relu))
-    prints = [Runner(n, data[0][0]).fingerprint for n in (net, lambda x: same(x), other_net)]
+    prints = [
+        Runner(n, data[0][0], Running()).fingerprint for n in (net, lambda x: same(x), other_net)
+    ]
     assert prints[0] == prints[1] != prints[2]
 
 
@@ -240,7 +243,7 @@ def test_torchvision_models_bring_their_weights_and_transform(tmp_path, monkeypa
     torch.save(network.state_dict(), cached)
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
     raster = textured(np.random.default_rng(0), 301, 402)
-    runner = Runner("torchvision:squeezenet1_1", raster)
+    runner = Runner("torchvision:squeezenet1_1", raster, Running())
     expected = network(weights.transforms()(PIL.Image.fromarray(raster))[None])
     torch.testing.assert_close(runner.map(runner.logits, [raster])[0], expected[0])
 
@@ -248,7 +251,7 @@ def test_torchvision_models_bring_their_weights_and_transform(tmp_path, monkeypa
 def test_a_backbone_is_refused_as_a_target(data):
     backbone = timm.create_model("test_resnet", num_classes=0)
     with pytest.raises(zqba.InputError, match="no classifier layer"):
-        Target(backbone, data[0][0])
+        Target(backbone, data[0][0], Running())
 
 
 @pytest.mark.parametrize(

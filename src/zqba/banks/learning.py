@@ -15,7 +15,7 @@ from zqba.banks.optimising import Lesson, Opinion, optimise_patterns
 from zqba.budget import Budget
 from zqba.datasets import Images, Stream, sample_sizes
 from zqba.errors import InputError
-from zqba.images import Label, Size, resize_pixels, scaled_size, stack, unstack
+from zqba.images import Label, Size, resize_pixels, scaled_size, size_of, stack, unstack
 from zqba.models.devices import CPU
 from zqba.models.preprocessing import Preprocessing
 from zqba.models.surrogate import Surrogate
@@ -107,9 +107,12 @@ def _sizes(images: Images, scale: int) -> tuple[Size, Size]:
 
 @torch.no_grad()
 def _opinion(surrogate: Surrogate, pixels: Pixels, file_size: Size) -> Opinion:
+    # A model that does not resize may work at the files' size alone.
+    size = size_of(pixels) if surrogate.model.preprocessing.resize else file_size
+
     def logits(pixels: Pixels) -> Logits:
-        groups = pixels.split(surrogate.capacity(file_size))
-        rasters = (unstack(resize_pixels(group, file_size)) for group in groups)
+        groups = pixels.split(surrogate.capacity(size))
+        rasters = (unstack(resize_pixels(group, size)) for group in groups)
         return torch.stack([row for few in rasters for row in surrogate.map(surrogate.logits, few)])
 
     scores, classes = logits(pixels).cpu().topk(2)

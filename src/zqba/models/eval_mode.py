@@ -21,8 +21,8 @@ def eval_mode(network: object) -> Iterator[Collection[nn.Module]]:
     def switch_to_eval(called: nn.Module, _inputs: object) -> None:
         if called not in was_training and threading.get_ident() == thread:
             for module in called.modules():
-                was_training.setdefault(module, module.training)
-                module.training = False
+                if was_training.setdefault(module, module.training):
+                    module.training = False
 
     with register_module_forward_pre_hook(switch_to_eval):
         try:
@@ -32,4 +32,5 @@ def eval_mode(network: object) -> Iterator[Collection[nn.Module]]:
             yield was_training.keys()
         finally:
             for module, training in was_training.items():
-                module.training = training
+                if training:
+                    module.training = True

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from zqba.defaults import require_positive
 from zqba.errors import InputError, describe
 from zqba.images import Picture, Size, map_by_size, stack
 from zqba.models.devices import place
@@ -18,6 +17,7 @@ from zqba.models.eval_mode import eval_mode
 from zqba.models.folding import fast_convolutions
 from zqba.models.model import Model
 from zqba.models.rewrites import Rewrite, Rewriting
+from zqba.models.running import Running
 from zqba.models.scores import Unsquashing, as_logits, look_like_probabilities, read_scores
 from zqba.models.sources import ModelLike, load_model
 from zqba.models.tracing import Trace
@@ -33,18 +33,10 @@ ACCELERATOR_BATCH_VALUES = 2**26
 class Runner:
     """A model made ready on one sample image, which shows its structure and number of classes."""
 
-    def __init__(
-        self,
-        model: ModelLike,
-        sample: Raster,
-        *,
-        device: str | None = None,
-        batch_size: int | None = None,
-    ) -> None:
-        require_positive("--batch-size", batch_size)
+    def __init__(self, model: ModelLike, sample: Raster, running: Running) -> None:
         self.model: Model
-        self.model, self.device = place(load_model(model), device)
-        self._batch_size = batch_size
+        self.model, self.device = place(load_model(model), running.device)
+        self._batch_size = running.batch_size
         self._dtype = _own_dtype(self.model)
         self._bfloat16 = False
         self._fast: Mapping[str, Rewrite] = {}

@@ -14,6 +14,7 @@ from zqba.models.eval_mode import eval_mode
 from zqba.models.folding import fast_convolutions
 from zqba.models.rewrites import Rewrite
 from zqba.models.runner import Runner
+from zqba.models.running import Running
 from zqba.models.sources import ModelLike
 from zqba.ssim import WINDOW
 from zqba.tensors import Inputs, Raster
@@ -22,19 +23,11 @@ USUAL_CROP = 224 / 256
 
 
 class Surrogate(Runner):
-    """If `bfloat16` is permitted, it is used where this hardware and network gain from it."""
+    """Under the precision "auto", runs in bfloat16 where this hardware and network gain by it."""
 
-    def __init__(
-        self,
-        model: ModelLike,
-        sample: Raster,
-        *,
-        device: str | None = None,
-        batch_size: int | None = None,
-        bfloat16: bool = False,
-    ) -> None:
-        super().__init__(model, sample, device=device, batch_size=batch_size)
-        if bfloat16 and self._gains_from_bfloat16():
+    def __init__(self, model: ModelLike, sample: Raster, running: Running) -> None:
+        super().__init__(model, sample, running)
+        if running.precision == "auto" and self._gains_from_bfloat16():
             self._bfloat16 = True
             self._fast = fast_convolutions(self._trace, torch.bfloat16)
 

@@ -2,6 +2,7 @@
 
 from zqba.errors import InputError
 from zqba.models.runner import Runner
+from zqba.models.running import Running
 from zqba.models.sources import ModelLike
 from zqba.tensors import Raster
 
@@ -9,15 +10,8 @@ from zqba.tensors import Raster
 class Target(Runner):
     """Always scored in its own precision."""
 
-    def __init__(
-        self,
-        model: ModelLike,
-        sample: Raster,
-        *,
-        device: str | None = None,
-        batch_size: int | None = None,
-    ) -> None:
-        super().__init__(model, sample, device=device, batch_size=batch_size)
+    def __init__(self, model: ModelLike, sample: Raster, running: Running) -> None:
+        super().__init__(model, sample, running)
         if getattr(self.model.network, "num_classes", None) == 0:
             raise InputError(
                 f"{self.name} is a backbone with no classifier layer, so it has no accuracy "

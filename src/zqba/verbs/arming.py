@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import median_low
 from typing import Any
 
@@ -12,41 +12,16 @@ from zqba.attacks.kit import Kit
 from zqba.banks.bank import Bank
 from zqba.banks.storage import load_bank, shipped_bank
 from zqba.datasets import Images, first_picture, sample_sizes
-from zqba.defaults import Precision, require_choice
 from zqba.errors import InputError
 from zqba.evaluation.checks import beats_chance, sample_offsets
 from zqba.evaluation.crafting import Crafter
 from zqba.models.classes import OutputsByLabel, match_labels
 from zqba.models.devices import choose_device
+from zqba.models.running import Running
 from zqba.models.sources import ModelLike
 from zqba.models.surrogate import Surrogate
 
 BankLike = Bank | str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Running:
-    """How models are run."""
-
-    device: str | None
-    batch_size: int | None
-    precision: Precision
-
-    def __post_init__(self) -> None:
-        require_choice("--precision", self.precision, Precision)
-
-    def surrogates(self, models: Sequence[ModelLike], images: Images) -> list[Surrogate]:
-        bfloat16 = self.precision == "auto"
-        return [
-            Surrogate(
-                model,
-                first_picture(images).raster,
-                device=self.device,
-                batch_size=self.batch_size,
-                bfloat16=bfloat16,
-            )
-            for model in models
-        ]
 
 
 def one_or_more(value: Any) -> list[Any]:
@@ -80,7 +55,8 @@ def arm(
     _require_matching_inputs(attacks, kit.bank, surrogates)
     surrogates = surrogates if any(attack.needs_surrogate for attack in attacks) else ()
     banks = [_bank_for(attack, kit.bank, images) for attack in attacks]
-    ready = {s: _trusted_outputs(s, images) for s in running.surrogates(surrogates, images)}
+    loaded = (Surrogate(model, first_picture(images).raster, running) for model in surrogates)
+    ready = {surrogate: _trusted_outputs(surrogate, images) for surrogate in loaded}
     return [
         Crafter(
             attack,

@@ -13,11 +13,13 @@ from zqba.banks.learning import learn_bank
 from zqba.banks.saliency import saliency_bank
 from zqba.banks.storage import require_replaceable, save_bank
 from zqba.budget import Budget
-from zqba.datasets import Stream, open_images
+from zqba.datasets import Stream, first_picture, open_images
 from zqba.errors import InputError
 from zqba.models.devices import torch_settings
+from zqba.models.running import Running
 from zqba.models.sources import ModelLike
-from zqba.verbs.arming import Running, one_or_more
+from zqba.models.surrogate import Surrogate
+from zqba.verbs.arming import one_or_more
 
 
 @torch_settings()
@@ -68,7 +70,7 @@ def bank(
     if output is not None:
         require_replaceable(Path(output).expanduser())
     opened = open_images(images, labels, limit, use_labels=use_labels)
-    surrogates = running.surrogates(models, opened)
+    surrogates = [Surrogate(model, first_picture(opened).raster, running) for model in models]
     if kind.function:
         stream = Stream(opened, "Taking maps", progress=progress)
         made = saliency_bank(stream, surrogates[0], maps, kind.load())

@@ -16,12 +16,13 @@ from zqba.evaluation.checks import labels_of, require_better_than_chance
 from zqba.evaluation.scoring import score
 from zqba.models.classes import match_labels
 from zqba.models.devices import torch_settings
+from zqba.models.running import Running
 from zqba.models.sources import ModelLike
 from zqba.models.target import Target
 from zqba.outputs import RUN_FOLDER
 from zqba.reports.run_folder import write_run
 from zqba.results import Run
-from zqba.verbs.arming import BankLike, Running, arm, one_or_more, open_bank, strongest_attacks
+from zqba.verbs.arming import BankLike, arm, one_or_more, open_bank, strongest_attacks
 
 
 @torch_settings()
@@ -81,6 +82,7 @@ def evaluate(
     if not models:
         raise InputError("There is nothing to measure. Give at least one target.")
     kit = Kit(Budget(min_ssim, max_linf), seed, weight, steps, open_bank(bank))
+    running = Running(device, batch_size, precision)
     surrogates = one_or_more(surrogate)
     names = one_or_more(attack) or strongest_attacks(kit.bank, bool(surrogates))
     names += [name for name, known in ATTACKS.items() if known.control and controls]
@@ -89,11 +91,11 @@ def evaluate(
 
     staged = nullcontext() if output is None else RUN_FOLDER.staged(Path(output).expanduser())
     with staged as folder:
-        crafters = arm(names, kit, surrogates, opened, Running(device, batch_size, precision))
+        crafters = arm(names, kit, surrogates, opened, running)
         sample = first_picture(opened).raster
         targets = {}
         for model in models:
-            ready = Target(model, sample, device=device, batch_size=batch_size)
+            ready = Target(model, sample, running)
             targets[ready] = match_labels(classes, ready.model, ready.outputs)
             if classes and checks:
                 require_better_than_chance(ready, opened, targets[ready])

@@ -20,11 +20,12 @@ from zqba.errors import InputError, Skipped
 from zqba.evaluation.crafting import Crafted, Crafter
 from zqba.images import Label
 from zqba.models.devices import torch_settings
+from zqba.models.running import Running
 from zqba.models.sources import ModelLike
 from zqba.outputs import IMAGE_FOLDER
 from zqba.reports.image_folder import png_names, write_png
 from zqba.tensors import Raster
-from zqba.verbs.arming import BankLike, Running, arm, bank_attack, one_or_more, open_bank
+from zqba.verbs.arming import BankLike, arm, bank_attack, one_or_more, open_bank
 
 
 @dataclass(frozen=True, eq=False)
