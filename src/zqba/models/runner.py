@@ -25,8 +25,9 @@ from zqba.tensors import Inputs, Logits, Raster
 
 T = TypeVar("T")
 
-# A batch is sized by its largest activation: on a CPU to stay in cache, elsewhere to fill the chip.
-CPU_BATCH_VALUES = 2**22
+# A batch is sized by its largest activation. On a CPU that stays under the 32 MB up to which the
+# allocator reuses memory; elsewhere it fills the chip.
+CPU_BATCH_VALUES = 7 * 2**20
 ACCELERATOR_BATCH_VALUES = 2**26
 
 
