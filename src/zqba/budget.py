@@ -65,22 +65,26 @@ class Budget:
         if small is batch:
             return ray.pixels(_largest_strength(ray.loss, permitted, ceiling))
 
-        def shrunk_loss(strength: Floats) -> Floats:
-            return np.asarray(1 - small.reference.ssim(small.change_to(ray.pixels(strength))))
+        def shrunk_change(strength: Floats) -> Levels:
+            return small.change_to(ray.pixels(strength))
 
-        def overshoot(strength: Floats) -> Levels:
-            return (small.change_to(ray.pixels(strength)).abs_() - self.max_linf).clamp_(min=0)
+        def shrunk_loss(change: Levels) -> Floats:
+            return np.asarray(1 - small.reference.ssim(change))
+
+        def overshoot(change: Levels) -> Levels:
+            return (change.abs() - self.max_linf).clamp_(min=0)
 
         def loss_at_both_sizes(strength: Floats) -> Floats:
-            overshoots = overshoot(strength).amax(IMAGE_AXES).cpu().numpy() > 0
-            return np.where(overshoots, 2, np.maximum(ray.loss(strength), shrunk_loss(strength)))
+            change = shrunk_change(strength)
+            overshoots = overshoot(change).amax(IMAGE_AXES).cpu().numpy() > 0
+            return np.where(overshoots, 2, np.maximum(ray.loss(strength), shrunk_loss(change)))
 
         # The small size is the cheaper to judge, so it goes first.
-        strength = _largest_strength(shrunk_loss, permitted, ceiling)
+        strength = _largest_strength(lambda s: shrunk_loss(shrunk_change(s)), permitted, ceiling)
         strength = _largest_strength(ray.loss, permitted, strength, start=strength)
         # Shrinking rings, which takes a change at the clip past it. There, the clip is lowered.
         for _ in range(CLIP_LOWERINGS):
-            if not (excess := overshoot(strength)).any():
+            if not (excess := overshoot(shrunk_change(strength))).any():
                 break
             ray.lower_clip(F.max_pool2d(excess, 3, stride=1, padding=1))
         return ray.pixels(_largest_strength(loss_at_both_sizes, permitted, strength, strength))

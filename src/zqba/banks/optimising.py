@@ -112,7 +112,7 @@ def _start(count: int, tile: Size, repeats: bool, random: np.random.Generator) -
     """Noise and, for a repeated tile, a diagonal colour wave.
 
     Tiles that start from noise alone settle on one texture or another. The strongest of them
-    are diagonal stripes, and this start leads there every time.
+    are diagonal stripes, and this start steers towards them.
     """
     noise = torch.from_numpy(random.standard_normal((count, 3, *tile), np.float32))
     if not repeats:

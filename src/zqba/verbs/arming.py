@@ -54,16 +54,19 @@ def arm(
     attacks = [attack_named(name) for name in dict.fromkeys(names)]
     _require_matching_inputs(attacks, kit.bank, surrogates)
     surrogates = surrogates if any(attack.needs_surrogate for attack in attacks) else ()
-    banks = [_bank_for(attack, kit.bank, images) for attack in attacks]
+    one_of_each_kind = {attack.bank_of: attack for attack in reversed(attacks)}
+    banks = {kind: _bank_for(attack, kit.bank, images) for kind, attack in one_of_each_kind.items()}
     loaded = (Surrogate(model, first_picture(images).raster, running) for model in surrogates)
     ready = {surrogate: _trusted_outputs(surrogate, images) for surrogate in loaded}
     return [
         Crafter(
             attack,
-            replace(kit, bank=bank, surrogates=ready if attack.needs_surrogate else {}),
+            replace(
+                kit, bank=banks[attack.bank_of], surrogates=ready if attack.needs_surrogate else {}
+            ),
             choose_device(running.device),
         )
-        for attack, bank in zip(attacks, banks, strict=True)
+        for attack in attacks
     ]
 
 

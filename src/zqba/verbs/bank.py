@@ -70,7 +70,8 @@ def bank(
     if output is not None:
         require_replaceable(Path(output).expanduser())
     opened = open_images(images, labels, limit, use_labels=use_labels)
-    surrogates = [Surrogate(model, first_picture(opened).raster, running) for model in models]
+    sample = first_picture(opened).raster
+    surrogates = [Surrogate(model, sample, running) for model in models]
     if kind.function:
         stream = Stream(opened, "Taking maps", progress=progress)
         made = saliency_bank(stream, surrogates[0], maps, kind.load())
