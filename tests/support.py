@@ -1,15 +1,21 @@
 """Small images and networks for the tests, and the reference implementations of SSIM."""
 
+import io
+import json
 from pathlib import Path
 
 import numpy as np
 import PIL.Image
+import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
 from scipy.ndimage import gaussian_filter
 from skimage.metrics import structural_similarity
 from torch import nn
 from torch.nn import functional as F
 from torchmetrics.functional.image import structural_similarity_index_measure
+
+from zqba.datasets import Stream, open_images
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -45,6 +51,21 @@ def write_class_folders(folder, rasters, labels):
 def read_pngs(folder):
     files = sorted(Path(folder).rglob("*.png"))
     return {f.relative_to(folder).as_posix(): np.asarray(PIL.Image.open(f)) for f in files}
+
+
+def pictures(source, **options):
+    return [picture for chunk in Stream(open_images(source, **options)) for picture in chunk]
+
+
+def write_parquet(path, rasters, labels, names=None):
+    def encoded(raster):
+        PIL.Image.fromarray(raster).save(buffer := io.BytesIO(), "PNG")
+        return {"bytes": buffer.getvalue(), "path": "../escape.png"}
+
+    features = {"label": {"_type": "ClassLabel", "names": names}} if names else {}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    table = pa.table({"img": list(map(encoded, rasters)), "label": labels}, metadata=metadata)
+    pq.write_table(table, path, row_group_size=10)
 
 
 class TinyNet(nn.Module):

@@ -1,4 +1,3 @@
-import io
 import json
 
 import numpy as np
@@ -7,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from support import as_inputs, textured, write_class_folders
+from support import as_inputs, pictures, textured, write_class_folders, write_parquet
 from torchvision.datasets import ImageFolder
 
 import zqba
@@ -18,24 +17,9 @@ from zqba.images import Label
 RASTER = textured(np.random.default_rng(0), 16, 20)
 
 
-def pictures(source, **options):
-    return [picture for chunk in Stream(open_images(source, **options)) for picture in chunk]
-
-
 def save(path, raster=RASTER, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     PIL.Image.fromarray(raster).save(path, **options)
-
-
-def write_parquet(path, rasters, labels, names=None):
-    def encoded(raster):
-        PIL.Image.fromarray(raster).save(buffer := io.BytesIO(), "PNG")
-        return {"bytes": buffer.getvalue(), "path": "../escape.png"}
-
-    features = {"label": {"_type": "ClassLabel", "names": names}} if names else {}
-    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
-    table = pa.table({"img": list(map(encoded, rasters)), "label": labels}, metadata=metadata)
-    pq.write_table(table, path, row_group_size=10)
 
 
 def test_a_folder_is_read_in_path_order_without_system_files(tmp_path):

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import zqba
-from zqba.models.devices import choose_device, has_fast_bfloat16
+from zqba.models.devices import bfloat16_pays, choose_device
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:captum")
 
@@ -166,7 +166,7 @@ def test_mixed_sizes_give_maps_of_the_first_size(net):
 
 @pytest.mark.parametrize("kind", ["guided", "gradient"])
 def test_automatic_precision_correlates_with_fp32(shared, pretrained, kind):
-    if not has_fast_bfloat16(choose_device(None)):
+    if not bfloat16_pays(choose_device(None), depthwise=False):
         pytest.skip("this machine runs every surrogate in fp32")
     model = pretrained("timm:resnet18.a1_in1k")
     auto, exact = (

@@ -8,8 +8,10 @@ if TYPE_CHECKING:
     from zqba.banks.storage import load_bank as load_bank
     from zqba.banks.storage import save_bank as save_bank
     from zqba.errors import InputError as InputError
+    from zqba.models.checkpoints import Checkpoint as Checkpoint
     from zqba.models.model import Model as Model
     from zqba.models.preprocessing import Preprocessing as Preprocessing
+    from zqba.paper.reproduce import reproduce as reproduce
     from zqba.results import Result as Result
     from zqba.results import Run as Run
     from zqba.verbs.bank import bank as bank
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from zqba.verbs.evaluate import evaluate as evaluate
     from zqba.verbs.perturb import Perturbed as Perturbed
     from zqba.verbs.perturb import perturb as perturb
+    from zqba.verbs.train import train as train
 
 __version__ = "0.1.0"
 
@@ -35,6 +38,9 @@ _MODULES = {
     "evaluate": "verbs.evaluate",
     "Perturbed": "verbs.perturb",
     "perturb": "verbs.perturb",
+    "Checkpoint": "models.checkpoints",
+    "train": "verbs.train",
+    "reproduce": "paper.reproduce",
 }
 
 

@@ -24,6 +24,7 @@ UNSPENT_SHARE = 0.004
 # Strong enough to drive all but a negligible part of any proposal to the clip.
 SATURATING_STRENGTH = 2.0**14
 CLIP_LOWERINGS = 12
+FIRST_GUESS = 8.0
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,20 @@ class Budget:
     def allows(self, ssim: float, linf: int) -> bool:
         return ssim >= self.min_ssim and linf <= self.max_linf
 
+    @property
+    def _permitted_loss(self) -> float:
+        return max(1 - self.min_ssim - SSIM_MARGIN, 0)
+
+    def refit(self, batch: Batch, direction: Maps, guess: Floats) -> tuple[Pixels, Floats]:
+        """`fit` for a direction like an earlier one, from that one's strength to its own."""
+        ray = _Ray(batch, direction, self.max_linf)
+        ceiling = np.full_like(guess, SATURATING_STRENGTH)
+        strength = _largest_strength(ray.loss, self._permitted_loss, ceiling, guess)
+        return ray.pixels(strength), strength
+
     def fit(self, batch: Batch, proposal: Proposal) -> Pixels:
         """The images plus the largest multiple of the proposal that stays within the budget."""
-        permitted = max(1 - self.min_ssim - SSIM_MARGIN, 0)
+        permitted = self._permitted_loss
         ray = _Ray(batch, proposal.direction, self.max_linf)
         ceiling = np.full(len(batch.pixels), min(proposal.max_strength, SATURATING_STRENGTH), float)
         small = batch.at_scale(min(size_of(proposal.direction)))
@@ -125,7 +137,7 @@ def _largest_strength(
     loss_at: Callable[[Floats], Floats],
     permitted: float,
     ceiling: Floats,
-    start: Floats | float = 8.0,
+    start: Floats | float = FIRST_GUESS,
 ) -> Floats:
     """For each image, the largest strength up to `ceiling` whose loss was seen to be permitted.
 

@@ -9,15 +9,29 @@ MAX_LINF = 16
 WEIGHT = 0.4
 REFINING_STEPS = 10
 LEARNING_STEPS = 600
+EPOCHS = 12
+
+MODEL_FORMS = "timm:NAME, torchvision:NAME, a checkpoint, NETWORK:WEIGHTS or file.py:function"
 
 Precision = Literal["auto", "fp32"]
-Selection = Literal["random"]
+Selection = Literal[
+    "random",
+    "most-similar-rmse",
+    "most-similar-ssim",
+    "most-similar-pearson",
+    "least-similar-rmse",
+    "least-similar-ssim",
+    "least-similar-pearson",
+]
+Profile = Literal["smoke", "cpu", "full"]
 
 
 def require_choice(option: str, value: str, choices: object) -> None:
     """Holds a Python caller to a `Literal`, as the command's parser holds its users."""
     if value not in get_args(choices):
-        raise InputError(f"{option} must be {' or '.join(get_args(choices))}, not {value!r}.")
+        raise InputError(
+            f"{option} cannot be {value!r}. Choose from {', '.join(get_args(choices))}."
+        )
 
 
 def require_positive(option: str, value: int | None) -> None:

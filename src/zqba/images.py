@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from zqba.ssim import Reference, interleave
-from zqba.tensors import Levels, Pixels, Raster
+from zqba.tensors import Levels, Pixels, Raster, Rows
 
 T = TypeVar("T")
 Size = tuple[int, int]  # height, width
@@ -75,6 +75,9 @@ class Batch:
     @cached_property
     def reference(self) -> Reference:
         return Reference(self.pixels)
+
+    def take(self, rows: Rows) -> "Batch":
+        return Batch([self.pictures[row] for row in rows], self.pixels[rows])
 
     def change_to(self, attacked: Pixels) -> Levels:
         """Attacked versions of these pictures are first shrunk to this size, if they are larger."""

@@ -42,7 +42,8 @@ class FolderFormat:
     def write_index(self, folder: Path, content: Mapping[str, object]) -> None:
         index = {"format": self.name, "format_version": self.version, **content}
         text = json.dumps(index, indent=2, allow_nan=False)
-        (folder / self.index_name).write_text(text + "\n", encoding="utf-8")
+        with staged_file(folder / self.index_name) as staging:
+            staging.write_text(text + "\n", encoding="utf-8")
 
     def read_index(self, folder: Path) -> dict[str, Any]:
         """Empty if the folder is not of this format."""

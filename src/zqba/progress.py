@@ -1,15 +1,21 @@
-"""Progress bars, on standard error so that standard output carries results alone."""
+"""Progress and remarks, on standard error so that standard output carries results alone."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+
+def say(message: str) -> None:
+    """File names stay text: a control character in one must not reach the terminal."""
+    print("".join(c if c.isprintable() else ascii(c)[1:-1] for c in message), file=sys.stderr)
 
 
 @contextmanager
 def progress_bar(description: str, total: int, *, visible: bool) -> Iterator[Callable[[int], None]]:
     """Yields a function that moves the bar on by a number of items."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
     bar = Progress(
         *Progress.get_default_columns(),
         MofNCompleteColumn(),

@@ -4,7 +4,7 @@ The window is an 11x11 Gaussian with sigma 1.5, variances are the population's, 
 and the three channels are averaged. Everything here is differentiable in the change.
 """
 
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -44,8 +44,8 @@ class Reference:
         for top in range(0, height, step):
             rows = slice(top, top + step + 2 * RADIUS)
             centred = padded[:, :, rows]
-            mean = _window_mean(centred)
-            variance = (_window_mean(centred.square()) - mean.square()).clamp_(min=0)
+            mean = window_mean(centred)
+            variance = (window_mean(centred.square()) - mean.square()).clamp_(min=0)
             self._strips.append(_Strip(rows, centred, mean, 2 * variance + C2))
 
     @property
@@ -82,15 +82,26 @@ def interleave(images: Tensor) -> Tensor:
 
 def blur(images: Tensor) -> Tensor:
     """The mean under the SSIM window around every value."""
-    return _window_mean(_reflect(images)).view(images.shape)
+    return window_mean(_reflect(images)).view(images.shape)
+
+
+def window_mean(planes: Tensor) -> Tensor:
+    """The mean under every window that lies inside planes shaped (1, count, H, W)."""
+    count = planes.shape[1]
+    column = _gaussian_column(count, planes.device)
+    return F.conv2d(F.conv2d(planes, column, groups=count), column.mT, groups=count)
+
+
+def window_weights() -> Tensor:
+    return torch.outer(_gaussian(), _gaussian())
 
 
 def _loss_map(strip: _Strip, change: Tensor) -> Tensor:
     """One minus the SSIM map, written in terms of the change so that nothing large cancels."""
-    shift = _window_mean(change)
+    shift = window_mean(change)
     shift_squared = shift.square()
-    variance = _window_mean(change.square()) - shift_squared
-    covariance = _window_mean(change * strip.centred) - shift * strip.centred_mean
+    variance = window_mean(change.square()) - shift_squared
+    covariance = window_mean(change * strip.centred) - shift * strip.centred_mean
     mean = strip.centred_mean + MID_GREY
     luminance = shift_squared / torch.addcmul(shift_squared + C1, mean, mean + shift, value=2)
     structure = variance / torch.add(strip.masking + variance, covariance, alpha=2)
@@ -105,15 +116,12 @@ def _reflect(images: Tensor) -> Tensor:
     return F.pad(_as_planes(images), (RADIUS,) * 4, mode="reflect")
 
 
-def _window_mean(padded_planes: Tensor) -> Tensor:
-    planes = padded_planes.shape[1]
-    column = _gaussian_column(planes, padded_planes.device)
-    return F.conv2d(F.conv2d(padded_planes, column, groups=planes), column.mT, groups=planes)
-
-
-@cache
+@lru_cache(maxsize=64)
 @torch.inference_mode(False)  # A cached inference tensor would break every later gradient.
 def _gaussian_column(planes: int, device: torch.device) -> Tensor:
+    return _gaussian().to(device, torch.float32).view(1, 1, WINDOW, 1).repeat(planes, 1, 1, 1)
+
+
+def _gaussian() -> Tensor:
     offsets = torch.arange(-RADIUS, RADIUS + 1, dtype=torch.float64)
-    weights = torch.softmax(-(offsets**2) / (2 * SIGMA**2), dim=0)
-    return weights.to(device, torch.float32).view(1, 1, WINDOW, 1).repeat(planes, 1, 1, 1)
+    return torch.softmax(-(offsets**2) / (2 * SIGMA**2), dim=0)

@@ -13,5 +13,6 @@ Inputs = Annotated[Tensor, "float32 RGB in 0..1, (N, 3, H, W)"]
 Maps = Annotated[Tensor, "float32 on any scale, (N, 3, H, W)"]
 Logits = Annotated[Tensor, "float32, (N, classes)"]
 PerImage = Annotated[Tensor, "one value an image, (N,)"]
+Rows = Annotated[NDArray[np.int64], "positions in a batch or a set, (N,)"]
 
 IMAGE_AXES = (1, 2, 3)

@@ -1,4 +1,4 @@
-"""The attacks there are. None can reach a target: all that one is given is a `Kit`.
+"""The attacks there are. An `Attack` cannot reach a target: all that it gets is a `Kit`.
 
 This file stays free of heavy imports, so that the command can list the attacks at once.
 """
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from zqba.errors import InputError
 
 if TYPE_CHECKING:
-    from zqba.attacks.kit import Propose
+    from zqba.attacks.kit import Propose, Query
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,15 @@ class Attack:
     def load(self) -> "Propose":
         propose: Propose = pkgutil.resolve_name(f"{__name__}.{self.function}")
         return propose
+
+
+@dataclass(frozen=True)
+class QueryAttack(Attack):
+    """It also gets an `Oracle`, so it is run anew for each target."""
+
+    def load_query(self) -> "Query":
+        query: Query = pkgutil.resolve_name(f"{__name__}.{self.function}")
+        return query
 
 
 ATTACKS = {
@@ -51,6 +60,8 @@ ATTACKS = {
         ),
         Attack("noise", "Control: Gaussian noise", "controls:noise", control=True),
         Attack("checkerboard", "Control: a checkerboard", "controls:checkerboard", control=True),
+        QueryAttack("square", "Baseline that needs --queries: random search", "square:square"),
+        QueryAttack("zoo", "Baseline that needs --queries: finite differences", "zoo:zoo"),
     )
 }
 

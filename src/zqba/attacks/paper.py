@@ -3,7 +3,7 @@
 import torch
 
 from zqba.attacks.kit import Kit
-from zqba.attacks.selection import random_other_map
+from zqba.attacks.selection import select_maps
 from zqba.budget import Proposal
 from zqba.images import Batch, resize
 from zqba.tensors import IMAGE_AXES, Maps, Pixels
@@ -30,8 +30,7 @@ def zqba_released(batch: Batch, kit: Kit) -> Pixels:
 
 def _chosen_maps(batch: Batch, kit: Kit) -> Maps:
     assert kit.bank is not None
-    indices = [random_other_map(kit.bank, picture, kit.seed) for picture in batch.pictures]
-    return kit.bank.maps[indices].to(batch.pixels.device, torch.float32)
+    return kit.bank.maps[select_maps(batch, kit)].to(batch.pixels.device, torch.float32)
 
 
 def _centre(maps: Maps) -> Maps:

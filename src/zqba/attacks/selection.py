@@ -1,18 +1,54 @@
-"""Which of a bank's maps an image gets."""
+"""Which of a bank's maps an image gets: one of another class, and never the image's own."""
 
 from collections.abc import Iterator
 
 import numpy as np
+import torch
 
 from zqba import seeds
+from zqba.attacks.kit import Kit
 from zqba.banks.bank import Bank
 from zqba.errors import InputError
-from zqba.images import Picture
+from zqba.images import Batch, Picture
+from zqba.similarity import SIMILARITIES, thumbnails
+
+SOURCES_PER_COMPARISON = 2048
+
+
+def select_maps(batch: Batch, kit: Kit) -> list[int]:
+    bank = kit.bank
+    assert bank is not None
+    if kit.select == "random":
+        return [random_other_map(bank, picture, kit.seed) for picture in batch.pictures]
+    if bank.thumbnails is None:
+        raise InputError(
+            "This bank has no thumbnails of its images to compare with. Make it again with "
+            "`zqba bank`, or use --select random."
+        )
+    end, _, metric = kit.select.split("-")
+    images, sources = thumbnails(batch.pixels), bank.thumbnails.split(SOURCES_PER_COMPARISON)
+    alike = torch.cat([SIMILARITIES[metric](images, few.to(images)) for few in sources], dim=1)
+    merits = (alike if end == "most" else -alike).cpu().numpy()
+    return [
+        _best_other_map(bank, picture, row)
+        for picture, row in zip(batch.pictures, merits, strict=True)
+    ]
 
 
 def random_other_map(bank: Bank, picture: Picture, seed: int) -> int:
-    """The index of a map of another class and, labels or not, never the picture's own map."""
-    for index in _draws(len(bank), seeds.generator(seed, "map", picture.id)):
+    return _first_other(bank, picture, _draws(len(bank), seeds.generator(seed, "map", picture.id)))
+
+
+def _best_other_map(bank: Bank, picture: Picture, merits: np.ndarray) -> int:
+    def ranking() -> Iterator[int]:
+        yield int(merits.argmax())
+        yield from np.argsort(-merits, kind="stable").tolist()
+
+    return _first_other(bank, picture, ranking())
+
+
+def _first_other(bank: Bank, picture: Picture, candidates: Iterator[int]) -> int:
+    for index in candidates:
         label = bank.labels[index]
         same_class = label and picture.label and label.same_class(picture.label)
         if not same_class and bank.source_digests[index] != picture.digest:

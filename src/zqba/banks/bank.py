@@ -8,7 +8,7 @@ from torch import Tensor
 
 from zqba.errors import Skipped
 from zqba.images import Label
-from zqba.tensors import Maps
+from zqba.tensors import Maps, Pixels
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,6 +24,7 @@ class Bank:
         skipped: The images that gave no map.
         scale: For learned maps, the short side of the images that they were learned on.
         keys: Where several learned maps have no label, a row for each to choose it by.
+        thumbnails: For each of the paper's maps, its image at 32 px, to select by similarity.
     """
 
     kind: str
@@ -34,6 +35,7 @@ class Bank:
     skipped: Sequence[Skipped] = ()
     scale: int | None = None
     keys: Tensor | None = None
+    thumbnails: Pixels | None = None
 
     def __len__(self) -> int:
         return len(self.maps)

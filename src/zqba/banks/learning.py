@@ -112,8 +112,7 @@ def _opinion(surrogate: Surrogate, pixels: Pixels, file_size: Size) -> Opinion:
 
     def logits(pixels: Pixels) -> Logits:
         groups = pixels.split(surrogate.capacity(size))
-        rasters = (unstack(resize_pixels(group, size)) for group in groups)
-        return torch.stack([row for few in rasters for row in surrogate.map(surrogate.logits, few)])
+        return torch.cat([surrogate.logits_of(unstack(resize_pixels(g, size))) for g in groups])
 
     scores, classes = logits(pixels).cpu().topk(2)
     typical_margin = max((scores[:, 0] - scores[:, 1]).mean().item(), 1e-6)

@@ -1,6 +1,5 @@
 """The paper's banks: one saliency map for each image."""
 
-import tempfile
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -9,9 +8,12 @@ import torch
 from zqba.banks.bank import Bank
 from zqba.datasets import Stream
 from zqba.errors import InputError, Skipped
-from zqba.images import resize
+from zqba.images import resize, stack
+from zqba.models.devices import CPU
 from zqba.models.rewrites import Rewrite
 from zqba.models.surrogate import Surrogate
+from zqba.similarity import thumbnails
+from zqba.spool import Spool
 from zqba.tensors import Inputs, Maps
 
 Saliency = Callable[[Surrogate, Inputs], Maps]
@@ -35,7 +37,7 @@ def saliency_bank(stream: Stream, surrogate: Surrogate, kind: str, saliency: Sal
     labels, digests, empty = [], [], []
     size = None
     # The maps wait on disk, since a bank of photos outgrows memory long before its images do.
-    with tempfile.TemporaryFile() as spool:
+    with Spool() as spool, Spool() as sources:
         for pictures in stream:
             maps = surrogate.map(as_arrays, [picture.raster for picture in pictures])
             for picture, values in zip(pictures, maps, strict=True):
@@ -44,8 +46,9 @@ def saliency_bank(stream: Stream, surrogate: Surrogate, kind: str, saliency: Sal
                     continue
                 size = size or values.shape[1:]
                 if values.shape[1:] != size:
-                    values = resize(torch.from_numpy(values)[None], size).contiguous().numpy()
-                spool.write(values.data)
+                    values = resize(torch.from_numpy(values)[None], size)[0].numpy()
+                spool.append(values)
+                sources.append(thumbnails(stack([picture.raster], CPU))[0].numpy())
                 labels.append(picture.label)
                 digests.append(picture.digest)
         if size is None:
@@ -53,13 +56,12 @@ def saliency_bank(stream: Stream, surrogate: Surrogate, kind: str, saliency: Sal
                 f"Every map from {surrogate.name} is constant or not finite, so the bank would be "
                 "empty. Check that its weights are loaded and that it normalises its input."
             )
-        spool.flush()
-        mapped = np.memmap(spool, np.float32, mode="c", shape=(len(labels), 3, *size))
-    return Bank(
-        kind=kind,
-        maps=torch.from_numpy(mapped),
-        labels=labels,
-        source_digests=digests,
-        provenance={"images": stream.images.name, "surrogates": [surrogate.record()]},
-        skipped=stream.skipped + empty,
-    )
+        return Bank(
+            kind=kind,
+            maps=torch.from_numpy(spool.stacked()),
+            labels=labels,
+            source_digests=digests,
+            provenance={"images": stream.images.name, "surrogates": [surrogate.record()]},
+            skipped=stream.skipped + empty,
+            thumbnails=torch.from_numpy(sources.stacked()),
+        )

@@ -1,10 +1,11 @@
-"""One command for each verb. Heavy imports wait until a command runs."""
+"""One command for each verb, whose keywords are its parameters. Heavy imports wait for it."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 import zqba
 from zqba import defaults
@@ -12,6 +13,8 @@ from zqba.attacks import ATTACKS
 from zqba.banks import MAP_KINDS
 from zqba.cli import options
 from zqba.cli.exits import exit_if_skipped, exit_status
+from zqba.errors import Skipped
+from zqba.models.networks import NETWORKS
 
 if TYPE_CHECKING:
     from zqba.results import Run
@@ -45,7 +48,7 @@ def bank(
     images: options.Images,
     surrogate: Annotated[
         list[str],
-        Option(metavar="MODEL", help=f"{options.MODEL_FORMS}. Repeats, for learned maps."),
+        Option(metavar="MODEL", help=f"{defaults.MODEL_FORMS}. Repeats, for learned maps."),
     ],
     output: Annotated[Path, Option("--output", "-o", help="The safetensors file to write.")],
     maps: Annotated[str, Option(metavar="KIND", help=f"{', '.join(MAP_KINDS)}.")] = "guided",
@@ -55,28 +58,15 @@ def bank(
     min_ssim: options.MinSsim = defaults.MIN_SSIM,
     max_linf: options.MaxLinf = defaults.MAX_LINF,
     seed: options.Seed = 0,
-    no_labels: options.NoLabels = False,
+    data: options.Data = None,
+    use_labels: options.UseLabels = True,
     limit: options.Limit = None,
     batch_size: options.BatchSize = None,
     device: options.Device = None,
     precision: options.Precision = "auto",
 ) -> None:
     """Take maps from a surrogate, or learn patterns on it, once."""
-    made = zqba.bank(
-        images,
-        surrogate,
-        maps=maps,
-        steps=steps,
-        min_ssim=min_ssim,
-        max_linf=max_linf,
-        seed=seed,
-        output=output,
-        use_labels=not no_labels,
-        limit=limit,
-        batch_size=batch_size,
-        device=device,
-        precision=precision,
-    )
+    made = zqba.bank(**locals())
     height, width = made.maps.shape[2:]
     print(f"Wrote {output}: {made.kind} maps, {len(made):,} of {width}x{height}.")
     exit_if_skipped(made.skipped)
@@ -103,31 +93,15 @@ def perturb(
     min_ssim: options.MinSsim = defaults.MIN_SSIM,
     max_linf: options.MaxLinf = defaults.MAX_LINF,
     seed: options.Seed = 0,
-    no_labels: options.NoLabels = False,
+    data: options.Data = None,
+    use_labels: options.UseLabels = True,
     limit: options.Limit = None,
     batch_size: options.BatchSize = None,
     device: options.Device = None,
     precision: options.Precision = "auto",
 ) -> None:
     """Write attacked copies of images."""
-    done = zqba.perturb(
-        images,
-        attack=attack,
-        bank=bank,
-        surrogate=surrogate,
-        steps=steps,
-        output=output,
-        weight=weight,
-        select=select,
-        min_ssim=min_ssim,
-        max_linf=max_linf,
-        seed=seed,
-        use_labels=not no_labels,
-        limit=limit,
-        batch_size=batch_size,
-        device=device,
-        precision=precision,
-    )
+    done = zqba.perturb(**locals())
     caveat = "" if ATTACKS[done.attack].keeps_budget else ", which ignores the budget"
     print(f"Wrote {output}: {len(done.images):,} attacked with {done.attack}{caveat}.")
     lowest_ssim = min(image.ssim for image in done.images)
@@ -140,7 +114,7 @@ def perturb(
 @exit_status()
 def evaluate(
     images: options.Images,
-    target: Annotated[list[str], Option(metavar="MODEL", help=f"{options.MODEL_FORMS}. Repeats.")],
+    target: Annotated[list[str], Option(metavar="MODEL", help=f"{defaults.MODEL_FORMS}. Repeats.")],
     output: Annotated[Path, Option("--output", "-o", help="The run folder to write.")],
     attack: Annotated[
         list[str] | None,
@@ -149,6 +123,9 @@ def evaluate(
     bank: options.Bank = None,
     surrogate: options.Surrogates = None,
     steps: options.Steps = defaults.REFINING_STEPS,
+    queries: Annotated[
+        int | None, Option(metavar="N", help="The most that square and zoo spend on an image.")
+    ] = None,
     controls: Annotated[bool, Option(help="Also run noise and a checkerboard.")] = True,
     checks: Annotated[bool, Option(help="Stop if clean accuracy is near chance.")] = True,
     weight: options.Weight = defaults.WEIGHT,
@@ -156,45 +133,78 @@ def evaluate(
     min_ssim: options.MinSsim = defaults.MIN_SSIM,
     max_linf: options.MaxLinf = defaults.MAX_LINF,
     seed: options.Seed = 0,
-    no_labels: options.NoLabels = False,
+    data: options.Data = None,
+    use_labels: options.UseLabels = True,
     limit: options.Limit = None,
     batch_size: options.BatchSize = None,
     device: options.Device = None,
     precision: options.Precision = "auto",
 ) -> None:
     """Measure how much accuracy targets lose."""
-    run = zqba.evaluate(
-        images,
-        target,
-        attack=attack,
-        bank=bank,
-        surrogate=surrogate,
-        steps=steps,
-        output=output,
-        controls=controls,
-        checks=checks,
-        weight=weight,
-        select=select,
-        min_ssim=min_ssim,
-        max_linf=max_linf,
-        seed=seed,
-        use_labels=not no_labels,
-        limit=limit,
-        batch_size=batch_size,
-        device=device,
-        precision=precision,
-    )
+    run = zqba.evaluate(**locals())
     _show(run, output)
     exit_if_skipped(run.skipped)
 
 
+@app.command()
+@exit_status()
+def train(
+    dataset: Annotated[
+        str, Argument(metavar="DATASET", help="cifar10, cifar100, tiny-imagenet or class folders.")
+    ],
+    network: Annotated[str, Option(metavar="NAME", help=f"{', '.join(NETWORKS)}.")],
+    output: Annotated[Path, Option("--output", "-o", help="The safetensors file to write.")],
+    epochs: Annotated[int, Option(help="Passes over the images.")] = defaults.EPOCHS,
+    size: Annotated[
+        int | None,
+        Option(help="The side that the network sees.", show_default="the images', up to 224"),
+    ] = None,
+    mirror: Annotated[
+        bool | None,
+        Option(help="Learn from mirrored images too.", show_default="in named datasets"),
+    ] = None,
+    seed: options.Seed = 0,
+    data: options.Data = None,
+    limit: options.Limit = None,
+    batch_size: options.BatchSize = None,
+    device: options.Device = None,
+    precision: options.Precision = "auto",
+) -> None:
+    """Train a network from scratch. Repeat the command to go on after a stop."""
+    training = zqba.train(**locals()).training
+    accuracy, images = max(training["validation_accuracy"]), training["validation_images"]
+    print(f"Wrote {output}: {accuracy:.1%} on {images:,} validation images.")
+    exit_if_skipped([Skipped(**fields) for fields in training["skipped"]])
+
+
+@app.command()
+@exit_status()
+def reproduce(
+    profile: Annotated[
+        defaults.Profile, Option(help="smoke takes minutes, cpu hours, and full needs a GPU.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="The folder to work in.")],
+    data: options.Data = None,
+    seed: options.Seed = 0,
+    device: options.Device = None,
+) -> None:
+    """Redo the paper's tables and figures. Repeat the command to go on after a stop."""
+    print(f"Report: {zqba.reproduce(**locals())}")
+
+
 @app.command("list")
 def list_choices() -> None:
-    """List the attacks and the kinds of map."""
-    for heading, choices in (("Attacks (--attack)", ATTACKS), ("Maps (--maps)", MAP_KINDS)):
+    """List the attacks, maps, ways to select a map, and networks."""
+    tables: dict[str, Mapping[str, Any]] = {
+        "Attacks (--attack)": ATTACKS,
+        "Maps (--maps)": MAP_KINDS,
+        "Networks (--network)": NETWORKS,
+    }
+    for heading, choices in tables.items():
         print(heading)
         for name, choice in choices.items():
-            print(f"  {name:<15}{choice.summary}")
+            print(f"  {name:<17}{choice.summary}")
+    print("Selections (--select)", *get_args(defaults.Selection), sep="\n  ")
 
 
 def _show(run: "Run", folder: Path) -> None:

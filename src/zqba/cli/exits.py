@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from zqba.errors import InputError, Skipped
+from zqba.progress import say
 
 BAD_INPUT, SOME_SKIPPED, INTERNAL_ERROR = 2, 3, 4
 MOST_NAMED = 20
@@ -18,11 +19,11 @@ def exit_status() -> Iterator[None]:
     except BrokenPipeError:
         raise  # A reader such as `head` has left, and typer ends quietly.
     except (InputError, OSError) as error:
-        _say(f"Error: {error}")
+        say(f"Error: {error}")
         sys.exit(BAD_INPUT)
     except Exception:
         traceback.print_exc()
-        _say("This is an error in zqba itself. Please report it with the lines above.")
+        say("This is an error in zqba itself. Please report it with the lines above.")
         sys.exit(INTERNAL_ERROR)
 
 
@@ -30,11 +31,6 @@ def exit_if_skipped(skipped: Sequence[Skipped]) -> None:
     if not skipped:
         return
     for image in skipped[:MOST_NAMED]:
-        _say(f"Skipped {image.id}: {image.reason}.")
-    _say(f"{len(skipped):,} skipped in all. The output lists each.")
+        say(f"Skipped {image.id}: {image.reason}.")
+    say(f"{len(skipped):,} skipped in all. The output lists each.")
     sys.exit(SOME_SKIPPED)
-
-
-def _say(message: str) -> None:
-    """File names stay text: a control character in one must not reach the terminal."""
-    print("".join(c if c.isprintable() else ascii(c)[1:-1] for c in message), file=sys.stderr)

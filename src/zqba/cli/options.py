@@ -1,18 +1,19 @@
 """The arguments and options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from zqba import defaults
 
-MODEL_FORMS = "timm:NAME, torchvision:NAME or file.py:function"
 BUDGET, RUNNING = "Budget", "Running"
 
 Images = Annotated[
     str,
     Argument(
-        metavar="IMAGES", help="An image, a folder, a folder of class folders or a Parquet file."
+        metavar="IMAGES",
+        help="An image, a folder, class folders, a Parquet file, or a name such as cifar10:test.",
     ),
 ]
 Bank = Annotated[str | None, Option(metavar="FILE", help="A bank from `zqba bank`.")]
@@ -20,9 +21,18 @@ Surrogates = Annotated[
     list[str] | None, Option(metavar="MODEL", help="For the attack `refined`. Repeats.")
 ]
 Steps = Annotated[int, Option(help="Passes of each surrogate that `refined` spends on an image.")]
-NoLabels = Annotated[bool, Option("--no-labels", help="Treat the images as unlabelled.")]
+Data = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="Holds the named datasets.", show_default="download them once"),
+]
+UseLabels = Annotated[
+    bool, Option(" /--no-labels", help="Treat the images as unlabelled.", show_default=False)
+]
 Weight = Annotated[float, Option(help="The weight of the map in the paper's attacks.")]
-Select = Annotated[defaults.Selection, Option(help="How the paper's attacks choose a map.")]
+Select = Annotated[
+    defaults.Selection,
+    Option(metavar="HOW", help="How the paper's attacks choose a map: see `zqba list`."),
+]
 MinSsim = Annotated[float, Option(help="The lowest SSIM of any image.", rich_help_panel=BUDGET)]
 MaxLinf = Annotated[
     int, Option(help="The most that a value may move, in 8-bit levels.", rich_help_panel=BUDGET)
@@ -46,5 +56,7 @@ Device = Annotated[
 ]
 Precision = Annotated[
     defaults.Precision,
-    Option(help="auto lets a surrogate use bfloat16 where faster.", rich_help_panel=RUNNING),
+    Option(
+        help="auto uses bfloat16 where faster, but never for a target.", rich_help_panel=RUNNING
+    ),
 ]

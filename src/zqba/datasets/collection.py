@@ -51,8 +51,11 @@ class Images:
         chosen = sorted(seeds.generator(0, "sample").permutation(len(self))[:count])
         return replace(self, entries=[self.entries[index] for index in chosen])
 
+    def labelled(self, label_of: Callable[[Entry], Label | None]) -> Self:
+        return replace(self, entries=[e._replace(label=label_of(e)) for e in self.entries])
+
     def unlabelled(self) -> Self:
-        return replace(self, entries=[entry._replace(label=None) for entry in self.entries])
+        return self.labelled(lambda _: None)
 
 
 def row_id(row: int, label: Label | None) -> str:

@@ -7,10 +7,12 @@ from typing import Any
 
 import torch
 
-from zqba.attacks import Attack
+from zqba.attacks import Attack, QueryAttack
 from zqba.attacks.kit import Kit
+from zqba.attacks.oracle import Oracle
 from zqba.budget import Proposal
 from zqba.images import Batch, Picture, Size, map_by_size, size_of, stack, unstack
+from zqba.models.target import Target
 from zqba.tensors import IMAGE_AXES, Pixels
 
 # Fitting is memory-bound, so on a CPU a batch should stay in the cache.
@@ -28,6 +30,7 @@ class Crafted:
     ssim: float
     psnr: float  # Infinite for an unchanged picture.
     linf: int
+    queries: int = 0
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,22 @@ class Crafter:
             rasters, self._capacity, lambda group: self._craft_batch([pictures[i] for i in group])
         )
 
+    def query(
+        self, pictures: Sequence[Picture], classes: Sequence[int], target: Target
+    ) -> list[Crafted]:
+        """For a `QueryAttack`, which tries to lead the target away from `classes`."""
+
+        def query_group(group: list[int]) -> list[Crafted]:
+            assert self.kit.queries is not None
+            oracle = Oracle(
+                lambda pixels: target.logits_of(unstack(pixels)),
+                [classes[i] for i in group],
+                self.kit.queries,
+            )
+            return self._query_batch([pictures[i] for i in group], oracle)
+
+        return map_by_size([picture.raster for picture in pictures], self._capacity, query_group)
+
     def knows_weights(self, fingerprint: str | None) -> bool:
         """Whether the attack was prepared on these very weights, which makes it white-box."""
         known = {surrogate.fingerprint for surrogate in self.kit.surrogates} - {None}
@@ -57,6 +76,8 @@ class Crafter:
             **self.kit.budget.record(),
             "seed": int(self.kit.seed),
             "weight": float(self.kit.weight),
+            "select": self.kit.select,
+            "queries": self.kit.queries if isinstance(self.attack, QueryAttack) else 0,
             "bank": self.kit.bank and self.kit.bank.record(),
             "surrogates": [surrogate.record() for surrogate in self.kit.surrogates],
             "steps": int(self.kit.steps) if self.kit.surrogates else 0,
@@ -67,22 +88,37 @@ class Crafter:
         return pixels // math.prod(size)
 
     def _craft_batch(self, pictures: Sequence[Picture]) -> list[Crafted]:
-        batch = Batch(pictures, stack((picture.raster for picture in pictures), self.device))
+        batch = self._stack(pictures)
         outcome = self.attack.load()(batch, self.kit)
         if not isinstance(outcome, Proposal):
-            assert not self.attack.keeps_budget
-            return _as_crafted(pictures, outcome, _measure(batch, outcome))
+            return self._finish(batch, outcome)
         attacked = self.kit.budget.fit(batch, outcome)
-        measures = _measure(batch, attacked)
-        small = batch.at_scale(min(size_of(outcome.direction)))
-        for measured in [measures] if small is batch else [measures, _measure(small, attacked)]:
-            for picture, (ssim, _, linf) in zip(pictures, measured, strict=True):
-                if not self.kit.budget.allows(ssim, linf):
-                    raise RuntimeError(
-                        f"{self.attack.name} broke the budget on {picture.id}: "
-                        f"SSIM {ssim}, largest change {linf}"
-                    )
-        return _as_crafted(pictures, attacked, measures)
+        if (small := batch.at_scale(min(size_of(outcome.direction)))) is not batch:
+            self._finish(small, attacked)
+        return self._finish(batch, attacked)
+
+    def _query_batch(self, pictures: Sequence[Picture], oracle: Oracle) -> list[Crafted]:
+        assert isinstance(self.attack, QueryAttack)
+        batch = self._stack(pictures)
+        crafted = self._finish(batch, self.attack.load_query()(batch, self.kit, oracle))
+        counts = oracle.spent.tolist()
+        return [replace(image, queries=n) for image, n in zip(crafted, counts, strict=True)]
+
+    def _stack(self, pictures: Sequence[Picture]) -> Batch:
+        return Batch(pictures, stack((picture.raster for picture in pictures), self.device))
+
+    def _finish(self, clean: Batch, attacked: Pixels) -> list[Crafted]:
+        """Trusts neither the attack nor the fit."""
+        crafted = []
+        parts = zip(clean.pictures, unstack(attacked), _measure(clean, attacked), strict=True)
+        for picture, raster, (ssim, psnr, linf) in parts:
+            if self.attack.keeps_budget and not self.kit.budget.allows(ssim, linf):
+                raise RuntimeError(
+                    f"{self.attack.name} broke the budget on {picture.id}: "
+                    f"SSIM {ssim}, largest change {linf}"
+                )
+            crafted.append(Crafted(replace(picture, raster=raster), ssim, psnr, linf))
+        return crafted
 
 
 def _measure(clean: Batch, attacked: Pixels) -> list[Measures]:
@@ -92,10 +128,3 @@ def _measure(clean: Batch, attacked: Pixels) -> list[Measures]:
     psnr = 10 * torch.log10(255**2 / squared_error)
     linf = change.abs_().amax(IMAGE_AXES).int()
     return list(zip(ssim.tolist(), psnr.tolist(), linf.tolist(), strict=True))
-
-
-def _as_crafted(
-    pictures: Sequence[Picture], attacked: Pixels, measures: Sequence[Measures]
-) -> list[Crafted]:
-    parts = zip(pictures, unstack(attacked), measures, strict=True)
-    return [Crafted(replace(picture, raster=raster), *rest) for picture, raster, rest in parts]

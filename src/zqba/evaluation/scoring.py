@@ -1,11 +1,11 @@
-"""Scoring targets on clean and attacked images. Each image is attacked once for all targets."""
+"""Scoring targets on clean and attacked images. A zero-query attack runs once for all of them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
-from zqba.attacks import Attack
+from zqba.attacks import Attack, QueryAttack
 from zqba.datasets import Stream
 from zqba.evaluation.crafting import Crafter
 from zqba.models.classes import OutputsByLabel
@@ -23,24 +23,30 @@ def score(
     for pictures in stream:
         clean_predictions = {target: target.predict(pictures) for target in targets}
         for crafter in crafters:
-            crafted = crafter.craft(pictures)
+            asks = isinstance(crafter.attack, QueryAttack)
+            crafted = [] if asks else crafter.craft(pictures)
             for target, outputs in targets.items():
+                labels = [outputs.get(picture.label) for picture in pictures]
+                if asks:
+                    truths = zip(labels, clean_predictions[target], strict=True)
+                    classes = [clean if label is None else label for label, clean in truths]
+                    crafted = crafter.query(pictures, classes, target)
                 same_for_all = {
                     "target": names[target],
                     "attack": crafter.attack.name,
-                    "queries": 0,  # A crafter holds no target to query.
                     "control": crafter.attack.control,
                     "keeps_budget": crafter.attack.keeps_budget,
                     "white_box": crafter.knows_weights(target.fingerprint),
                 }
                 columns = {
                     "image": [picture.id for picture in pictures],
-                    "label": [outputs.get(picture.label) for picture in pictures],
+                    "label": labels,
                     "clean_prediction": clean_predictions[target],
                     "prediction": target.predict([image.picture for image in crafted]),
                     "ssim": [image.ssim for image in crafted],
                     "psnr": [image.psnr for image in crafted],
                     "linf": [image.linf for image in crafted],
+                    "queries": [image.queries for image in crafted],
                     **{name: [value] * len(pictures) for name, value in same_for_all.items()},
                 }
                 rows[target, crafter.attack].append(pa.record_batch(columns, schema=ROW_SCHEMA))

@@ -41,10 +41,12 @@ def place(model: Model, requested: str | None) -> tuple[Model, torch.device]:
     return replace(model, network=network), device
 
 
-def has_fast_bfloat16(device: torch.device) -> bool:
+def bfloat16_pays(device: torch.device, *, depthwise: bool) -> bool:
+    """Whether a convolutional network, with or without depthwise layers, runs faster in it."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+    # On a CPU, depthwise convolutions are several times slower in bfloat16.
+    return device.type == "cpu" and not depthwise and torch.cpu._is_avx512_bf16_supported()
 
 
 @contextmanager

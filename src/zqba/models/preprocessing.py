@@ -57,10 +57,10 @@ class Preprocessing:
 
     def frame(self, raster: Raster) -> Raster:
         """Resizes and crops in 8 bits with Pillow, to the pixel as timm and torchvision do."""
-        if self.resize is None and self.crop is None:
-            return raster
         size = raster.shape[0], raster.shape[1]
         (height, width), (crop_height, crop_width) = self.resized_size(size), self.framed_size(size)
+        if size == (height, width) == (crop_height, crop_width):
+            return raster
         resample = PIL.Image.Resampling[self.interpolation.upper()]
         image = PIL.Image.fromarray(raster).resize((width, height), resample)
         top, left = round((height - crop_height) / 2), round((width - crop_width) / 2)

@@ -92,10 +92,12 @@ class Runner:
             framed, self.capacity, lambda group: function(self._inputs(framed[i] for i in group))
         )
 
-    @torch.no_grad()
     def predict(self, pictures: Sequence[Picture]) -> list[int]:
-        rasters = [picture.raster for picture in pictures]
-        return self.map(lambda inputs: self.logits(inputs).argmax(dim=1).tolist(), rasters)
+        return self.logits_of([picture.raster for picture in pictures]).argmax(dim=1).tolist()
+
+    @torch.no_grad()
+    def logits_of(self, rasters: Sequence[Raster]) -> Logits:
+        return torch.stack(self.map(self.logits, rasters))
 
     def logits(self, inputs: Inputs, rewrites: Mapping[str, Rewrite] | None = None) -> Logits:
         """Scores for inputs that are already framed."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from zqba.errors import InputError, describe
 from zqba.images import PHOTO_SCALE
-from zqba.models.devices import has_fast_bfloat16
+from zqba.models.devices import bfloat16_pays
 from zqba.models.eval_mode import eval_mode
 from zqba.models.folding import fast_convolutions
 from zqba.models.rewrites import Rewrite
@@ -69,6 +69,5 @@ class Surrogate(Runner):
         convolutions = self._trace.convolutions.values()
         if not (self._fast and convolutions and self._dtype == torch.float32):
             return False
-        # On a CPU, depthwise convolutions are several times slower in bfloat16.
         depthwise = any(c.groups > 1 and c.weight.shape[1] == 1 for c in convolutions)
-        return has_fast_bfloat16(self.device) and not (depthwise and self.device.type == "cpu")
+        return bfloat16_pays(self.device, depthwise=depthwise)

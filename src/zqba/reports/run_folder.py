@@ -4,11 +4,11 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-import jinja2
 import pyarrow.parquet as pq
 
 from zqba.outputs import RUN_FOLDER
 from zqba.reports import wording
+from zqba.reports.templates import render
 from zqba.results import Run
 
 
@@ -26,10 +26,5 @@ def write_run(run: Run, folder: Path) -> None:
 
 
 def _page(run: Run) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True
-    )
     settings = json.dumps(run.settings, indent=2)
-    return environment.get_template("report.html").render(
-        run=run, wording=wording, settings=settings
-    )
+    return render("report.html", run=run, wording=wording, settings=settings)

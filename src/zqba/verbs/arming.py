@@ -7,7 +7,7 @@ from dataclasses import replace
 from statistics import median_low
 from typing import Any
 
-from zqba.attacks import Attack, attack_named
+from zqba.attacks import Attack, QueryAttack, attack_named
 from zqba.attacks.kit import Kit
 from zqba.banks.bank import Bank
 from zqba.banks.storage import load_bank, shipped_bank
@@ -53,6 +53,14 @@ def arm(
 ) -> list[Crafter]:
     attacks = [attack_named(name) for name in dict.fromkeys(names)]
     _require_matching_inputs(attacks, kit.bank, surrogates)
+    asking = [attack.name for attack in attacks if isinstance(attack, QueryAttack)]
+    if asking and kit.queries is None:
+        raise InputError(
+            f"The attack {asking[0]} queries a target. Run it with `zqba evaluate`, and give "
+            "--queries N, the most to spend on an image."
+        )
+    if kit.queries is not None and not asking:
+        raise InputError("None of these attacks makes queries. Add --attack square or zoo.")
     surrogates = surrogates if any(attack.needs_surrogate for attack in attacks) else ()
     one_of_each_kind = {attack.bank_of: attack for attack in reversed(attacks)}
     banks = {kind: _bank_for(attack, kit.bank, images) for kind, attack in one_of_each_kind.items()}

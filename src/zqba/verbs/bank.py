@@ -11,7 +11,7 @@ from zqba.banks import map_kind
 from zqba.banks.bank import Bank
 from zqba.banks.learning import learn_bank
 from zqba.banks.saliency import saliency_bank
-from zqba.banks.storage import require_replaceable, save_bank
+from zqba.banks.storage import BANK, save_bank
 from zqba.budget import Budget
 from zqba.datasets import Stream, first_picture, open_images
 from zqba.errors import InputError
@@ -29,6 +29,7 @@ def bank(
     *,
     maps: str = "guided",
     output: str | os.PathLike[str] | None = None,
+    data: str | os.PathLike[str] | None = None,
     labels: Sequence[Any] | None = None,
     use_labels: bool = True,
     steps: int = defaults.LEARNING_STEPS,
@@ -44,11 +45,13 @@ def bank(
     """Takes maps from a surrogate, for attacks to use later on other images and models.
 
     Args:
-        images: A path, an array, a tensor, a list of images or an indexable dataset.
+        images: A path, a name such as "cifar10:test", an array, a tensor, a list of images or
+            an indexable dataset.
         surrogate: A name such as "timm:resnet18.a1_in1k", a module, a callable or a `Model`.
             For learned maps, also a list of them.
         maps: The kind of map.
         output: The safetensors file to write, if any.
+        data: The folder that holds named datasets. Without it, they are downloaded once.
         labels: A class number or name for each image, where `images` is not a path.
         use_labels: If false, the images count as unlabelled.
         steps: For learned maps, the number of optimiser steps.
@@ -68,8 +71,8 @@ def bank(
     if not models or (kind.function and len(models) > 1):
         raise InputError("Give one surrogate or, with --maps learned, several.")
     if output is not None:
-        require_replaceable(Path(output).expanduser())
-    opened = open_images(images, labels, limit, use_labels=use_labels)
+        BANK.require_replaceable(Path(output).expanduser())
+    opened = open_images(images, labels, limit, use_labels=use_labels, data=data)
     sample = first_picture(opened).raster
     surrogates = [Surrogate(model, sample, running) for model in models]
     if kind.function:

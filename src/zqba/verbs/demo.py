@@ -1,13 +1,12 @@
 """`zqba.demo`"""
 
-import importlib.util
 import os
 from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
 
-from zqba.errors import InputError
+from zqba.extras import import_extra
 from zqba.models.classes import imagenet_classes
 from zqba.models.preprocessing import Preprocessing
 from zqba.models.sources import load_model
@@ -60,9 +59,7 @@ def demo(output: str | os.PathLike[str] = "zqba-demo", *, progress: bool = True)
 
 
 def _sample_photos() -> list[Raster]:
-    if importlib.util.find_spec("skimage") is None:
-        raise InputError("The demo's photos come with scikit-image. Run: pip install scikit-image")
-    data = importlib.import_module("skimage.data")
+    data = import_extra("skimage.data", "demo", "The demo")
     framing = Preprocessing(resize=256, crop=256, interpolation="bicubic")
     framed = (framing.frame(getattr(data, name)()) for name in PHOTOS)
     return [np.broadcast_to(np.atleast_3d(photo), (256, 256, 3)) for photo in framed]

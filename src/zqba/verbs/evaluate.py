@@ -34,6 +34,7 @@ def evaluate(
     bank: BankLike | None = None,
     surrogate: ModelLike | Sequence[ModelLike] | None = None,
     output: str | os.PathLike[str] | None = None,
+    data: str | os.PathLike[str] | None = None,
     labels: Sequence[Any] | None = None,
     use_labels: bool = True,
     controls: bool = True,
@@ -43,6 +44,7 @@ def evaluate(
     steps: int = defaults.REFINING_STEPS,
     weight: float = defaults.WEIGHT,
     select: defaults.Selection = "random",
+    queries: int | None = None,
     seed: int = 0,
     limit: int | None = None,
     batch_size: int | None = None,
@@ -53,13 +55,15 @@ def evaluate(
     """Measures how much accuracy each target loses to each attack.
 
     Args:
-        images: A path, an array, a tensor, a list of images or an indexable dataset.
+        images: A path, a name such as "cifar10:test", an array, a tensor, a list of images or
+            an indexable dataset.
         target: One model or a list. Each is a name such as "timm:resnet50.a1_in1k", a module or
             callable from RGB in 0..1 to scores, or a `Model`.
         attack: One name or a list. By default, the strongest that the other arguments allow.
         bank: A `Bank`, or the path of one. Without a learned one, the shipped one is used.
         surrogate: One model or a list, for the attack "refined".
         output: The run folder to write, if any.
+        data: The folder that holds named datasets. Without it, they are downloaded once.
         labels: A class number or name for each image, where `images` is not a path.
         use_labels: If false, or if there are none, targets are scored against their own clean
             predictions.
@@ -70,6 +74,7 @@ def evaluate(
         steps: The passes of each surrogate that "refined" spends on an image.
         weight: The weight of the map in the paper's attacks.
         select: How the paper's attacks choose a map.
+        queries: The most that "square" and "zoo" may ask a target about one image.
         seed: With an image's id, fixes every random choice for that image.
         limit: Use only this many images.
         batch_size: Images per pass of a model. By default, what suits the model and device.
@@ -77,16 +82,15 @@ def evaluate(
         precision: "auto" lets surrogates run in bfloat16 where that is faster.
         progress: Show a bar on standard error.
     """
-    defaults.require_choice("--select", select, defaults.Selection)
     models: list[ModelLike] = one_or_more(target)
     if not models:
         raise InputError("There is nothing to measure. Give at least one target.")
-    kit = Kit(Budget(min_ssim, max_linf), seed, weight, steps, open_bank(bank))
+    kit = Kit(Budget(min_ssim, max_linf), seed, weight, steps, open_bank(bank), select, queries)
     running = Running(device, batch_size, precision)
     surrogates = one_or_more(surrogate)
     names = one_or_more(attack) or strongest_attacks(kit.bank, bool(surrogates))
     names += [name for name, known in ATTACKS.items() if known.control and controls]
-    opened = open_images(images, labels, limit, use_labels=use_labels)
+    opened = open_images(images, labels, limit, use_labels=use_labels, data=data)
     classes = labels_of(opened)
 
     staged = nullcontext() if output is None else RUN_FOLDER.staged(Path(output).expanduser())

@@ -67,6 +67,7 @@ def perturb(
     bank: BankLike | None = None,
     surrogate: ModelLike | Sequence[ModelLike] | None = None,
     output: str | os.PathLike[str] | None = None,
+    data: str | os.PathLike[str] | None = None,
     labels: Sequence[Any] | None = None,
     use_labels: bool = True,
     min_ssim: float = defaults.MIN_SSIM,
@@ -84,17 +85,17 @@ def perturb(
     """Attacks images without any target. Other arguments are those of `evaluate`.
 
     Args:
-        images: A path, an array, a tensor, a list of images or an indexable dataset.
+        images: A path, a name such as "cifar10:test", an array, a tensor, a list of images or
+            an indexable dataset.
         attack: By default what the bank was made for, with "refined" for "learned" if there is
             a surrogate.
         output: The folder for PNGs and a manifest. Without it, the images stay in memory.
     """
-    defaults.require_choice("--select", select, defaults.Selection)
-    kit = Kit(Budget(min_ssim, max_linf), seed, weight, steps, open_bank(bank))
+    kit = Kit(Budget(min_ssim, max_linf), seed, weight, steps, open_bank(bank), select)
     surrogates = one_or_more(surrogate)
     made_for = bank_attack(kit.bank)
     name = attack or ("refined" if surrogates and made_for == "learned" else made_for)
-    opened = open_images(images, labels, limit, use_labels=use_labels)
+    opened = open_images(images, labels, limit, use_labels=use_labels, data=data)
     (crafter,) = arm([name], kit, surrogates, opened, Running(device, batch_size, precision))
     stream = Stream(opened, "Perturbing", progress=progress)
     if output is None:

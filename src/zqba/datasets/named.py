@@ -1,0 +1,119 @@
+"""The paper's three datasets by name, such as `cifar10:test`: found in a folder, or downloaded."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from zqba.datasets import cifar
+from zqba.datasets.collection import Images
+from zqba.datasets.downloads import Archive, download
+from zqba.errors import InputError
+
+OTHER_SPLITS = ("test", "val", "valid", "validation")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    title: str
+    classes: int
+    held_out: str  # The split that results are reported on.
+    folder_pattern: str  # What people call its folder, without case or punctuation.
+    archive: Archive
+
+
+DATASETS = {
+    dataset.name: dataset
+    for dataset in (
+        Dataset("cifar10", "CIFAR-10", 10, "test", r"cifar10(?!0)", cifar.CIFAR10_ARCHIVE),
+        Dataset("cifar100", "CIFAR-100", 100, "test", r"cifar100", cifar.CIFAR100_ARCHIVE),
+        Dataset(
+            "tiny-imagenet",
+            "Tiny ImageNet",
+            200,
+            "val",
+            r"tinyimagenet",
+            Archive(
+                "https://cs231n.stanford.edu/tiny-imagenet-200.zip",
+                "90528d7ca1a48142e341f4ef8d21d0de",
+                "tiny-imagenet-200",
+            ),
+        ),
+    )
+}
+
+
+def dataset_named(source: object) -> Dataset | None:
+    """A bare name is a dataset's only where no file or folder has it."""
+    if not isinstance(source, str) or Path(source).exists():
+        return None
+    return DATASETS.get(source.partition(":")[0])
+
+
+def training_split(source: Any) -> Any:
+    """The part of a dataset that may be learned from."""
+    if dataset := dataset_named(source):
+        if source not in (dataset.name, f"{dataset.name}:train"):
+            raise InputError(f"Training on {source} would spoil every test. Give {dataset.name}.")
+        return f"{dataset.name}:train"
+    if isinstance(source, str | os.PathLike):
+        folder = Path(source).expanduser()
+        # CIFAR-100 has a class named "train", so it takes a second split to be sure.
+        if _split_in(folder, "train") and any(_split_in(folder, s) for s in OTHER_SPLITS):
+            return _split_in(folder, "train")
+    return source
+
+
+def open_named(
+    source: str, data: str | os.PathLike[str] | None, open_path: Callable[[Path], Images]
+) -> Images:
+    name, _, split = source.partition(":")
+    dataset = DATASETS[name]
+    if split not in ("train", dataset.held_out):
+        raise InputError(f"Give a split: {name}:train or {name}:{dataset.held_out}.")
+    if data is None:
+        root = Path(torch.hub.get_dir(), "zqba-datasets")
+        download(dataset.archive, root)
+    elif not (root := Path(data).expanduser()).is_dir():
+        raise InputError(f"--data must be a folder, and {root} is not one.")
+
+    for folder in _folders_of(dataset, root):
+        if folder.name in cifar.LAYOUTS:
+            images = cifar.open_cifar(folder, split)
+        elif path := _split_in(folder, split) or (split == "val" and _split_in(folder, "valid")):
+            images = open_path(path)
+        else:
+            continue
+        # Unnamed, the folder may well hold one of the other datasets.
+        classes = len({entry.label for entry in images.entries})
+        if classes == dataset.classes or (classes < dataset.classes and _names(dataset, folder)):
+            return replace(images, name=source)
+    raise InputError(
+        f"{root} does not hold {source}. It should have the unpacked {dataset.archive.folder}, "
+        f"{name}/{split}.parquet or class folders in {name}/{split}. Or leave --data out."
+    )
+
+
+def _folders_of(dataset: Dataset, root: Path) -> list[Path]:
+    named = [path for path in [root, *sorted(root.glob("*/"))] if _names(dataset, path)]
+    inner = [
+        path for folder in named for path in sorted(folder.glob("*/")) if _names(dataset, path)
+    ]
+    return [*named, *inner, root]
+
+
+def _names(dataset: Dataset, folder: Path) -> bool:
+    plain = re.sub(r"[\W_]", "", folder.absolute().name.lower())
+    return re.match(dataset.folder_pattern, plain) is not None
+
+
+def _split_in(folder: Path, split: str) -> Path | None:
+    """Class folders, a Parquet file, or a Parquet file as Hugging Face names and nests it."""
+    patterns = f"{split}/", f"{split}.parquet", f"{split}-00000-of-00001*.parquet"
+    found = (path for pattern in (*patterns, f"*/{patterns[2]}") for path in folder.glob(pattern))
+    return next(found, None)

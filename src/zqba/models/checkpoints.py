@@ -1,0 +1,84 @@
+"""What `zqba train` writes: weights with their network, classes and preprocessing."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from zqba.errors import InputError
+from zqba.models.model import Model
+from zqba.models.networks.blueprint import Blueprint
+from zqba.models.preprocessing import Preprocessing
+from zqba.tensor_files import TensorFormat
+
+CHECKPOINT = TensorFormat(
+    "checkpoint", 1, "Make one with `zqba train`, or for a plain state dict give NETWORK:FILE."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """A trained network.
+
+    Attributes:
+        classes: A name for each output, unless the data only numbered them.
+        training: The settings, and the accuracy on the validation split after each epoch.
+    """
+
+    blueprint: Blueprint
+    weights: Mapping[str, Tensor] = field(repr=False)
+    preprocessing: Preprocessing
+    classes: Sequence[str] | None = field(repr=False)
+    training: Mapping[str, Any]
+
+    def model(self) -> Model:
+        return Model(with_weights(self.blueprint, self.weights), self.preprocessing, self.classes)
+
+
+def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+    contents = {
+        "blueprint": asdict(checkpoint.blueprint),
+        "preprocessing": asdict(checkpoint.preprocessing),
+        "classes": checkpoint.classes,
+        "training": checkpoint.training,
+    }
+    metadata = {key: json.dumps(value) for key, value in contents.items()}
+    CHECKPOINT.write(path, checkpoint.weights, metadata)
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    with CHECKPOINT.reading(path) as (weights, metadata):
+        return Checkpoint(
+            Blueprint(**json.loads(metadata["blueprint"])),
+            weights,
+            Preprocessing(**json.loads(metadata["preprocessing"])),
+            json.loads(metadata["classes"]),
+            json.loads(metadata["training"]),
+        )
+
+
+def with_weights(blueprint: Blueprint, weights: Mapping[str, Tensor]) -> torch.nn.Module:
+    """The network in eval mode. Every weight must be there, and no other."""
+    with torch.device("meta"):
+        network = blueprint.build()
+    expected = network.state_dict()
+    # Batch norm's step counters change no output, and old files lack them.
+    needed = {name for name in expected if not name.endswith("num_batches_tracked")}
+    faults = [f"lack {name}" for name in expected if name in needed and name not in weights]
+    faults += [f"have {name} too" for name in weights if name not in expected]
+    faults += [
+        f"have {name} shaped {tuple(weights[name].shape)}, not {tuple(expected[name].shape)}"
+        for name in sorted(needed & weights.keys())
+        if weights[name].shape != expected[name].shape
+    ]
+    if faults:
+        raise InputError(
+            f"These weights do not fit {blueprint.network}: they {faults[0]}. Check the network's "
+            "name, or build the model in a file.py:function."
+        )
+    network.to_empty(device="cpu").load_state_dict(weights, strict=False)
+    return network.eval()

@@ -1,0 +1,40 @@
+"""The networks of the paper's Table 1.
+
+This file stays free of heavy imports, so that the command can list the networks at once.
+"""
+
+from dataclasses import dataclass
+
+from zqba.errors import InputError
+
+
+@dataclass(frozen=True)
+class Architecture:
+    summary: str
+    torchvision_name: str | None
+    stride: int = 32  # By how much it shrinks an image before its classifier.
+    has_small_stem: bool = False  # Whether it has a variant for CIFAR, with a stride of 8.
+    is_depthwise: bool = False
+
+
+NETWORKS = {
+    "mobilenetv2": Architecture("MobileNetV2", "mobilenet_v2", is_depthwise=True),
+    "efficientnet-b2": Architecture("EfficientNet-B2", "efficientnet_b2", is_depthwise=True),
+    "resnet18": Architecture("ResNet-18", "resnet18", has_small_stem=True),
+    "resnet50": Architecture("ResNet-50", "resnet50", has_small_stem=True),
+    "wrn28-10": Architecture("WideResNet-28-10", None, stride=4),
+    "resnet101": Architecture("ResNet-101", "resnet101", has_small_stem=True),
+    "vgg19": Architecture("VGG19", "vgg19"),
+}
+
+
+def network_named(name: str) -> str:
+    """The key in `NETWORKS`, however the name is spelled: `mobilenet_v2` and `ResNet-18` do."""
+    for key, architecture in NETWORKS.items():
+        if _letters(name) in (_letters(key), _letters(architecture.summary)):
+            return key
+    raise InputError(f"There is no network {name!r}. Choose from {', '.join(NETWORKS)}.")
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))

@@ -1,0 +1,171 @@
+"""The paper's claims, each as comparisons between measurements that should all come out true."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise, product
+from statistics import mean
+from typing import get_args
+
+from zqba import defaults
+from zqba.datasets.named import DATASETS
+from zqba.models.networks import NETWORKS
+from zqba.paper import experiments, published
+from zqba.paper.experiments import reference_trial
+from zqba.paper.lab import Lab
+from zqba.paper.tables import NOT_RUN, Table
+from zqba.paper.trials import GAUSSIAN, PAPER_ATTACKS, Outcome, Trial, paper_trial
+
+Comparisons = Iterator[bool]
+
+CIFARS, TINY = ("cifar10", "cifar100"), "tiny-imagenet"
+HEAT_MAPS = [kind for kind in published.MAP_KINDS if kind != "guided"]
+AS_GOOD_POINTS = 2
+
+
+def claims(lab: Lab) -> Table:
+    def verdict(comparisons: Comparisons) -> str:
+        results = list(comparisons)
+        true, count = sum(results), len(results)
+        word = "held" if true == count else "mostly held" if 2 * true > count else "did not hold"
+        return f"{word} ({true} of {count})" if results else NOT_RUN
+
+    rows = [
+        (claim, *(verdict(compare(lab, attack)) for attack in PAPER_ATTACKS))
+        for claim, compare in CLAIMS.items()
+    ]
+    note = (
+        "In brackets: in how many of the measured cases the claim was true. A case compares two "
+        "measurements as they stand, so one that is close could go the other way with another seed."
+    )
+    return Table("claims", "The paper's claims", note, ("Claim", *PAPER_ATTACKS), rows)
+
+
+def _measured(lab: Lab, *trials: Trial) -> Iterator[list[Outcome]]:
+    """The outcomes of all the trials, or nothing if one is not in the profile."""
+    outcomes = [outcome for trial in trials if (outcome := lab.measure(trial))]
+    if len(outcomes) == len(trials):
+        yield outcomes
+
+
+def _transfers(attack: str) -> Iterator[Trial]:
+    for dataset, target, source in product(DATASETS, NETWORKS, NETWORKS):
+        if source != target:
+            yield paper_trial(dataset, target, attack, source)
+
+
+def _resnets_lead(lab: Lab, _attack: str) -> Comparisons:
+    for dataset, first, second in product(CIFARS, NETWORKS, NETWORKS):
+        if first.startswith("resnet") and not second.startswith("resnet"):
+            ours, other = (lab.clean_accuracy(dataset, name) for name in (first, second))
+            if ours is not None and other is not None:
+                yield ours > other
+
+
+def _keeps_ssim(lab: Lab, attack: str) -> Comparisons:
+    for trial in _transfers(attack):
+        yield from (outcome.ssim >= defaults.MIN_SSIM for (outcome,) in _measured(lab, trial))
+
+
+def _crosses_networks(lab: Lab, attack: str) -> Comparisons:
+    for trial in _transfers(attack):
+        yield from (outcome.drop > 0 for (outcome,) in _measured(lab, trial))
+
+
+def _beats_noise(lab: Lab, attack: str) -> Comparisons:
+    for trial in _transfers(attack):
+        for maps, noise in _measured(lab, trial, trial.with_maps(GAUSSIAN)):
+            yield maps.accuracy < noise.accuracy
+
+
+def _best_source(lab: Lab, attack: str, dataset: str, target: str, claimed: str) -> Comparisons:
+    outcomes = {s: lab.measure(paper_trial(dataset, target, attack, s)) for s in NETWORKS}
+    if (best := outcomes[claimed]) is not None:
+        yield all(best.accuracy <= other.accuracy for other in outcomes.values() if other)
+
+
+def _smallest_is_best(lab: Lab, attack: str) -> Comparisons:
+    for dataset, target in product(CIFARS, NETWORKS):
+        yield from _best_source(lab, attack, dataset, target, "mobilenetv2")
+
+
+def _own_is_best(lab: Lab, attack: str) -> Comparisons:
+    for target in NETWORKS:
+        yield from _best_source(lab, attack, TINY, target, target)
+
+
+def _relative_drops(lab: Lab, attack: str) -> Iterator[list[float]]:
+    """For each network, in the order of Table 3's columns."""
+    for network in NETWORKS:
+        trials = (paper_trial(to, network, attack, source=of) for of, to in published.TRANSFERS)
+        for outcomes in _measured(lab, *trials):
+            yield [outcome.drop / (outcome.clean_accuracy or 1) for outcome in outcomes]
+
+
+def _crosses_datasets(lab: Lab, attack: str) -> Comparisons:
+    return (drop > 0 for drops in _relative_drops(lab, attack) for drop in drops)
+
+
+def _enlarging_is_stronger(lab: Lab, attack: str) -> Comparisons:
+    return (mean(drops[:2]) > mean(drops[2:]) for drops in _relative_drops(lab, attack))
+
+
+def _more_classes_suffer_more(lab: Lab, attack: str) -> Comparisons:
+    return (drops[3] > drops[2] for drops in _relative_drops(lab, attack))
+
+
+def _beats_one_query(lab: Lab, attack: str) -> Comparisons:
+    for dataset, baseline in product(DATASETS, ("square", "zoo")):
+        trials = reference_trial(dataset, attack), experiments.one_query_trial(dataset, baseline)
+        yield from (ours.accuracy < other.accuracy for ours, other in _measured(lab, *trials))
+
+
+def _against_heat_maps(lab: Lab, attack: str) -> Iterator[list[Outcome]]:
+    for dataset, kind in product(DATASETS, HEAT_MAPS):
+        guided = reference_trial(dataset, attack)
+        yield from _measured(lab, guided, guided.with_maps(kind))
+
+
+def _guided_is_stronger(lab: Lab, attack: str) -> Comparisons:
+    return (guided.accuracy < heat.accuracy for guided, heat in _against_heat_maps(lab, attack))
+
+
+def _guided_is_fainter(lab: Lab, attack: str) -> Comparisons:
+    return (guided.ssim > heat.ssim for guided, heat in _against_heat_maps(lab, attack))
+
+
+def _random_will_do(lab: Lab, attack: str) -> Comparisons:
+    for dataset in DATASETS:
+        trials = (reference_trial(dataset, attack, way) for way in get_args(defaults.Selection))
+        for random, *others in _measured(lab, *trials):
+            yield random.accuracy <= min(other.accuracy for other in others) + AS_GOOD_POINTS
+
+
+def _weight_trades_off(lab: Lab, attack: str) -> Comparisons:
+    for network in experiments.SWEPT_NETWORKS:
+        for lighter, heavier in pairwise(experiments.weight_sweep(lab, network, attack)):
+            yield heavier.accuracy < lighter.accuracy and heavier.ssim < lighter.ssim
+
+
+def _weight_is_the_limit(lab: Lab, attack: str) -> Comparisons:
+    for network in experiments.SWEPT_NETWORKS:
+        if points := experiments.weight_sweep(lab, network, attack):
+            permitted = [point.weight for point in points if point.ssim >= defaults.MIN_SSIM]
+            yield max(permitted, default=None) == defaults.WEIGHT
+
+
+CLAIMS: dict[str, Callable[[Lab, str], Comparisons]] = {
+    "The ResNets are the most accurate on CIFAR (Table 1)": _resnets_lead,
+    "Mean SSIM is 0.95 or more": _keeps_ssim,
+    "Maps from another network lower accuracy (Table 2)": _crosses_networks,
+    "They lower it more than noise does (implied; the paper has no control)": _beats_noise,
+    "On CIFAR, the smallest network gives the strongest maps": _smallest_is_best,
+    "On Tiny ImageNet, the target's own architecture does": _own_is_best,
+    "Maps from another dataset lower accuracy (Table 3)": _crosses_datasets,
+    "Enlarged maps cost a larger share of it than shrunken ones": _enlarging_is_stronger,
+    "CIFAR-100 loses a larger share than CIFAR-10": _more_classes_suffer_more,
+    "It beats Square and ZOO at one query (Table 4)": _beats_one_query,
+    "Guided maps are stronger than heat maps (Table 5)": _guided_is_stronger,
+    "Guided maps keep a higher SSIM than heat maps": _guided_is_fainter,
+    f"Random selection is within {AS_GOOD_POINTS} points of the best (Table 6)": _random_will_do,
+    "More weight lowers both accuracy and SSIM (Figure 3)": _weight_trades_off,
+    "0.4 is the largest weight with SSIM of 0.95": _weight_is_the_limit,
+}

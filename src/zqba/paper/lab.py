@@ -1,0 +1,183 @@
+"""Training, taking maps and measuring on demand. Whatever is finished is kept on disk."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from zqba import seeds
+from zqba.attacks import ATTACKS
+from zqba.attacks.kit import Kit
+from zqba.banks.bank import Bank
+from zqba.banks.storage import load_bank
+from zqba.budget import Budget
+from zqba.datasets import Images, Stream, first_picture, open_images
+from zqba.datasets.named import DATASETS
+from zqba.evaluation.checks import labels_of
+from zqba.evaluation.scoring import score
+from zqba.images import Picture
+from zqba.models.classes import OutputsByLabel, match_labels
+from zqba.models.running import Running
+from zqba.models.target import Target
+from zqba.outputs import staged_file
+from zqba.paper.profiles import Profile
+from zqba.paper.trials import GAUSSIAN, Maps, Outcome, Trial
+from zqba.progress import say
+from zqba.verbs.arming import arm
+from zqba.verbs.bank import bank as take_maps
+from zqba.verbs.train import train
+
+LOADED_TARGETS = 4
+
+
+class Lab:
+    def __init__(
+        self, profile: Profile, folder: Path, data: Path | None, seed: int, device: str | None
+    ) -> None:
+        self.profile, self.seed = profile, seed
+        self.outcomes: dict[Trial, Outcome] = {}
+        self._folder, self._data, self._running = folder, data, Running(device)
+        self.images = cache(self._open)
+        self._target = lru_cache(LOADED_TARGETS)(self._load_target)
+
+    def has(self, dataset: str, network: str) -> bool:
+        return (dataset, network) in self.profile.epochs
+
+    def checkpoint(self, dataset: str, network: str) -> Path:
+        path = self._folder / "models" / f"{dataset}-{network}.safetensors"
+        if not path.exists():
+            say(f"Training {network} on {dataset}")
+            train(
+                dataset,
+                network,
+                output=path,
+                data=self._data,
+                epochs=self.profile.epochs[dataset, network],
+                limit=self.profile.training_images,
+                seed=self.seed,
+                device=self._running.device,
+            )
+        return path
+
+    def bank_images(self, dataset: str) -> Images:
+        """Training images, so that no map has seen an image that is attacked."""
+        return self.images(dataset, "train").limited(self.profile.bank_images)
+
+    def test_images(self, dataset: str, count: int | None) -> Images:
+        return open_images(self.images(dataset, DATASETS[dataset].held_out), limit=count)
+
+    def bank(self, maps: Maps) -> Bank:
+        if maps.kind == GAUSSIAN:
+            real = self.bank(replace(maps, kind="guided"))
+            noise = seeds.generator(self.seed, GAUSSIAN).standard_normal(
+                real.maps.shape, np.float32
+            )
+            provenance: dict[str, Any] = {"surrogates": []}
+            return replace(real, kind=GAUSSIAN, maps=torch.from_numpy(noise), provenance=provenance)
+        path = self._folder / "banks" / f"{maps.dataset}-{maps.network}-{maps.kind}.safetensors"
+        if not path.exists():
+            say(f"Taking {maps.kind} maps from {maps.network} on {maps.dataset}")
+            learns = maps.kind == "learned"
+            take_maps(
+                self.images(maps.dataset, "train") if learns else self.bank_images(maps.dataset),
+                self.checkpoint(maps.dataset, maps.network),
+                maps=maps.kind,
+                output=path,
+                steps=self.profile.learning_steps,
+                limit=10 * self.profile.bank_images,
+                seed=self.seed,
+                device=self._running.device,
+            )
+        return load_bank(path)
+
+    def clean_accuracy(self, dataset: str, network: str) -> float | None:
+        """In %, on the whole test set. None where the profile leaves the network out."""
+
+        def compute() -> float:
+            say(f"Scoring {network} on {dataset}")
+            target, outputs = self._target(dataset, network)
+            hits = [
+                predicted == outputs[picture.label]
+                for pictures in Stream(self.test_images(dataset, self.profile.clean_images))
+                for picture, predicted in zip(pictures, target.predict(pictures), strict=True)
+            ]
+            return 100 * float(np.mean(hits))
+
+        return self._kept([dataset, network], compute) if self.has(dataset, network) else None
+
+    def measure(self, trial: Trial) -> Outcome | None:
+        """None where the profile leaves the target or the surrogate out."""
+        surrogate = trial.maps and (trial.maps.dataset, trial.maps.network)
+        if not self.has(trial.dataset, trial.target) or (surrogate and not self.has(*surrogate)):
+            return None
+        if not ATTACKS[trial.attack].keeps_budget:
+            trial = replace(trial, min_ssim=0.0, max_linf=255)  # One step serves every budget.
+        if trial not in self.outcomes:
+            fields = self._kept(asdict(trial), lambda: asdict(self._run(trial)))
+            self.outcomes[trial] = Outcome(**fields)
+        return self.outcomes[trial]
+
+    def _run(self, trial: Trial) -> Outcome:
+        profile, maps = self.profile, trial.maps
+        kit = Kit(
+            Budget(trial.min_ssim, trial.max_linf),
+            self.seed,
+            trial.weight,
+            bank=self.bank(maps) if maps else None,
+            select=trial.select,
+            queries=trial.queries,
+        )
+        say(f"Measuring {trial.attack} on {trial.target}, {trial.dataset}")
+        count = profile.query_images if trial.few_images else profile.attacked_images
+        images = self.test_images(trial.dataset, count)
+        surrogates = [self.checkpoint(maps.dataset, maps.network)] if maps else []
+        crafters = arm([trial.attack], kit, surrogates, images, self._running)
+        run = score(Stream(images), dict([self._target(trial.dataset, trial.target)]), crafters)
+        (result,), rows = run.results, run.rows.to_pylist()
+        failed = [row["queries"] for row in rows if row["prediction"] != row["label"]]
+        return Outcome(
+            images=result.images,
+            clean_accuracy=100 * result.clean_accuracy,
+            accuracy=100 * result.accuracy,
+            ssim=result.ssim_mean,
+            ssim_min=result.ssim_min,
+            white_box=result.white_box,
+            queries_to_fail=sorted(failed) if trial.queries else [],
+        )
+
+    def _kept(self, question: object, compute: Callable[[], Any]) -> Any:
+        name = hashlib.sha256(json.dumps(question).encode()).hexdigest()[:16]
+        path = self._folder / "steps" / f"{name}.json"
+        if not path.exists():
+            answer = compute()
+            with staged_file(path) as staging:
+                staging.write_text(json.dumps({"question": question, "answer": answer}))
+        return json.loads(path.read_text())["answer"]
+
+    def _open(self, dataset: str, split: str) -> Images:
+        return open_images(f"{dataset}:{split}", data=self._data)
+
+    def _load_target(self, dataset: str, network: str) -> tuple[Target, OutputsByLabel]:
+        images, path = self.test_images(dataset, None), self.checkpoint(dataset, network)
+        target = _RememberingTarget(path, first_picture(images).raster, self._running)
+        return target, match_labels(labels_of(images), target.model, target.outputs)
+
+
+class _RememberingTarget(Target):
+    """Dozens of trials share their clean images, whose scoring would be half of all the work."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._known: dict[str, int] = {}
+
+    def predict(self, pictures: Sequence[Picture]) -> list[int]:
+        if new := [picture for picture in pictures if picture.digest not in self._known]:
+            digests = [picture.digest for picture in new]
+            self._known.update(zip(digests, super().predict(new), strict=True))
+        return [self._known[picture.digest] for picture in pictures]

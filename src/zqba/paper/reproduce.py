@@ -1,0 +1,81 @@
+"""`zqba.reproduce`"""
+
+import hashlib
+import os
+from dataclasses import asdict
+from pathlib import Path
+
+from zqba import defaults
+from zqba.datasets.named import DATASETS
+from zqba.errors import InputError
+from zqba.extras import import_extra
+from zqba.models.devices import choose_device, torch_settings
+from zqba.outputs import FolderFormat
+from zqba.paper.claims import claims
+from zqba.paper.figures import FIGURES
+from zqba.paper.lab import Lab
+from zqba.paper.pages import write_page, write_table
+from zqba.paper.profiles import PROFILES
+from zqba.paper.tables import TABLES
+
+REPRODUCTION = FolderFormat("zqba-reproduction", 1, "reproduction.json", lambda _: ())
+
+
+@torch_settings()
+def reproduce(
+    profile: defaults.Profile,
+    output: str | os.PathLike[str],
+    *,
+    data: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    device: str | None = None,
+) -> Path:
+    """Redoes the paper's tables and figures, and returns the path of the page that shows them.
+
+    Args:
+        profile: "smoke" runs every step in minutes, "cpu" part of the grid in hours, and "full"
+            all of it, which takes a GPU.
+        output: The folder for the models, banks and results. A stopped run goes on from it.
+        data: The folder that holds the three datasets. Without it, they are downloaded once.
+    """
+    defaults.require_choice("--profile", profile, defaults.Profile)
+    # What would stop the run hours from now stops it here.
+    choose_device(device)
+    import_extra("pytorch_grad_cam", "cam", "Table 5")
+    folder = Path(output).expanduser()
+    lab = Lab(PROFILES[profile], folder, None if data is None else Path(data), seed, device)
+    settings = {"profile": _digest(lab.profile), "seed": seed, "data": _data_digest(lab)}
+    _claim(folder, settings)
+
+    for dataset, network in lab.profile.epochs:
+        lab.checkpoint(dataset, network)
+    tables = []
+    for make in (*TABLES, claims):
+        tables.append(make(lab))
+        write_table(tables[-1], folder)
+    figures = {name: draw(lab) for name, draw in FIGURES.items()}
+    measurements = [asdict(trial) | asdict(outcome) for trial, outcome in lab.outcomes.items()]
+    REPRODUCTION.write_index(folder, {"settings": settings, "measurements": measurements})
+    return write_page(lab.profile, [tables[-1], *tables[:-1]], figures, folder)
+
+
+def _claim(folder: Path, settings: dict[str, object]) -> None:
+    """What the folder keeps is trusted, so it must all come from the same settings."""
+    earlier = REPRODUCTION.read_index(folder).get("settings")
+    if earlier is None:
+        with REPRODUCTION.staged(folder) as staging:
+            REPRODUCTION.write_index(staging, {"settings": settings})
+    elif changed := [key for key in settings if earlier.get(key) != settings[key]]:
+        raise InputError(
+            f"{folder} holds a reproduction that differs in its {' and '.join(changed)}. Repeat "
+            "that command to go on with it, or give -o a new folder."
+        )
+
+
+def _data_digest(lab: Lab) -> str:
+    splits = ((d.name, split) for d in DATASETS.values() for split in ("train", d.held_out))
+    return _digest([lab.images(*split).entries for split in splits])
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

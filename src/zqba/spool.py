@@ -1,0 +1,28 @@
+"""Arrays that grow on disk, for what would outgrow memory."""
+
+import tempfile
+from typing import Self
+
+import numpy as np
+
+
+class Spool:
+    """Collects arrays of one shape and type in a temporary file."""
+
+    def __enter__(self) -> Self:
+        self._file = tempfile.TemporaryFile()
+        self._count = 0
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def append(self, array: np.ndarray) -> None:
+        self._shape, self._dtype = array.shape, array.dtype
+        self._file.write(np.ascontiguousarray(array).data)
+        self._count += 1
+
+    def stacked(self) -> np.ndarray:
+        """All of them along a new first axis, memory-mapped. It outlives the spool."""
+        self._file.flush()
+        return np.memmap(self._file, self._dtype, mode="c", shape=(self._count, *self._shape))
