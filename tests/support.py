@@ -79,7 +79,7 @@ class TinyNet(nn.Module):
     def forward(self, images):
         features = self.first(self.norm1(self.conv1(images - 0.5)))
         features = F.adaptive_avg_pool2d(self.second(self.norm2(self.conv2(features))), 2)
-        return self.head(self.dropout(features.view(len(features), -1)))
+        return self.head(self.dropout(features.view(-1, 64)))
 
 
 def fit_tiny_net(seed):
@@ -93,6 +93,11 @@ def fit_tiny_net(seed):
             optimiser.step()
             optimiser.zero_grad()
     return network.eval()
+
+
+def export_onnx(network, path, example):
+    torch.onnx.export(network.eval(), (example,), path, external_data=False, verbose=False)
+    return path
 
 
 def with_weights_of(trained, network):

@@ -140,16 +140,20 @@ def test_doubtful_arrays_are_refused(images, message):
 def test_every_sample_format_is_read_as_a_viewer_shows_it(shared):
     folder = shared / "image-formats"
     expectations = json.loads((folder / "expected.json").read_text())
-    found = {picture.id: picture.raster for picture in pictures(folder)}
+    found = {picture.id: picture for picture in pictures(folder)}
     for name, expected in expectations.items():
         if min(expected["height"], expected["width"]) < 11:
             assert name not in found
             continue
-        raster = found[name]
+        raster = found[name].raster
         assert raster.shape == (expected["height"], expected["width"], 3), name
         converted = expected["pillow_mode"] == "CMYK" and expected["icc"]
         key = "_srgb" if converted else "_on_white" if expected["alpha"] else ""
         assert raster.mean((0, 1)) == pytest.approx(expected[f"mean_rgb{key}"], abs=2), name
         if not key:
-            corner = raster[: expected["height"] // 2, : expected["width"] // 2].mean((0, 1))
-            assert corner == pytest.approx(expected["quadrant_mean_rgb"][0], abs=2), name
+            halves = np.split(raster, [expected["height"] // 2])
+            quadrants = [q for half in halves for q in np.split(half, [expected["width"] // 2], 1)]
+            means = np.array([quadrant.mean((0, 1)) for quadrant in quadrants])
+            assert means == pytest.approx(np.array(expected["quadrant_mean_rgb"]), abs=2), name
+        if expected["pillow_mode"] in ("RGB", "RGBA"):
+            assert (found[name].colour_profile is not None) == expected["icc"], name

@@ -11,7 +11,7 @@ from scipy.stats import binomtest
 from support import as_inputs, read_pngs
 
 import zqba
-from zqba.attacks import ATTACKS
+from zqba.attacks import ATTACKS, QueryAttack
 from zqba.evaluation.crafting import Crafter
 from zqba.results import wilson_interval
 
@@ -40,10 +40,11 @@ def test_no_target_is_called_while_crafting(net, other_net, data, guided_bank):
         callers.append({frame.f_code for frame, _ in traceback.walk_stack(None)})
         return other_net(images)
 
-    run = zqba.evaluate(data[0], watched, attack=list(ATTACKS), bank=guided_bank, surrogate=net)
-    assert len(callers) > len(ATTACKS)
+    names = [name for name, attack in ATTACKS.items() if not isinstance(attack, QueryAttack)]
+    run = zqba.evaluate(data[0], watched, attack=names, bank=guided_bank, surrogate=net)
+    assert len(callers) > len(names)
     assert not any(Crafter.craft.__code__ in stack for stack in callers)
-    assert len(run.results) == len(ATTACKS)
+    assert len(run.results) == len(names)
 
 
 def test_each_image_is_crafted_once_for_all_targets(net, other_net, data, monkeypatch):

@@ -23,7 +23,7 @@ def test_a_bank_comes_back_whole(tmp_path, net, data):
     loaded = zqba.load_bank(tmp_path / "new/bank.safetensors")
     assert torch.equal(loaded.maps, made.maps)
     assert (loaded.labels, loaded.source_digests) == (made.labels, made.source_digests)
-    assert loaded.fingerprints == made.fingerprints != set()
+    assert loaded.identities == made.identities != []
 
 
 def test_damaged_foreign_and_newer_banks_get_a_message(project):

@@ -128,7 +128,7 @@ def test_learning_repeats_on_mixed_sizes_and_several_surrogates(net, other_net):
         zqba.bank(rasters, surrogates, maps="learned", steps=4)
         for surrogates in ([net, other_net], [net, other_net], net)
     )
-    assert (first.maps.shape, first.scale, len(first.fingerprints)) == ((1, 3, 44, 44), 60, 2)
+    assert (first.maps.shape, first.scale, len(first.identities)) == ((1, 3, 44, 44), 60, 2)
     assert torch.equal(first.maps, second.maps)
     assert not torch.equal(first.maps, alone.maps)
 

@@ -214,7 +214,8 @@ def test_a_target_keeps_its_own_precision(net, data, dtype):
 def test_the_fingerprint_follows_the_weights_and_not_the_wrapping(net, other_net, data):
     same = with_weights_of(net, TinyNet(torch.relu, torch.relu))
     prints = [
-        Runner(n, data[0][0], Running()).fingerprint for n in (net, lambda x: same(x), other_net)
+        Runner(n, data[0][0], Running()).identity.fingerprint
+        for n in (net, lambda x: same(x), other_net)
     ]
     assert prints[0] == prints[1] != prints[2]
 

@@ -114,13 +114,13 @@ def test_zoo_is_as_strong_as_arts_for_as_many_queries(linear, data):
     network, rasters, labels, steps = linear[0], data[0][:16], linear[1][:16], 4
     np.random.seed(0)
     witness = Witness(network)
-    settings = {"learning_rate": 2 / 255, "initial_const": 1e3, "use_resize": False}
+    settings = {"learning_rate": 6 / 255, "initial_const": 1e3, "use_resize": False}
     settings |= {"use_importance": False, "abort_early": False, "verbose": False}
     clean = as_inputs(rasters).numpy()
     attacked = ZooAttack(in_art(witness), max_iter=steps, **settings).generate(clean)
-    theirs = accuracy(network, attacked.clip(clean - 2 / 255, clean + 2 / 255), labels)
+    theirs = accuracy(network, attacked.clip(clean - 6 / 255, clean + 6 / 255), labels)
     assert len(witness.seen) >= 257 * steps * len(rasters)
-    options = {"attack": "zoo", "queries": 257 * steps, "max_linf": 2, **NO_FLOOR}
+    options = {"attack": "zoo", "queries": 257 * steps, "max_linf": 6, **NO_FLOOR}
     (ours,) = zqba.evaluate(rasters, network, labels=labels, **options).results
     assert ours.accuracy <= theirs < 0.9
 

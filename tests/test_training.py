@@ -8,7 +8,6 @@ from support import textured, write_class_folders
 import zqba
 from zqba import InputError
 from zqba.datasets import Stream, open_images
-from zqba.evaluation.checks import labels_of
 from zqba.models.checkpoints import load_checkpoint
 from zqba.training import resuming
 from zqba.training.augmentation import augment
@@ -93,7 +92,7 @@ def test_the_best_epoch_is_kept_and_not_the_last(monkeypatch):
 def test_copies_of_an_image_are_not_on_both_sides_of_the_split():
     rasters, names = tinted(60, seed=0)
     images = open_images(rasters * 2, names * 2)
-    examples = read_examples(Stream(images), number_classes(labels_of(images)), 32)
+    examples = read_examples(Stream(images), number_classes(images.classes()), 32)
     assert not set(examples.training % 60) & set(examples.validation % 60)
     assert set(examples.targets[examples.validation]) == {0, 1, 2}
 

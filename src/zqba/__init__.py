@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from zqba.banks.storage import load_bank as load_bank
     from zqba.banks.storage import save_bank as save_bank
     from zqba.errors import InputError as InputError
+    from zqba.errors import SetupWarning as SetupWarning
     from zqba.models.checkpoints import Checkpoint as Checkpoint
     from zqba.models.model import Model as Model
     from zqba.models.preprocessing import Preprocessing as Preprocessing
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from zqba.results import Result as Result
     from zqba.results import Run as Run
     from zqba.verbs.bank import bank as bank
+    from zqba.verbs.check import Check as Check
+    from zqba.verbs.check import check as check
     from zqba.verbs.demo import demo as demo
     from zqba.verbs.evaluate import evaluate as evaluate
     from zqba.verbs.perturb import Perturbed as Perturbed
@@ -34,6 +37,9 @@ _MODULES = {
     "Result": "results",
     "Run": "results",
     "bank": "verbs.bank",
+    "Check": "verbs.check",
+    "check": "verbs.check",
+    "SetupWarning": "errors",
     "demo": "verbs.demo",
     "evaluate": "verbs.evaluate",
     "Perturbed": "verbs.perturb",

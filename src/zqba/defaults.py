@@ -11,7 +11,10 @@ REFINING_STEPS = 10
 LEARNING_STEPS = 600
 EPOCHS = 12
 
-MODEL_FORMS = "timm:NAME, torchvision:NAME, a checkpoint, NETWORK:WEIGHTS or file.py:function"
+MODEL_FORMS = (
+    "timm:NAME, torchvision:NAME, hf:NAME, a checkpoint, NETWORK:WEIGHTS, model.onnx, model.pt2, "
+    "file.py:function or, for a target, a server's URL"
+)
 
 Precision = Literal["auto", "fp32"]
 Selection = Literal[

@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Bad input. The message names the cause and the fix, and the command exits with status 2."""
 
 
+class SetupWarning(UserWarning):
+    """Something that may be wrong with the input, though the job can go on."""
+
+
 @dataclass(frozen=True)
 class Skipped:
     """An image that was left out while the rest went on."""

@@ -6,8 +6,12 @@ from contextlib import contextmanager
 
 
 def say(message: str) -> None:
-    """File names stay text: a control character in one must not reach the terminal."""
-    print("".join(c if c.isprintable() else ascii(c)[1:-1] for c in message), file=sys.stderr)
+    print(printable(message), file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """Names stay text: a control character in one must not reach the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 @contextmanager

@@ -8,7 +8,10 @@ from torch import Tensor
 
 from zqba.errors import Skipped
 from zqba.images import Label
+from zqba.models.identity import Identity
 from zqba.tensors import Maps, Pixels
+
+MAX_BANK_BYTES = 2**35
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,9 +47,9 @@ class Bank:
         return f"Bank(kind={self.kind!r}, maps={tuple(self.maps.shape)})"
 
     @property
-    def fingerprints(self) -> set[str]:
+    def identities(self) -> list[Identity]:
         """Those of the surrogates that it was made from."""
-        return {surrogate["fingerprint"] for surrogate in self.provenance["surrogates"]} - {None}
+        return [Identity.from_record(surrogate) for surrogate in self.provenance["surrogates"]]
 
     def record(self) -> dict[str, Any]:
         """What a run or a manifest keeps about this bank."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import torch
 
-from zqba.banks.bank import Bank
+from zqba.banks.bank import MAX_BANK_BYTES, Bank
 from zqba.datasets import Stream
 from zqba.errors import InputError, Skipped
 from zqba.images import resize, stack
@@ -44,7 +44,9 @@ def saliency_bank(stream: Stream, surrogate: Surrogate, kind: str, saliency: Sal
                 if not 0 < values.max() - values.min() < np.inf:
                     empty.append(Skipped(picture.id, "its map is constant or not finite"))
                     continue
-                size = size or values.shape[1:]
+                if size is None:
+                    size = values.shape[1:]
+                    _require_room(len(stream.images), values.nbytes)
                 if values.shape[1:] != size:
                     values = resize(torch.from_numpy(values)[None], size)[0].numpy()
                 spool.append(values)
@@ -64,4 +66,12 @@ def saliency_bank(stream: Stream, surrogate: Surrogate, kind: str, saliency: Sal
             provenance={"images": stream.images.name, "surrogates": [surrogate.record()]},
             skipped=stream.skipped + empty,
             thumbnails=torch.from_numpy(sources.stacked()),
+        )
+
+
+def _require_room(count: int, bytes_per_map: int) -> None:
+    if count * bytes_per_map > MAX_BANK_BYTES:
+        raise InputError(
+            f"{count:,} maps of this size are over a bank's limit of {MAX_BANK_BYTES >> 30} GB. "
+            f"Give --limit {MAX_BANK_BYTES // bytes_per_map} or less: a few thousand maps do."
         )

@@ -5,8 +5,8 @@ import os
 from dataclasses import asdict
 from pathlib import Path
 
-from zqba.banks.bank import Bank
-from zqba.errors import Skipped
+from zqba.banks.bank import MAX_BANK_BYTES, Bank
+from zqba.errors import InputError, Skipped
 from zqba.images import LARGEST_THUMBNAIL, Label
 from zqba.tensor_files import TensorFormat
 
@@ -38,6 +38,10 @@ def load_bank(path: str | os.PathLike[str]) -> Bank:
         maps = tensors["maps"]
         if maps.ndim != 4 or maps.shape[:2] != (len(labels), 3) or not maps.numel():
             raise ValueError(f"its maps are shaped {tuple(maps.shape)}")
+        if maps.nbytes > MAX_BANK_BYTES:
+            raise InputError(
+                f"{path} is over the limit of {MAX_BANK_BYTES >> 30} GB. Use fewer maps."
+            )
         return Bank(
             kind=metadata["kind"],
             maps=maps,

@@ -11,10 +11,11 @@ import zqba
 from zqba import defaults
 from zqba.attacks import ATTACKS
 from zqba.banks import MAP_KINDS
-from zqba.cli import options
+from zqba.cli import options, understood
 from zqba.cli.exits import exit_if_skipped, exit_status
-from zqba.errors import Skipped
+from zqba.errors import InputError, Skipped
 from zqba.models.networks import NETWORKS
+from zqba.progress import printable
 
 if TYPE_CHECKING:
     from zqba.results import Run
@@ -59,6 +60,7 @@ def bank(
     max_linf: options.MaxLinf = defaults.MAX_LINF,
     seed: options.Seed = 0,
     data: options.Data = None,
+    labels: options.Labels = None,
     use_labels: options.UseLabels = True,
     limit: options.Limit = None,
     batch_size: options.BatchSize = None,
@@ -94,6 +96,7 @@ def perturb(
     max_linf: options.MaxLinf = defaults.MAX_LINF,
     seed: options.Seed = 0,
     data: options.Data = None,
+    labels: options.Labels = None,
     use_labels: options.UseLabels = True,
     limit: options.Limit = None,
     batch_size: options.BatchSize = None,
@@ -114,7 +117,7 @@ def perturb(
 @exit_status()
 def evaluate(
     images: options.Images,
-    target: Annotated[list[str], Option(metavar="MODEL", help=f"{defaults.MODEL_FORMS}. Repeats.")],
+    target: options.Targets,
     output: Annotated[Path, Option("--output", "-o", help="The run folder to write.")],
     attack: Annotated[
         list[str] | None,
@@ -127,13 +130,14 @@ def evaluate(
         int | None, Option(metavar="N", help="The most that square and zoo spend on an image.")
     ] = None,
     controls: Annotated[bool, Option(help="Also run noise and a checkerboard.")] = True,
-    checks: Annotated[bool, Option(help="Stop if clean accuracy is near chance.")] = True,
+    checks: Annotated[bool, Option(help="Stop where `zqba check` finds a problem.")] = True,
     weight: options.Weight = defaults.WEIGHT,
     select: options.Select = "random",
     min_ssim: options.MinSsim = defaults.MIN_SSIM,
     max_linf: options.MaxLinf = defaults.MAX_LINF,
     seed: options.Seed = 0,
     data: options.Data = None,
+    labels: options.Labels = None,
     use_labels: options.UseLabels = True,
     limit: options.Limit = None,
     batch_size: options.BatchSize = None,
@@ -144,6 +148,25 @@ def evaluate(
     run = zqba.evaluate(**locals())
     _show(run, output)
     exit_if_skipped(run.skipped)
+
+
+@app.command()
+@exit_status()
+def check(
+    images: options.Images,
+    target: options.Targets,
+    data: options.Data = None,
+    labels: options.Labels = None,
+    use_labels: options.UseLabels = True,
+    limit: options.Limit = None,
+    batch_size: options.BatchSize = None,
+    device: options.Device = None,
+) -> None:
+    """Show what was understood of images and targets, and what is probably wrong."""
+    checked = zqba.check(**locals())
+    print(*map(printable, understood.lines(checked)), sep="\n")
+    if checked.problems:
+        raise InputError(" ".join(checked.problems))
 
 
 @app.command()
@@ -165,6 +188,7 @@ def train(
     ] = None,
     seed: options.Seed = 0,
     data: options.Data = None,
+    labels: options.Labels = None,
     limit: options.Limit = None,
     batch_size: options.BatchSize = None,
     device: options.Device = None,

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -15,7 +16,9 @@ MOST_NAMED = 20
 @contextmanager
 def exit_status() -> Iterator[None]:
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+            yield
     except BrokenPipeError:
         raise  # A reader such as `head` has left, and typer ends quietly.
     except (InputError, OSError) as error:

@@ -13,7 +13,7 @@ Images = Annotated[
     str,
     Argument(
         metavar="IMAGES",
-        help="An image, a folder, class folders, a Parquet file, or a name such as cifar10:test.",
+        help="An image, a folder, class folders, a Parquet or .npz file, or cifar10:test.",
     ),
 ]
 Bank = Annotated[str | None, Option(metavar="FILE", help="A bank from `zqba bank`.")]
@@ -24,6 +24,17 @@ Steps = Annotated[int, Option(help="Passes of each surrogate that `refined` spen
 Data = Annotated[
     Path | None,
     Option(metavar="DIR", help="Holds the named datasets.", show_default="download them once"),
+]
+Labels = Annotated[
+    Path | None, Option(metavar="TABLE", help="A CSV table of file names and their labels.")
+]
+Targets = Annotated[
+    list[str],
+    Option(
+        metavar="MODEL",
+        help=f"{defaults.MODEL_FORMS}. Settings follow commas: `model.onnx,size=256,crop=224,"
+        "mean=imagenet,std=imagenet,classes=names.txt,offset=1`. Repeats.",
+    ),
 ]
 UseLabels = Annotated[
     bool, Option(" /--no-labels", help="Treat the images as unlabelled.", show_default=False)

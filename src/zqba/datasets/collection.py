@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import PIL.Image
 
 from zqba import seeds
+from zqba.errors import InputError
 from zqba.images import Label
 from zqba.tensors import Raster
 
@@ -50,6 +51,17 @@ class Images:
         """Up to `count` images, drawn from the whole set and the same each time."""
         chosen = sorted(seeds.generator(0, "sample").permutation(len(self))[:count])
         return replace(self, entries=[self.entries[index] for index in chosen])
+
+    def classes(self) -> list[Label]:
+        """The distinct labels. Accuracy on some of the images would mislead: it is all or none."""
+        labels = list(dict.fromkeys(entry.label for entry in self.entries if entry.label))
+        unlabelled = next((entry for entry in self.entries if entry.label is None), None)
+        if labels and unlabelled:
+            raise InputError(
+                f"{unlabelled.id} has no label, though other images in {self.name} do. Move it "
+                "into a class folder or out of the set, or pass --no-labels to measure agreement."
+            )
+        return labels
 
     def labelled(self, label_of: Callable[[Entry], Label | None]) -> Self:
         return replace(self, entries=[e._replace(label=label_of(e)) for e in self.entries])

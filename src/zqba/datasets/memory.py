@@ -19,7 +19,7 @@ from zqba.tensors import Raster
 CHANNEL_COUNTS = (1, 3, 4)
 
 
-def open_objects(source: Any, labels: Sequence[Any] | None) -> Images:
+def open_objects(source: Any, labels: Sequence[Any] | None, classes: Sequence[str] = ()) -> Images:
     """One image, a batch, or an indexable set of images or of (image, label) pairs."""
     if isinstance(source, PIL.Image.Image) or _is_one_array(source):
         source = [source]
@@ -34,7 +34,7 @@ def open_objects(source: Any, labels: Sequence[Any] | None) -> Images:
         labels = _own_labels(source) if paired else [None] * count
     if len(labels) != count:
         raise InputError(f"There are {count} images and {len(labels)} labels. Give one label each.")
-    names = dict(enumerate(getattr(source, "classes", ())))
+    names = dict(enumerate(getattr(source, "classes", classes)))
     parsed = [_label(value, names) for value in labels]
 
     def image_at(row: int) -> Any:

@@ -1,66 +1,150 @@
 """Catching a wrong setup before it turns into a plausible wrong number."""
 
-from itertools import islice
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from zqba.datasets import Images, readable_pictures
-from zqba.errors import InputError
-from zqba.images import Label
-from zqba.models.classes import OutputsByLabel
-from zqba.models.runner import Runner
+import torch
+
+from zqba.evaluation.sampling import SURE, Sample
+from zqba.models.preprocessing import IMAGENET, Preprocessing
 from zqba.results import wilson_interval
 
-SAMPLE_SIZES = (16, 128)  # Most setups are plainly right after the first.
-SURE = 0.999
+PLAINLY_RIGHT = 0.9  # A share of the first few images. No slip leaves that many right.
+# How far logits may move, as shares of their spread. Quantised models move a little with a batch.
+REPEAT_TOLERANCE, BATCH_TOLERANCE = 0.02, 0.2
+NORMALISATIONS = {
+    "mean=imagenet,std=imagenet": IMAGENET,
+    "mean=0.5,std=0.5": Preprocessing(mean=[0.5] * 3, std=[0.5] * 3),
+    "mean=0,std=1": Preprocessing(),
+    "mean=0,std=1,range=255": Preprocessing(std=[1 / 255] * 3),
+    "one ImageNet normalisation taken out of the model": Preprocessing(
+        mean=[-mean / std for mean, std in zip(IMAGENET.mean, IMAGENET.std, strict=True)],
+        std=[1 / std for std in IMAGENET.std],
+    ),
+}
+LEAST_TO_JUDGE_A_CLASS = 4
 
 
-def labels_of(images: Images) -> list[Label]:
-    """The distinct labels. Accuracy on part of the images would mislead, so it is all or none."""
-    labels = list(dict.fromkeys(entry.label for entry in images.entries if entry.label))
-    unlabelled = next((entry for entry in images.entries if entry.label is None), None)
-    if labels and unlabelled:
-        raise InputError(
-            f"{unlabelled.id} has no label, though other images in {images.name} do. Move it into "
-            "a class folder or out of the set, or pass --no-labels to measure agreement."
+@dataclass(frozen=True)
+class Findings:
+    """Each is a sentence or two with its cause and its fix."""
+
+    problems: Sequence[str]  # What would make every later figure meaningless.
+    warnings: Sequence[str]
+
+
+def examine(sample: Sample) -> Findings:
+    problems = list(_unsteady(sample))
+    if sample.labelled and not problems and sample.accuracy < PLAINLY_RIGHT:
+        sample.enlarge()
+        # The first that applies is the cause of whatever else would be found.
+        causes = (_offset, _renumbered, _normalisation, _near_chance)
+        problems = next((found for cause in causes if (found := list(cause(sample)))), [])
+    return Findings(problems, [] if problems else list(_doubts(sample)))
+
+
+def _unsteady(sample: Sample) -> Iterator[str]:
+    model, rasters = sample.model, [picture.raster for picture in sample.pictures[:4]]
+    together = model.logits_of(rasters)
+
+    def moved(again: torch.Tensor, tolerance: float) -> bool:
+        # Probabilities, since the logarithm of a vanishing one is all rounding.
+        shift = (again.softmax(1) - together[: len(again)].softmax(1)).abs().max()
+        spread = (again - together[: len(again)]).std(dim=1) / together[: len(again)].std(dim=1)
+        return bool(spread.max() > tolerance and shift > 1e-7)
+
+    if moved(model.logits_of(rasters), REPEAT_TOLERANCE):
+        yield (
+            f"{model.name} gives other scores each time it sees the same image. Dropout or an "
+            "augmentation is probably still on; switch it off in the model or its export."
         )
-    return labels
+    elif moved(model.logits_of(rasters[:1]), BATCH_TOLERANCE):
+        yield (
+            f"The scores of {model.name} for an image depend on the rest of its batch. Batch norm "
+            "is probably in train mode; export the model in eval mode."
+        )
 
 
-def sample_offsets(model: Runner, images: Images, outputs: OutputsByLabel) -> list[int]:
-    """Prediction minus label on a sample, which is larger if a small one leaves doubt."""
-    for size in SAMPLE_SIZES:
-        offsets: list[int] = []
-        pictures = readable_pictures(images.sample(size))
-        while few := list(islice(pictures, SAMPLE_SIZES[0])):
-            predictions = zip(few, model.predict(few), strict=True)
-            offsets += [predicted - outputs[picture.label] for picture, predicted in predictions]
-        if beats_chance(offsets, model) or size >= len(images):
-            break
-    return offsets
+def _offset(sample: Sample) -> Iterator[str]:
+    shifts = Counter(p - t for p, t in zip(sample.predictions, sample.truths, strict=True))
+    shift = max((-1, 1), key=shifts.__getitem__)
+    if shifts[shift] > max(len(sample) / 2, 3) and len(set(sample.truths)) > 1:
+        yield (
+            f"{_score(sample)}, and its predictions are mostly the label {shift:+d}: the labels "
+            "have an offset, or the model an extra background class. Add "
+            f",offset={sample.model.model.offset + shift} to the model's name."
+        )
 
 
-def beats_chance(offsets: list[int], model: Runner) -> bool:
-    right = offsets.count(0)
-    # One lucky hit among many classes is no evidence, whatever the interval says.
-    return right > 1 and wilson_interval(right, len(offsets), SURE)[0] > 1 / model.outputs
-
-
-def require_better_than_chance(target: Runner, images: Images, outputs: OutputsByLabel) -> None:
-    """Stops where a sample shows that clean accuracy is close to guessing."""
-    offsets = sample_offsets(target, images, outputs)
-    if beats_chance(offsets, target):
+def _normalisation(sample: Sample) -> Iterator[str]:
+    if sample.model.model.remote:  # A server is sent only the images that it is scored on.
         return
-    right, chance = offsets.count(0), 1 / target.outputs
-    if wilson_interval(right, len(offsets))[1] > chance + (1 - chance) / 4:
-        return  # Too few images to tell.
-    shifted = max((-1, 1), key=offsets.count)
-    causes = (
-        f"Its predictions are mostly the label {shifted:+d}, so the labels have an offset, or the "
-        "model an extra background class."
-        if offsets.count(shifted) > len(offsets) / 2
-        else "Likely causes: normalisation missing or applied twice (zqba supplies RGB in 0..1), "
-        "labels numbered in another order than the outputs, or weights that were not loaded."
-    )
-    raise InputError(
-        f"{target.name} is right on {right} of {len(offsets)} clean images, which is near chance. "
-        f"{causes} Pass --no-checks to go on anyway."
-    )
+    own = sample.model.model.preprocessing
+    trials = {
+        name: sample.gains_with(other)
+        for name, other in NORMALISATIONS.items()
+        if (other.mean, other.std) != (own.mean, own.std)
+    }
+    name, (gained, lost) = max(trials.items(), key=lambda trial: trial[1][0] - trial[1][1])
+    # A sign test: by luck alone, images would be gained and lost equally often.
+    luck = sum(math.comb(gained + lost, few) for few in range(lost + 1)) / 2 ** (gained + lost)
+    if luck < 1 - SURE:
+        yield (
+            f"{_score(sample)}, but on {sample.right + gained - lost} with {name}, so its "
+            "normalisation is missing or applied twice. Change that after the model's name, or "
+            "in its zqba.Preprocessing."
+        )
+
+
+def _renumbered(sample: Sample) -> Iterator[str]:
+    """Whole classes that swap places. A weak model merges classes, and does not swap them."""
+    by_truth = defaultdict(list)
+    for truth, prediction in zip(sample.truths, sample.predictions, strict=True):
+        by_truth[truth].append(prediction)
+    usual = {
+        truth: top
+        for truth, predictions in by_truth.items()
+        for top, count in Counter(predictions).most_common(1)
+        if count >= max(0.7 * len(predictions), LEAST_TO_JUDGE_A_CLASS)
+    }
+    takers = Counter(usual.values())
+    moved = {t: top for t, top in usual.items() if takers[top] == 1 and top != t and top in usual}
+    if len(moved) > 1:
+        examples = " and ".join(f"{t} for {top}" for t, top in sorted(moved.items())[:2])
+        yield (
+            f"{_score(sample)}, and steadily takes class {examples}, so its outputs are in "
+            "another order than the labels. List them in its order with ,classes=FILE."
+        )
+
+
+def _near_chance(sample: Sample) -> Iterator[str]:
+    chance = 1 / sample.model.outputs
+    could_be_good = wilson_interval(sample.right, len(sample))[1] > chance + (1 - chance) / 4
+    if not sample.beats_chance and not could_be_good:
+        yield (
+            f"{_score(sample)}, which is near chance. Likely causes: normalisation missing or "
+            "applied twice (zqba supplies RGB in 0..1), labels numbered in another order than the "
+            "outputs, or weights that were not loaded."
+        )
+
+
+def _doubts(sample: Sample) -> Iterator[str]:
+    model = sample.model.model
+    if len(sample) >= 8 and len(set(sample.predictions)) == 1 != len(set(sample.truths)):
+        yield (
+            f"{model.name} predicts class {sample.predictions[0]} for all of {len(sample)} images. "
+            "Unless they are all of that class, check its weights and its normalisation."
+        )
+    package = type(model.network).__module__.partition(".")[0]
+    usually_normalised = package in ("timm", "torchvision", "transformers")
+    if usually_normalised and not sample.labelled and model.preprocessing.std == (1, 1, 1):
+        yield (
+            f"{model.name} gets RGB in 0..1, though {package}'s networks usually expect a mean and "
+            "std, and without labels that cannot be tested. State them if it was trained with them."
+        )
+
+
+def _score(sample: Sample) -> str:
+    return f"{sample.model.name} is right on {sample.right} of {len(sample)} clean images"

@@ -63,10 +63,11 @@ class Crafter:
 
         return map_by_size([picture.raster for picture in pictures], self._capacity, query_group)
 
-    def knows_weights(self, fingerprint: str | None) -> bool:
-        """Whether the attack was prepared on these very weights, which makes it white-box."""
-        known = {surrogate.fingerprint for surrogate in self.kit.surrogates} - {None}
-        return fingerprint in known | (self.kit.bank.fingerprints if self.kit.bank else set())
+    def knows(self, target: Target) -> bool:
+        """Whether the attack was prepared on this very network, which makes it white-box."""
+        known = [surrogate.identity for surrogate in self.kit.surrogates]
+        known += self.kit.bank.identities if self.kit.bank else []
+        return any(map(target.identity.matches, known))
 
     def record(self) -> dict[str, Any]:
         """What a run or a manifest keeps about this attack."""

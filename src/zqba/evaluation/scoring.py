@@ -36,7 +36,7 @@ def score(
                     "attack": crafter.attack.name,
                     "control": crafter.attack.control,
                     "keeps_budget": crafter.attack.keeps_budget,
-                    "white_box": crafter.knows_weights(target.fingerprint),
+                    "white_box": crafter.knows(target),
                 }
                 columns = {
                     "image": [picture.id for picture in pictures],

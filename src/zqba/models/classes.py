@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 
 from zqba.errors import InputError
@@ -28,18 +28,9 @@ def imagenet_classes(subset: str = "imagenet-1k") -> tuple[str, ...]:
 
 def match_labels(labels: Collection[Label], model: Model, outputs: int) -> OutputsByLabel:
     """The output that each label stands for. A label that is unknown or ambiguous is an error."""
-    classes = model.classes
-    if classes is not None and len(classes) != outputs:
-        raise InputError(f"{model.name} has {outputs} outputs but {len(classes)} class names.")
     numbered = all(label.index is not None for label in labels)
     by_wordnet_id = all(WORDNET_ID.match(str(label)) for label in labels)
-    if (
-        classes is None
-        and labels
-        and outputs == IMAGENET_OUTPUTS
-        and (by_wordnet_id or not numbered)
-    ):
-        classes = imagenet_classes()
+    classes = _output_names(model, outputs, needed=bool(labels) and (by_wordnet_id or not numbered))
     if classes is None:
         return {label: _by_number(label, model, outputs) for label in labels}
 
@@ -53,7 +44,10 @@ def match_labels(labels: Collection[Label], model: Model, outputs: int) -> Outpu
     }
     # Data numbered as the model is may still spell a few names its own way, such as "crane2".
     named = [label for label in labels if label.name is not None]
-    agreeing = sum(label.index in candidates[label] for label in named)
+    agreeing = sum(
+        label.index is not None and label.index + model.offset in candidates[label]
+        for label in named
+    )
     same_numbering = numbered and agreeing >= 0.95 * len(named)
 
     # Bare numbers are indices, unless the model has a class named after every one of them.
@@ -80,19 +74,39 @@ def match_labels(labels: Collection[Label], model: Model, outputs: int) -> Outpu
     return {label: output_for(label) for label in labels}
 
 
+def _output_names(model: Model, outputs: int, *, needed: bool) -> Sequence[str] | None:
+    classes, background = model.classes, max(model.offset, 0)
+    if classes is None and needed and outputs - background == IMAGENET_OUTPUTS:
+        classes = imagenet_classes()
+    if classes is None:
+        return None
+    if len(classes) not in (outputs, outputs - background):
+        raise InputError(
+            f"{model.name} has {outputs} outputs but {len(classes)} class names. List them all, "
+            "or if the first output is a background class, add ,offset=1 to the model's name."
+        )
+    if len(classes) == IMAGENET_OUTPUTS:
+        # ImageNet's names, as models record them, lack the WordNet ids that folders go by.
+        pairs = list(zip(classes, imagenet_classes(), strict=True))
+        if sum(bool(_terms(own) & _terms(usual)) for own, usual in pairs) >= 0.8 * len(pairs):
+            classes = [own if own == usual else f"{own}, {usual}" for own, usual in pairs]
+    return [*["(background)"] * (outputs - len(classes)), *classes]
+
+
 def _by_number(label: Label, model: Model, outputs: int) -> int:
     if label.index is None:
+        background = " If output 0 is a background class, add ,offset=1."
         raise InputError(
-            f"{model.name} has no class names to match {label.name!r} to. Map it by naming the "
-            "folders by class number, or by giving the names as zqba.Model(network, "
-            "classes=[...]); or pass --no-labels to measure agreement."
+            f"{model.name} has no class names to match {label.name!r} to. Map it by adding "
+            ",classes=FILE to the model's name or by naming the folders by class number, or pass "
+            f"--no-labels to measure agreement.{background * (outputs == IMAGENET_OUTPUTS + 1)}"
         )
-    if not 0 <= label.index < outputs:
+    if not 0 <= (output := label.index + model.offset) < outputs:
         raise InputError(
-            f"Label {label.index} is not one of {model.name}'s classes, 0 to {outputs - 1}. "
-            "If the labels start at 1, remove that offset."
+            f"Label {label.index} would be output {output}, and those of {model.name} are 0 to "
+            f"{outputs - 1}. If the labels start at 1, add ,offset=-1 to the model's name."
         )
-    return label.index
+    return output
 
 
 def _terms(name: str) -> set[str]:

@@ -21,12 +21,17 @@ class Model:
         preprocessing: Without it, the network gets RGB in 0..1 at each image's own size.
         classes: A name for each output, with any synonyms after commas.
         name: What results call the model.
+        offset: Added to a label's number to get its output: 1 with a background class in front,
+            and -1 for labels that start at 1.
+        remote: Whether each call leaves this machine. It is then shown only images to score.
     """
 
     network: Network = field(repr=False)
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     classes: Sequence[str] | None = field(default=None, repr=False)
     name: str = ""
+    offset: int = 0
+    remote: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.classes, Mapping | str):

@@ -1,6 +1,7 @@
 """What a model does to an image before its first layer."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,8 @@ class Preprocessing:
         interpolation: The name of a Pillow filter.
         mean: Subtracted from RGB in 0..1.
         std: What the difference is divided by.
+        crop_rounds_down: Where a crop cannot be centred exactly, transformers rounds its corner
+            down, and torchvision to the nearest even pixel.
     """
 
     resize: int | Size | None = None
@@ -29,6 +32,7 @@ class Preprocessing:
     interpolation: str = "bilinear"
     mean: Sequence[float] = (0.0, 0.0, 0.0)
     std: Sequence[float] = (1.0, 1.0, 1.0)
+    crop_rounds_down: bool = False
 
     def __post_init__(self) -> None:
         # Values arrive as NumPy numbers, tensors and torchvision's enums, and are recorded as JSON.
@@ -41,7 +45,9 @@ class Preprocessing:
         if filter_name.upper() not in PIL.Image.Resampling.__members__:
             known = ", ".join(PIL.Image.Resampling.__members__).lower()
             raise InputError(f"Unknown interpolation {filter_name!r}. Use one of {known}.")
-        if not np.shape(self.mean) == np.shape(self.std) == (3,) or min(self.std) <= 0:
+        if not np.shape(self.mean) == np.shape(self.std) == (3,) or not (
+            np.isfinite([*self.mean, *self.std]).all() and min(self.std) > 0
+        ):
             raise InputError("mean and std need a value for each of R, G and B, with std above 0.")
 
     def resized_size(self, size: Size) -> Size:
@@ -63,9 +69,36 @@ class Preprocessing:
             return raster
         resample = PIL.Image.Resampling[self.interpolation.upper()]
         image = PIL.Image.fromarray(raster).resize((width, height), resample)
-        top, left = round((height - crop_height) / 2), round((width - crop_width) / 2)
+        whole: Callable[[float], int] = math.floor if self.crop_rounds_down else round
+        top, left = whole((height - crop_height) / 2), whole((width - crop_width) / 2)
         return np.asarray(image.crop((left, top, left + crop_width, top + crop_height)))
 
     def normalise(self, inputs: Inputs) -> Tensor:
-        mean, std = inputs.new_tensor([self.mean, self.std]).view(2, 3, 1, 1).unbind()
+        mean, std = self._as_tensors(inputs)
         return (inputs - mean) / std
+
+    def denormalise(self, normalised: Tensor) -> Tensor:
+        mean, std = self._as_tensors(normalised)
+        return normalised * std + mean
+
+    def in_words(self) -> str:
+        def sides(size: int | Size) -> str:
+            return f"{size[1]}x{size[0]}" if isinstance(size, tuple) else f"{size}x{size}"
+
+        steps = ["each image's own size"]
+        if isinstance(self.resize, int):
+            steps = [f"short side to {self.resize} ({self.interpolation})"]
+        elif self.resize:
+            steps = [f"resized to {sides(self.resize)} ({self.interpolation})"]
+        if self.crop:
+            steps.append(f"centre crop {sides(self.crop)}")
+        if (self.mean, self.std) == (Preprocessing.mean, Preprocessing.std):
+            return ", ".join([*steps, "RGB in 0..1"])
+        mean, std = (" ".join(f"{value:.4g}" for value in v) for v in (self.mean, self.std))
+        return ", ".join([*steps, f"mean {mean}", f"std {std}"])
+
+    def _as_tensors(self, like: Tensor) -> tuple[Tensor, ...]:
+        return like.new_tensor([self.mean, self.std]).view(2, 3, 1, 1).unbind()
+
+
+IMAGENET = Preprocessing(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))

@@ -1,6 +1,5 @@
 """Running somebody else's network quickly, in eval mode, and leaving it as it was."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -15,6 +14,7 @@ from zqba.images import Picture, Size, map_by_size, stack
 from zqba.models.devices import place
 from zqba.models.eval_mode import eval_mode
 from zqba.models.folding import fast_convolutions
+from zqba.models.identity import Identity, fingerprint, response
 from zqba.models.model import Model
 from zqba.models.rewrites import Rewrite, Rewriting
 from zqba.models.running import Running
@@ -54,27 +54,22 @@ class Runner:
         self._modules = list(modules)
         self._values_per_pixel = self._trace.largest_tensor / inputs[0, 0].numel()
         self.outputs = max(plain.shape[1], 2)
+        self._response = None if self.model.remote else response(self.logits, inputs)
 
     @property
     def name(self) -> str:
         return self.model.name
 
     @cached_property
-    def fingerprint(self) -> str | None:
-        """Identifies the weights, however the network that holds them is wrapped or named."""
-        weights = {p for module in self._modules for p in module.parameters(recurse=False)}
-        digests = sorted(
-            hashlib.sha256(weight.detach().float().contiguous().cpu().numpy().data).digest()
-            for weight in weights
-            if weight.squeeze().ndim > 1
-        )
-        return hashlib.sha256(b"".join(digests)).hexdigest() if digests else None
+    def identity(self) -> Identity:
+        return Identity(fingerprint(self._modules), self._response)
 
     def record(self) -> dict[str, Any]:
         """What a bank or a run keeps about this model."""
         return {
             "name": self.name,
-            "fingerprint": self.fingerprint,
+            **asdict(self.identity),
+            "offset": self.model.offset,
             "preprocessing": asdict(self.model.preprocessing),
             "precision": "bfloat16" if self._bfloat16 else str(self._dtype).removeprefix("torch."),
         }
@@ -121,10 +116,12 @@ class Runner:
                 Rewriting({**self._fast, **rewrites}),
             ):
                 output = self.model.network(normalised)
+        except InputError:
+            raise
         except Exception as error:
             raise InputError(
                 f"{self.name} failed on a batch shaped {tuple(inputs.shape)} ({describe(error)}). "
-                "If it needs another size, resize inside it or give it a zqba.Preprocessing."
+                "If it needs another size, add ,size=HEIGHTxWIDTH to its name."
             ) from error
         return read_scores(output, len(inputs), self.name)
 
@@ -140,6 +137,8 @@ class Runner:
 
     def _gives_probabilities(self, scores: Tensor, inputs: Inputs) -> bool:
         """A lone logit may fall in 0..1 on the sample, but hardly on very different images too."""
+        if self.model.remote and scores.shape[1] > 1:
+            return False  # Only its highest score is used, which is the same either way.
         others = 1 - inputs, inputs.round(), inputs * 0, inputs**0, inputs * 97 % 1
         return look_like_probabilities(scores) and all(
             look_like_probabilities(self._scores(other, {})) for other in others

@@ -16,6 +16,7 @@ from zqba.models.rewrites import Rewrite
 from zqba.models.runner import Runner
 from zqba.models.running import Running
 from zqba.models.sources import ModelLike
+from zqba.models.sources.server import is_url
 from zqba.ssim import WINDOW
 from zqba.tensors import Inputs, Raster
 
@@ -26,6 +27,8 @@ class Surrogate(Runner):
     """Under the precision "auto", runs in bfloat16 where this hardware and network gain by it."""
 
     def __init__(self, model: ModelLike, sample: Raster, running: Running) -> None:
+        if is_url(model):
+            raise InputError("A server gives no gradients, so it can be a target but no surrogate.")
         super().__init__(model, sample, running)
         if running.precision == "auto" and self._gains_from_bfloat16():
             self._bfloat16 = True

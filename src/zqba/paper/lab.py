@@ -19,7 +19,6 @@ from zqba.banks.storage import load_bank
 from zqba.budget import Budget
 from zqba.datasets import Images, Stream, first_picture, open_images
 from zqba.datasets.named import DATASETS
-from zqba.evaluation.checks import labels_of
 from zqba.evaluation.scoring import score
 from zqba.images import Picture
 from zqba.models.classes import OutputsByLabel, match_labels
@@ -166,7 +165,7 @@ class Lab:
     def _load_target(self, dataset: str, network: str) -> tuple[Target, OutputsByLabel]:
         images, path = self.test_images(dataset, None), self.checkpoint(dataset, network)
         target = _RememberingTarget(path, first_picture(images).raster, self._running)
-        return target, match_labels(labels_of(images), target.model, target.outputs)
+        return target, match_labels(images.classes(), target.model, target.outputs)
 
 
 class _RememberingTarget(Target):

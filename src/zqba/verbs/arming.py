@@ -13,8 +13,8 @@ from zqba.banks.bank import Bank
 from zqba.banks.storage import load_bank, shipped_bank
 from zqba.datasets import Images, first_picture, sample_sizes
 from zqba.errors import InputError
-from zqba.evaluation.checks import beats_chance, sample_offsets
 from zqba.evaluation.crafting import Crafter
+from zqba.evaluation.sampling import Sample
 from zqba.models.classes import OutputsByLabel, match_labels
 from zqba.models.devices import choose_device
 from zqba.models.running import Running
@@ -117,6 +117,9 @@ def _trusted_outputs(surrogate: Surrogate, images: Images) -> OutputsByLabel:
         outputs = match_labels(labels, surrogate.model, surrogate.outputs)
         # Numbers match any model, so only the surrogate's accuracy can vouch for them.
         by_name = surrogate.model.classes is not None and all(label.name for label in labels)
-        if by_name or beats_chance(sample_offsets(surrogate, labelled, outputs), surrogate):
+        if by_name:
             return outputs
+        if not (sample := Sample(surrogate, labelled, outputs)).beats_chance:
+            sample.enlarge()
+        return outputs if sample.beats_chance else {}
     return {}

@@ -13,7 +13,7 @@ from zqba.banks.learning import learn_bank
 from zqba.banks.saliency import saliency_bank
 from zqba.banks.storage import BANK, save_bank
 from zqba.budget import Budget
-from zqba.datasets import Stream, first_picture, open_images
+from zqba.datasets import LabelsLike, Stream, first_picture, open_images
 from zqba.errors import InputError
 from zqba.models.devices import torch_settings
 from zqba.models.running import Running
@@ -30,7 +30,7 @@ def bank(
     maps: str = "guided",
     output: str | os.PathLike[str] | None = None,
     data: str | os.PathLike[str] | None = None,
-    labels: Sequence[Any] | None = None,
+    labels: LabelsLike | None = None,
     use_labels: bool = True,
     steps: int = defaults.LEARNING_STEPS,
     min_ssim: float = defaults.MIN_SSIM,
@@ -52,7 +52,7 @@ def bank(
         maps: The kind of map.
         output: The safetensors file to write, if any.
         data: The folder that holds named datasets. Without it, they are downloaded once.
-        labels: A class number or name for each image, where `images` is not a path.
+        labels: The path of a CSV table or, for images in memory, a number or name for each.
         use_labels: If false, the images count as unlabelled.
         steps: For learned maps, the number of optimiser steps.
         min_ssim: With `max_linf`, the budget that learned maps are optimised for.

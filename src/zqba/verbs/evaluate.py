@@ -10,19 +10,17 @@ from zqba import defaults
 from zqba.attacks import ATTACKS
 from zqba.attacks.kit import Kit
 from zqba.budget import Budget
-from zqba.datasets import Stream, first_picture, open_images
+from zqba.datasets import LabelsLike, Stream, open_images
 from zqba.errors import InputError
-from zqba.evaluation.checks import labels_of, require_better_than_chance
 from zqba.evaluation.scoring import score
-from zqba.models.classes import match_labels
 from zqba.models.devices import torch_settings
 from zqba.models.running import Running
 from zqba.models.sources import ModelLike
-from zqba.models.target import Target
 from zqba.outputs import RUN_FOLDER
 from zqba.reports.run_folder import write_run
 from zqba.results import Run
 from zqba.verbs.arming import BankLike, arm, one_or_more, open_bank, strongest_attacks
+from zqba.verbs.targets import ready_targets, require_sound
 
 
 @torch_settings()
@@ -35,7 +33,7 @@ def evaluate(
     surrogate: ModelLike | Sequence[ModelLike] | None = None,
     output: str | os.PathLike[str] | None = None,
     data: str | os.PathLike[str] | None = None,
-    labels: Sequence[Any] | None = None,
+    labels: LabelsLike | None = None,
     use_labels: bool = True,
     controls: bool = True,
     checks: bool = True,
@@ -64,11 +62,11 @@ def evaluate(
         surrogate: One model or a list, for the attack "refined".
         output: The run folder to write, if any.
         data: The folder that holds named datasets. Without it, they are downloaded once.
-        labels: A class number or name for each image, where `images` is not a path.
+        labels: The path of a CSV table or, for images in memory, a number or name for each.
         use_labels: If false, or if there are none, targets are scored against their own clean
             predictions.
         controls: Also run noise and a checkerboard at the same budget.
-        checks: Stop early if a target's clean accuracy is near chance.
+        checks: Stop early where `check` would find a problem.
         min_ssim: The lowest SSIM that an attacked image may have.
         max_linf: The most that any value may move, in 8-bit levels.
         steps: The passes of each surrogate that "refined" spends on an image.
@@ -82,27 +80,25 @@ def evaluate(
         precision: "auto" lets surrogates run in bfloat16 where that is faster.
         progress: Show a bar on standard error.
     """
-    models: list[ModelLike] = one_or_more(target)
-    if not models:
-        raise InputError("There is nothing to measure. Give at least one target.")
     kit = Kit(Budget(min_ssim, max_linf), seed, weight, steps, open_bank(bank), select, queries)
     running = Running(device, batch_size, precision)
     surrogates = one_or_more(surrogate)
     names = one_or_more(attack) or strongest_attacks(kit.bank, bool(surrogates))
     names += [name for name, known in ATTACKS.items() if known.control and controls]
     opened = open_images(images, labels, limit, use_labels=use_labels, data=data)
-    classes = labels_of(opened)
 
     staged = nullcontext() if output is None else RUN_FOLDER.staged(Path(output).expanduser())
     with staged as folder:
         crafters = arm(names, kit, surrogates, opened, running)
-        sample = first_picture(opened).raster
-        targets = {}
-        for model in models:
-            ready = Target(model, sample, running)
-            targets[ready] = match_labels(classes, ready.model, ready.outputs)
-            if classes and checks:
-                require_better_than_chance(ready, opened, targets[ready])
+        targets = ready_targets(target, opened, running)
+        remote = [ready.name for ready in targets if ready.model.remote]
+        if remote and queries:
+            raise InputError(
+                f"{remote[0]} is a server, which zqba uses only to score finished images. Run "
+                "square and zoo on a local copy of the model."
+            )
+        if checks:
+            require_sound(targets, opened)
         run = score(Stream(opened, "Evaluating", progress=progress), targets, crafters)
         if folder is not None:
             write_run(run, folder)

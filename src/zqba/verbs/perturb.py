@@ -15,7 +15,7 @@ import torch
 from zqba import defaults
 from zqba.attacks.kit import Kit
 from zqba.budget import Budget
-from zqba.datasets import Stream, open_images
+from zqba.datasets import LabelsLike, Stream, open_images
 from zqba.errors import InputError, Skipped
 from zqba.evaluation.crafting import Crafted, Crafter
 from zqba.images import Label
@@ -68,7 +68,7 @@ def perturb(
     surrogate: ModelLike | Sequence[ModelLike] | None = None,
     output: str | os.PathLike[str] | None = None,
     data: str | os.PathLike[str] | None = None,
-    labels: Sequence[Any] | None = None,
+    labels: LabelsLike | None = None,
     use_labels: bool = True,
     min_ssim: float = defaults.MIN_SSIM,
     max_linf: int = defaults.MAX_LINF,

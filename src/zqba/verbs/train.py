@@ -1,7 +1,6 @@
 """`zqba.train`"""
 
 import os
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from statistics import median_low
@@ -11,10 +10,9 @@ import torch
 
 from zqba import defaults
 from zqba.allocator import reusing_memory
-from zqba.datasets import Stream, open_images, sample_sizes
+from zqba.datasets import LabelsLike, Stream, open_images, sample_sizes
 from zqba.datasets.named import dataset_named, training_split
 from zqba.errors import InputError
-from zqba.evaluation.checks import labels_of
 from zqba.models.checkpoints import CHECKPOINT, Checkpoint, save_checkpoint
 from zqba.models.devices import bfloat16_pays, choose_device, torch_settings
 from zqba.models.networks import NETWORKS, network_named
@@ -35,7 +33,7 @@ def train(
     *,
     output: str | os.PathLike[str] | None = None,
     data: str | os.PathLike[str] | None = None,
-    labels: Sequence[Any] | None = None,
+    labels: LabelsLike | None = None,
     epochs: int = defaults.EPOCHS,
     size: int | None = None,
     mirror: bool | None = None,
@@ -75,7 +73,7 @@ def train(
     place = choose_device(running.device)
 
     images = open_images(training_split(dataset), labels, data=data)
-    classes = number_classes(labels_of(images))
+    classes = number_classes(images.classes())
     images = open_images(images, limit=limit)
     side = size or min(max(median_low(map(min, sample_sizes(images))), LEAST_SIDE), USUAL_SIDE)
     stream = Stream(images, "Reading", progress=progress)

@@ -31,6 +31,7 @@ class Blueprint:
     def build(self) -> nn.Module:
         """With random weights, from torch's global generator."""
         from torchvision.models import get_model
+        from torchvision.ops import SqueezeExcitation
 
         name = NETWORKS[self.network].torchvision_name
         if name is None:
@@ -46,6 +47,9 @@ class Blueprint:
                 if isinstance(layer, nn.BatchNorm2d) and not name.startswith("downsample")
             )
             nn.init.constant_(last_norm.weight, FIRST_RESIDUAL_SCALE)
+        for gate in (layer for layer in network.modules() if isinstance(layer, SqueezeExcitation)):
+            # torchvision's first weights saturate these gates, and training keeps their norm.
+            gate.fc1.reset_parameters()
         return network
 
 

@@ -22,6 +22,13 @@ def load_timm(name: str) -> Model:
     return timm_model(network)
 
 
+def is_stock_timm_network(network: object) -> bool:
+    """With another head, the recorded preprocessing may no longer be what it was trained on."""
+    config = getattr(network, "pretrained_cfg", None)
+    classes = getattr(network, "num_classes", None)
+    return isinstance(config, dict) and classes in (config.get("num_classes"), 0)
+
+
 def timm_model(network: Any) -> Model:
     return Model(network, _preprocessing(network), _classes(network))
 

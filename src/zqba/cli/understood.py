@@ -1,0 +1,39 @@
+"""What `zqba check` prints."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from zqba.verbs.check import Check, TargetCheck
+
+SHOWN = 3
+
+
+def lines(check: "Check") -> Iterator[str]:
+    sizes = [f"{width}x{height}" for height, width in check.sizes]
+    yield f"{check.name}: {check.images:,} images, of {_first(sizes)}"
+    for target in check.targets:
+        yield ""
+        yield f"{target.model.name}: {target.outputs:,} outputs"
+        yield f"  Preprocessing   {target.model.preprocessing.in_words()}"
+        if target.clean_accuracy is None:
+            yield "  Labels          none, so a run measures agreement with the clean predictions"
+        else:
+            yield f"  Labels          {len(target.label_outputs):,} classes: {_mapping(target)}"
+            yield f"  Clean accuracy  {target.clean_accuracy:.0%} on a sample of {target.sampled}"
+        yield from (f"  Warning         {warning}" for warning in target.warnings)
+        if not target.problems:
+            yield "  No problem found"
+
+
+def _mapping(target: "TargetCheck") -> str:
+    def named(output: int) -> str:
+        names = target.model.classes or ()
+        return f" ({names[output].partition(',')[0]})" if len(names) == target.outputs else ""
+
+    pairs = sorted(target.label_outputs.items(), key=lambda pair: pair[1])
+    return _first([f"{label} is output {output}{named(output)}" for label, output in pairs])
+
+
+def _first(items: list[str]) -> str:
+    return ", ".join(items[:SHOWN]) + " and others" * (len(items) > SHOWN)

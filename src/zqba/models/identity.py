@@ -1,0 +1,59 @@
+"""Recognising one network in two guises, which makes an attack on it white-box."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from zqba.errors import InputError
+from zqba.images import resize, size_of
+from zqba.tensors import Inputs, Logits
+
+RESPONSE_LENGTH = 16
+RESPONSE_TOLERANCE = 2e-3
+
+
+@dataclass(frozen=True)
+class Identity:
+    fingerprint: str | None  # Of the weights, where they can be seen.
+    response: Sequence[float] | None  # To a fixed picture. It survives an export.
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "Identity":
+        return cls(record["fingerprint"], record.get("response"))
+
+    def matches(self, other: "Identity") -> bool:
+        if self.fingerprint and other.fingerprint:
+            return self.fingerprint == other.fingerprint
+        if not self.response or not other.response or len(self.response) != len(other.response):
+            return False
+        gap = np.abs(np.subtract(self.response, other.response)).max()
+        return bool(gap < RESPONSE_TOLERANCE * np.ptp(self.response))
+
+
+def fingerprint(modules: Iterable[nn.Module]) -> str | None:
+    """Identifies the weights, however the network that holds them is wrapped or named."""
+    weights = {weight for module in modules for weight in module.parameters(recurse=False)}
+    digests = sorted(
+        hashlib.sha256(weight.detach().float().contiguous().cpu().numpy().data).digest()
+        for weight in weights
+        if weight.squeeze().ndim > 1
+    )
+    return hashlib.sha256(b"".join(digests)).hexdigest() if digests else None
+
+
+@torch.no_grad()
+def response(logits: Callable[[Inputs], Logits], like: Inputs) -> list[float] | None:
+    """The first few logits for two blotchy pictures, less their mean, which softmax loses."""
+    blotches = (torch.arange(2 * 3 * 8 * 8.0) ** 2 % 97 / 96).view(2, 3, 8, 8)
+    pictures = resize(blotches, size_of(like)).clamp(0, 1).to(like.device)
+    with suppress(InputError):
+        found = torch.cat([logits(picture[None])[:, :RESPONSE_LENGTH] for picture in pictures])
+        centred = (found - found.mean(dim=1, keepdim=True)).flatten()
+        return centred.tolist() if centred.isfinite().all() else None
+    return None

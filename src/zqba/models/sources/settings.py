@@ -1,0 +1,106 @@
+"""What a user states about one model, after its name: `model.onnx,size=256,crop=224`."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from zqba.errors import InputError, describe
+from zqba.images import Size
+from zqba.models.model import Model
+from zqba.models.preprocessing import IMAGENET
+from zqba.text_files import read_text
+
+T = TypeVar("T")
+Settings = Mapping[str, str]
+
+PREPROCESSING_KEYS = ("size", "crop", "interpolation", "mean", "std", "range")
+SERVER_KEYS = ("batch", "rate", "timeout", "retries", "token")
+KEYS = (*PREPROCESSING_KEYS, "classes", "offset", "name", "output", *SERVER_KEYS)
+MAX_SIDE = 8192
+
+
+def split_settings(specification: str) -> tuple[str, Settings]:
+    """Only a comma before `key=` divides, so a path or a list of numbers may hold others."""
+    source, *parts = re.split(
+        r",\s*([a-z_-]+)=(?![^,]*\.(?:onnx|pt2|safetensors|py:))", specification
+    )
+    settings = dict(zip(parts[::2], parts[1::2], strict=True))
+    if unknown := settings.keys() - KEYS:
+        raise InputError(f"A model has no setting {min(unknown)}=. It has {', '.join(KEYS)}.")
+    return source, settings
+
+
+def setting(settings: Settings, key: str, parse: Callable[[str], T], default: T) -> T:
+    if key not in settings:
+        return default
+    try:
+        return parse(settings[key].strip())
+    except InputError:
+        raise
+    except (ValueError, TypeError, LookupError) as error:
+        raise InputError(f"Cannot use {key}={settings[key]} ({describe(error)}).") from error
+
+
+def with_settings(model: Model, settings: Settings) -> Model:
+    """What is stated replaces what the model brought, and the rest stays."""
+    own = model.preprocessing
+    mean = setting(settings, "mean", lambda text: _colour(text, IMAGENET.mean), own.mean)
+    std = setting(settings, "std", lambda text: _colour(text, IMAGENET.std), own.std)
+    white = setting(settings, "range", positive, 1.0)
+    if "mean" in settings and max(mean) > white:
+        raise InputError("This mean is for pixels in 0..255. Add range=255, or divide it by 255.")
+    preprocessing = replace(
+        own,
+        resize=setting(settings, "size", _size, own.resize),
+        crop=setting(settings, "crop", _size, own.crop),
+        interpolation=settings.get("interpolation", own.interpolation),
+        mean=[value / white for value in mean],
+        std=[value / white for value in std],
+    )
+    return replace(
+        model,
+        preprocessing=preprocessing,
+        classes=setting(settings, "classes", _class_names, model.classes),
+        offset=setting(settings, "offset", int, model.offset),
+        name=settings.get("name", model.name),
+    )
+
+
+def positive(text: str) -> float:
+    if not 0 < (value := float(text)) < float("inf"):
+        raise ValueError("it must be above 0")
+    return value
+
+
+def _size(text: str) -> int | Size:
+    sides = [int(side) for side in re.split(r"[x,]", text.strip("[]()"))]
+    if len(sides) > 2 or not 0 < min(sides) <= max(sides) <= MAX_SIDE:
+        raise ValueError(f"give one side or HEIGHTxWIDTH, up to {MAX_SIDE}")
+    return sides[0] if len(sides) == 1 else (sides[0], sides[1])
+
+
+def _colour(text: str, imagenet: Any) -> Any:
+    if text == "imagenet":
+        return imagenet
+    values = [float(value) for value in text.strip("[]()").split(",")]
+    return values * 3 if len(values) == 1 else values
+
+
+def _class_names(text: str) -> Any:
+    """A JSON list or index-to-name object, a file of either or of lines, or names with commas."""
+    path = Path(text).expanduser()
+    if path.suffix.lower() in (".txt", ".json", ".csv", ".names"):
+        text = read_text(path).strip()
+        if not text.startswith(("[", "{")):
+            lines = [line.strip() for line in text.splitlines()]
+            if not all(lines):
+                raise ValueError(f"line {lines.index('') + 1} is empty, which would shift the rest")
+            return lines
+    if not text.startswith(("[", "{")):
+        return [name.strip() for name in text.split(",")]
+    names = json.loads(text)
+    listed = names if isinstance(names, list) else [names[str(i)] for i in range(len(names))]
+    return [name if isinstance(name, str) else ", ".join(name) for name in listed]

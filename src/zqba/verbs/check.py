@@ -1,0 +1,67 @@
+"""`zqba.check`"""
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from zqba.datasets import LabelsLike, open_images, sample_sizes
+from zqba.evaluation.checks import examine
+from zqba.evaluation.sampling import Sample
+from zqba.images import Label, Size
+from zqba.models.devices import torch_settings
+from zqba.models.model import Model
+from zqba.models.running import Running
+from zqba.models.sources import ModelLike
+from zqba.verbs.targets import ready_targets
+
+
+@dataclass(frozen=True)
+class TargetCheck:
+    """What was understood of one target, and what is probably wrong."""
+
+    model: Model
+    outputs: int
+    label_outputs: Mapping[Label | None, int]
+    sampled: int
+    clean_accuracy: float | None  # On the sample. None without labels.
+    problems: Sequence[str]  # Any of these stops `evaluate`.
+    warnings: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    images: int
+    sizes: Sequence[Size]  # Of a few images, the most common first.
+    targets: Sequence[TargetCheck]
+
+    @property
+    def problems(self) -> list[str]:
+        return [problem for target in self.targets for problem in target.problems]
+
+
+@torch_settings()
+def check(
+    images: Any,
+    target: ModelLike | Sequence[ModelLike],
+    *,
+    data: str | os.PathLike[str] | None = None,
+    labels: LabelsLike | None = None,
+    use_labels: bool = True,
+    limit: int | None = None,
+    batch_size: int | None = None,
+    device: str | None = None,
+) -> Check:
+    """Tries each target on a few clean images. The arguments are those of `evaluate`."""
+    opened = open_images(images, labels, limit, use_labels=use_labels, data=data)
+    checked = []
+    for ready, outputs in ready_targets(target, opened, Running(device, batch_size)).items():
+        sample = Sample(ready, opened, outputs)
+        found = examine(sample)
+        accuracy = sample.accuracy if sample.labelled else None
+        understood = ready.model, ready.outputs, outputs, len(sample), accuracy
+        checked.append(TargetCheck(*understood, found.problems, found.warnings))
+    sizes = [size for size, _ in Counter(sample_sizes(opened)).most_common()]
+    return Check(opened.name, len(opened), sizes, checked)
