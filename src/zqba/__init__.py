@@ -13,8 +13,10 @@ if TYPE_CHECKING:
     from zqba.models.model import Model as Model
     from zqba.models.preprocessing import Preprocessing as Preprocessing
     from zqba.paper.reproduce import reproduce as reproduce
+    from zqba.reports.run_folder import load_run as load_run
     from zqba.results import Result as Result
-    from zqba.results import Run as Run
+    from zqba.results.comparison import Comparison as Comparison
+    from zqba.results.run import Run as Run
     from zqba.verbs.bank import bank as bank
     from zqba.verbs.check import Check as Check
     from zqba.verbs.check import check as check
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from zqba.verbs.evaluate import evaluate as evaluate
     from zqba.verbs.perturb import Perturbed as Perturbed
     from zqba.verbs.perturb import perturb as perturb
+    from zqba.verbs.report import report as report
     from zqba.verbs.train import train as train
 
 __version__ = "0.1.0"
@@ -35,7 +38,10 @@ _MODULES = {
     "Model": "models.model",
     "Preprocessing": "models.preprocessing",
     "Result": "results",
-    "Run": "results",
+    "Run": "results.run",
+    "Comparison": "results.comparison",
+    "load_run": "reports.run_folder",
+    "report": "verbs.report",
     "bank": "verbs.bank",
     "Check": "verbs.check",
     "check": "verbs.check",

@@ -43,8 +43,7 @@ class Budget:
     max_linf: int = defaults.MAX_LINF
 
     def __post_init__(self) -> None:
-        if not 0 <= self.min_ssim <= 1:
-            raise InputError(f"--min-ssim must be between 0 and 1, not {self.min_ssim}.")
+        defaults.require_rate("--min-ssim", self.min_ssim)
         if self.max_linf not in range(256):
             raise InputError(
                 f"--max-linf is a whole number of 8-bit levels from 0 to 255, not "

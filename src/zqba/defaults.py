@@ -10,6 +10,7 @@ WEIGHT = 0.4
 REFINING_STEPS = 10
 LEARNING_STEPS = 600
 EPOCHS = 12
+SWEPT_FLOORS = 0.99, 0.98, 0.97, 0.95, 0.93, 0.9
 
 MODEL_FORMS = (
     "timm:NAME, torchvision:NAME, hf:NAME, a checkpoint, NETWORK:WEIGHTS, model.onnx, model.pt2, "
@@ -40,3 +41,8 @@ def require_choice(option: str, value: str, choices: object) -> None:
 def require_positive(option: str, value: int | None) -> None:
     if value is not None and value < 1:
         raise InputError(f"{option} must be at least 1, not {value}.")
+
+
+def require_rate(option: str, value: float | None) -> None:
+    if value is not None and not 0 <= value <= 1:
+        raise InputError(f"{option} must be between 0 and 1, not {value}. For 80%, give 0.8.")

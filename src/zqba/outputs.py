@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import shutil
+import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,15 +14,18 @@ from typing import Any
 from zqba.errors import InputError
 
 STAGING_PREFIX = ".zqba-partial-"
+MOVING = ".zqba-moving"
 
 
 @contextmanager
 def staged_file(path: Path) -> Iterator[Path]:
     """Yields a path to write to, which replaces `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    staging = path.with_name(STAGING_PREFIX + secrets.token_hex(4))
+    # Named after its file, so that the next attempt clears what a killed one left.
+    staging = path.with_name(f"{STAGING_PREFIX}{zlib.crc32(os.fsencode(path.name)):08x}")
     try:
-        staging.touch()
+        staging.unlink(missing_ok=True)
+        staging.touch(exist_ok=False)
         mode = staging.stat().st_mode
         yield staging
         staging.chmod(mode)  # Some writers swap in a private temporary file.
@@ -47,11 +51,18 @@ class FolderFormat:
 
     def read_index(self, folder: Path) -> dict[str, Any]:
         """Empty if the folder is not of this format."""
-        with suppress(OSError, ValueError):
+        try:
             index = json.loads((folder / self.index_name).read_bytes())
-            if isinstance(index, dict) and index.get("format") == self.name:
-                return index
-        return {}
+        except (OSError, ValueError):
+            return {}
+        if not isinstance(index, dict) or index.get("format") != self.name:
+            return {}
+        if index.get("format_version") not in range(1, self.version + 1):
+            raise InputError(
+                f"{folder} has format {index.get('format_version')}, and this zqba reads up to "
+                f"{self.version}. Upgrade zqba."
+            )
+        return index
 
     @contextmanager
     def staged(self, folder: Path) -> Iterator[Path]:
@@ -59,37 +70,48 @@ class FolderFormat:
 
         An earlier output of this format is replaced. Anything else in `folder` is refused.
         """
-        self._replaceable_files(folder)
+        self.replaceable_files(folder)
         existed = folder.exists()
         # Inside the folder, not beside it: the folder may be a mount point.
         staging = folder / (STAGING_PREFIX + secrets.token_hex(4))
         staging.mkdir(parents=True)
         try:
             yield staging
-            for name in self._index_last(self._replaceable_files(folder)):
-                (folder / name).unlink()
-                for parent in Path(name).parents[:-1]:
-                    with suppress(OSError):
-                        (folder / parent).rmdir()
-            staged = (path for path in staging.rglob("*") if path.is_file())
-            for name in self._index_last([path.relative_to(staging).as_posix() for path in staged]):
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (staging / name).replace(folder / name)
+            self.publish(staging, folder)
         finally:
             shutil.rmtree(staging)
             if not existed and not any(folder.iterdir()):
                 folder.rmdir()
 
+    def publish(self, staging: Path, folder: Path) -> None:
+        """Moves the files of `staging` into `folder`, in the place of an earlier output."""
+        old, new = self.replaceable_files(folder), _all_files(staging)
+        # Killed in the middle, the folder has no index, and this list says which files are ours.
+        with staged_file(folder / MOVING) as listing:
+            listing.write_text(json.dumps(sorted(old | new)))
+        for name in reversed(self._index_last(old)):
+            (folder / name).unlink()
+            for parent in Path(name).parents[:-1]:
+                with suppress(OSError):
+                    (folder / parent).rmdir()
+        for name in self._index_last(new):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (staging / name).replace(folder / name)
+        (folder / MOVING).unlink()
+
     def _index_last(self, names: Collection[str]) -> list[str]:
         return sorted(names, key=lambda name: name == self.index_name)
 
-    def _replaceable_files(self, folder: Path) -> set[str]:
+    def replaceable_files(self, folder: Path) -> set[str]:
+        """Refuses a folder that holds any other."""
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file. Give -o a new or empty folder.")
         ours: set[str] = set()
         with suppress(LookupError, TypeError):
             if index := self.read_index(folder):
                 ours = {self.index_name, *self.listed_files(index)}
+        with suppress(OSError, ValueError, TypeError):
+            ours.update(json.loads((folder / MOVING).read_bytes()))
         present = _visible_files(folder)
         if foreign := present - ours:
             raise InputError(
@@ -108,6 +130,10 @@ RUN_FOLDER = FolderFormat("zqba-run", 1, "summary.json", lambda index: index["fi
 def is_system_file(name: str) -> bool:
     """Whether a file or folder is hidden, or is one that file managers and archivers leave."""
     return name.startswith(".") or name.casefold() in {"thumbs.db", "desktop.ini", "__macosx"}
+
+
+def _all_files(folder: Path) -> set[str]:
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
 
 
 def _visible_files(folder: Path) -> set[str]:

@@ -1,13 +1,14 @@
 """Everything that an attack may use."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from zqba import defaults
 from zqba.attacks.oracle import Oracle
 from zqba.banks.bank import Bank
 from zqba.budget import Budget, Proposal
+from zqba.defences import Defence
 from zqba.errors import InputError
 from zqba.images import Batch
 from zqba.models.classes import OutputsByLabel
@@ -24,6 +25,7 @@ class Kit:
     bank: Bank | None = None
     select: defaults.Selection = "random"
     queries: int | None = None  # The most that a query attack may spend on an image.
+    defences: Sequence[Defence] = ()  # What gradients are taken through.
     surrogates: Mapping[Surrogate, OutputsByLabel] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

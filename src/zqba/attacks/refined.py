@@ -37,10 +37,11 @@ def refined(batch: Batch, kit: Kit) -> Proposal:
     weights = shaping(clean, GRADIENT_EXPONENT)
     generators = [seeds.generator(kit.seed, "refined", picture.id) for picture in batch.pictures]
     classes = {
-        Margins(surrogate, JITTER, batch.size): torch.tensor(
+        Margins(surrogate, JITTER, batch.size, defence): torch.tensor(
             [outputs.get(p.label, UNKNOWN_CLASS) for p in batch.pictures]
         )
         for surrogate, outputs in kit.surrogates.items()
+        for defence in kit.defences or (None,)
     }
     # Without a label the first pass must see no change, to learn which class to leave.
     labelled = torch.stack(list(classes.values())).ne(UNKNOWN_CLASS).all(dim=0)

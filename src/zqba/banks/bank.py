@@ -1,5 +1,6 @@
 """Maps taken from a surrogate once, and used on any number of images."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from zqba.models.identity import Identity
 from zqba.tensors import Maps, Pixels
 
 MAX_BANK_BYTES = 2**35
+DIGESTED_MAPS = 32  # Enough to tell banks apart without reading all of a large one.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,4 +55,7 @@ class Bank:
 
     def record(self) -> dict[str, Any]:
         """What a run or a manifest keeps about this bank."""
-        return {"kind": self.kind, "shape": list(self.maps.shape), **self.provenance}
+        sample = self.maps[:: len(self) // DIGESTED_MAPS + 1].contiguous().numpy()
+        digest = hashlib.sha256(sample.data).hexdigest()[:16]
+        shape = list(self.maps.shape)
+        return {"kind": self.kind, "shape": shape, "digest": digest, **self.provenance}

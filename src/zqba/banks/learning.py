@@ -14,6 +14,7 @@ from zqba.banks.descriptors import best_key, describe, fit_keys
 from zqba.banks.optimising import Lesson, Opinion, optimise_patterns
 from zqba.budget import Budget
 from zqba.datasets import Images, Stream, sample_sizes
+from zqba.defences import Defence
 from zqba.errors import InputError
 from zqba.images import Label, Size, resize_pixels, scaled_size, size_of, stack, unstack
 from zqba.models.devices import CPU
@@ -35,6 +36,7 @@ def learn_bank(
     surrogates: Sequence[Surrogate],
     budget: Budget,
     *,
+    defences: Sequence[Defence],
     steps: int,
     seed: int,
     progress: bool,
@@ -55,7 +57,7 @@ def learn_bank(
         chunks.append(stack((framing.frame(picture.raster) for picture in pictures), CPU))
     pixels = torch.cat(chunks)
     opinions = [_opinion(surrogate, pixels, file_size) for surrogate in surrogates]
-    lesson = Lesson(pixels, file_size, opinions, budget)
+    lesson = Lesson(pixels, file_size, opinions, budget, defences)
 
     classes, groups = _large_classes(labels)
     assignments = [groups] if classes else []
@@ -87,6 +89,7 @@ def learn_bank(
                 "images": len(labels),
                 "steps": int(steps),
                 "seed": int(seed),
+                "defences": list(map(str, defences)),
                 **budget.record(),
             },
         },

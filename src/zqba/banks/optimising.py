@@ -1,5 +1,6 @@
 """Optimising patterns against surrogates, through the real shaping and budget."""
 
+import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,9 @@ from torch.nn import functional as F
 from zqba import relaxation
 from zqba.banks.patterns import tiled
 from zqba.budget import Budget
+from zqba.defences import Defence
 from zqba.images import Size, size_of
+from zqba.journal import Arrays, kept
 from zqba.models.margins import Margins
 from zqba.models.surrogate import Surrogate
 from zqba.models.views import Jitter
@@ -25,6 +28,7 @@ from zqba.tensors import Maps, PerImage, Pixels
 TILE = 44
 BATCH_PIXELS, BATCH_IMAGES = 2**19, 128
 LEARNING_RATE = 0.15
+STEPS_PER_SAVE = 10
 ZOOM, SHIFT, LEAST_SHIFT_PIXELS = 0.1, 0.035, 2.25
 
 
@@ -46,6 +50,7 @@ class Lesson:
     file_size: Size  # That of the images before they were shrunk to `pixels`.
     opinions: Sequence[Opinion]
     budget: Budget
+    defences: Sequence[Defence]
 
 
 def optimise_patterns(
@@ -55,53 +60,81 @@ def optimise_patterns(
     random: np.random.Generator,
     advance: Callable[[int], None],
 ) -> Maps:
-    """A pattern for each group number, to flip that group's images. Surrogates take turns.
+    """A pattern for each group number, to flip that group's images. Group -1 is left out."""
+    learner = _Learner(lesson, groups, steps, random)
+    for first in range(0, steps, STEPS_PER_SAVE):
+        stretch = range(steps)[first : first + STEPS_PER_SAVE]
+        learner.restore(kept("learning", partial(learner.take, stretch)))
+        advance(len(stretch))
+    return relaxation.unit(_smoothed(learner.weights.detach())).cpu()
 
-    Images in group -1 are left out.
-    """
-    size = size_of(lesson.pixels)
-    device = lesson.opinions[0].surrogate.device
-    repeats = min(size) > TILE
-    tile = (TILE, TILE) if repeats else size
-    weights = _start(int(groups.max()) + 1, tile, repeats, random).to(device).requires_grad_()
-    optimiser = torch.optim.Adam([weights], betas=(0.9, 0.99))
-    strengths = torch.full((len(groups), 1, 1, 1), relaxation.FIRST_STRENGTH, device=device)
-    shift = max(SHIFT, LEAST_SHIFT_PIXELS / min(size))
-    margins = [
-        Margins(
-            opinion.surrogate, Jitter(ZOOM, shift, opinion.survives_mirroring), lesson.file_size
+
+class _Learner:
+    def __init__(
+        self, lesson: Lesson, groups: PerImage, steps: int, random: np.random.Generator
+    ) -> None:
+        self._lesson, self._groups, self._steps, self._random = lesson, groups, steps, random
+        self._size = size = size_of(lesson.pixels)
+        self._device = device = lesson.opinions[0].surrogate.device
+        self._repeats = min(size) > TILE
+        tile = (TILE, TILE) if self._repeats else size
+        start = _start(int(groups.max()) + 1, tile, self._repeats, random)
+        self.weights = start.to(device).requires_grad_()
+        self._optimiser = torch.optim.Adam([self.weights], betas=(0.9, 0.99))
+        self._strengths = start.new_full((len(groups), 1, 1, 1), relaxation.FIRST_STRENGTH).to(
+            device
         )
-        for opinion in lesson.opinions
-    ]
-    grouped = np.flatnonzero(groups.numpy() >= 0)
-    batch_size = min(max(BATCH_PIXELS // math.prod(size), 1), BATCH_IMAGES, len(grouped))
+        self._grouped = np.flatnonzero(groups.numpy() >= 0)
+        fitting = max(BATCH_PIXELS // math.prod(size), 1)
+        self._batch_size = min(fitting, BATCH_IMAGES, len(self._grouped))
+        shift = max(SHIFT, LEAST_SHIFT_PIXELS / min(size))
+        # Surrogates and defences take turns.
+        self._turns = [
+            (opinion, Margins(opinion.surrogate, jitter, lesson.file_size, defence))
+            for opinion in lesson.opinions
+            for jitter in [Jitter(ZOOM, shift, opinion.survives_mirroring)]
+            for defence in lesson.defences or (None,)
+        ]
 
-    for step in range(steps):
-        chosen = torch.from_numpy(random.choice(grouped, batch_size, replace=False))
-        clean = Reference(lesson.pixels[chosen].to(device))
-        patterns = _smoothed(weights).index_select(0, groups[chosen].to(device))
-        if repeats:
+    def take(self, steps: range) -> Arrays:
+        """Takes the steps, and returns all that is needed to go on from there."""
+        for step in steps:
+            self._step(step)
+        tensors = {"weights": self.weights, "strengths": self._strengths}
+        tensors |= self._optimiser.state[self.weights]
+        generator = json.dumps(self._random.bit_generator.state).encode()
+        arrays = {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
+        return arrays | {"generator": np.frombuffer(generator, np.uint8)}
+
+    def restore(self, state: Arrays) -> None:
+        self._random.bit_generator.state = json.loads(state.pop("generator").tobytes())
+        step = torch.tensor(state.pop("step").item())
+        tensors = {name: torch.from_numpy(array).to(self._device) for name, array in state.items()}
+        self.weights.data, self._strengths = tensors.pop("weights"), tensors.pop("strengths")
+        self._optimiser.state[self.weights] = {"step": step, **tensors}
+
+    def _step(self, step: int) -> None:
+        budget, random, weights = self._lesson.budget, self._random, self.weights
+        chosen = torch.from_numpy(random.choice(self._grouped, self._batch_size, replace=False))
+        clean = Reference(self._lesson.pixels[chosen].to(self._device))
+        patterns = _smoothed(weights).index_select(0, self._groups[chosen].to(self._device))
+        if self._repeats:
             patterns = patterns.roll(random.integers(TILE, size=2).tolist(), (2, 3))
-        direction = relaxation.unit(interleave(tiled(patterns, size)) * shaping(clean))
-        strength = relaxation.closer_strength(lesson.budget, clean, direction, strengths[chosen])
-        strengths[chosen] = strength
-        change = relaxation.fitted_change(lesson.budget, clean, direction, strength)
+        direction = relaxation.unit(interleave(tiled(patterns, self._size)) * shaping(clean))
+        strength = relaxation.closer_strength(budget, clean, direction, self._strengths[chosen])
+        self._strengths[chosen] = strength
+        change = relaxation.fitted_change(budget, clean, direction, strength)
         inputs = relaxation.as_inputs(clean, change)
 
-        turn = step % len(margins)
-        opinion = lesson.opinions[turn]
+        opinion, margins = self._turns[step % len(self._turns)]
         # Images that have clearly flipped stop pulling, which leaves the pattern to the rest.
         loss = partial(_saturating, scale=opinion.typical_margin / 2)
-        pull, _ = margins[turn].gradient(
-            inputs, opinion.classes[chosen], [random] * batch_size, loss
-        )
+        pull, _ = margins.gradient(inputs, opinion.classes[chosen], [random] * len(chosen), loss)
         (gradient,) = torch.autograd.grad(inputs, weights, pull)
         # Normalised, every surrogate has the same say whatever the scale of its logits.
         weights.grad = F.normalize(gradient.nan_to_num(0, 0, 0).flatten(), dim=0).view_as(weights)
-        optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 * (1 - step / steps))
-        optimiser.step()
-        advance(1)
-    return relaxation.unit(_smoothed(weights.detach())).cpu()
+        self._optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 * (1 - step / self._steps))
+        self._optimiser.step()
 
 
 def _saturating(margins: Tensor, scale: float) -> Tensor:

@@ -9,6 +9,7 @@ from zqba.banks.bank import MAX_BANK_BYTES, Bank
 from zqba.datasets import Stream
 from zqba.errors import InputError, Skipped
 from zqba.images import resize, stack
+from zqba.journal import Arrays, kept
 from zqba.models.devices import CPU
 from zqba.models.rewrites import Rewrite
 from zqba.models.surrogate import Surrogate
@@ -32,7 +33,10 @@ def saliency_bank(stream: Stream, surrogate: Surrogate, kind: str, saliency: Sal
     """Maps in input order, all at the first one's size. Those that carry nothing are skipped."""
 
     def as_arrays(inputs: Inputs) -> np.ndarray:
-        return saliency(surrogate, inputs).contiguous().cpu().numpy()
+        def compute() -> Arrays:
+            return {"maps": saliency(surrogate, inputs).contiguous().cpu().numpy()}
+
+        return kept("maps", compute)["maps"]
 
     labels, digests, empty = [], [], []
     size = None

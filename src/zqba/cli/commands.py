@@ -12,13 +12,14 @@ from zqba import defaults
 from zqba.attacks import ATTACKS
 from zqba.banks import MAP_KINDS
 from zqba.cli import options, understood
-from zqba.cli.exits import exit_if_skipped, exit_status
+from zqba.cli.exits import exit_if_skipped, exit_if_under, exit_status
+from zqba.defences import DEFENCES
 from zqba.errors import InputError, Skipped
 from zqba.models.networks import NETWORKS
 from zqba.progress import printable
 
 if TYPE_CHECKING:
-    from zqba.results import Run
+    from zqba.results.run import Run
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode="markdown")
 
@@ -39,7 +40,7 @@ def demo(
     """Run the whole job on sample photos."""
     from zqba.verbs.demo import PICTURE_NAME
 
-    _show(zqba.demo(output), output)
+    _show(zqba.demo(output), output / "report.html")
     print(f"Before and after: {output / PICTURE_NAME}")
 
 
@@ -56,6 +57,7 @@ def bank(
     steps: Annotated[
         int, Option(help="Optimiser steps for learned maps.")
     ] = defaults.LEARNING_STEPS,
+    defence: options.Defences = None,
     min_ssim: options.MinSsim = defaults.MIN_SSIM,
     max_linf: options.MaxLinf = defaults.MAX_LINF,
     seed: options.Seed = 0,
@@ -92,6 +94,7 @@ def perturb(
     steps: options.Steps = defaults.REFINING_STEPS,
     weight: options.Weight = defaults.WEIGHT,
     select: options.Select = "random",
+    defence: options.Defences = None,
     min_ssim: options.MinSsim = defaults.MIN_SSIM,
     max_linf: options.MaxLinf = defaults.MAX_LINF,
     seed: options.Seed = 0,
@@ -129,10 +132,18 @@ def evaluate(
     queries: Annotated[
         int | None, Option(metavar="N", help="The most that square and zoo spend on an image.")
     ] = None,
+    sweep: Annotated[
+        bool, Option("--sweep", help="Also measure at SSIM floors from 0.99 to 0.90.")
+    ] = False,
+    white_box: Annotated[
+        bool, Option("--white-box", help="Also run refined on each target itself.")
+    ] = False,
+    fail_under: options.FailUnder = None,
     controls: Annotated[bool, Option(help="Also run noise and a checkerboard.")] = True,
     checks: Annotated[bool, Option(help="Stop where `zqba check` finds a problem.")] = True,
     weight: options.Weight = defaults.WEIGHT,
     select: options.Select = "random",
+    defence: options.Defences = None,
     min_ssim: options.MinSsim = defaults.MIN_SSIM,
     max_linf: options.MaxLinf = defaults.MAX_LINF,
     seed: options.Seed = 0,
@@ -145,9 +156,33 @@ def evaluate(
     precision: options.Precision = "auto",
 ) -> None:
     """Measure how much accuracy targets lose."""
-    run = zqba.evaluate(**locals())
-    _show(run, output)
+    defaults.require_rate("--fail-under", fail_under)
+    run = zqba.evaluate(**{name: value for name, value in locals().items() if name != "fail_under"})
+    _show(run, output / "report.html")
+    exit_if_under([run], fail_under)
     exit_if_skipped(run.skipped)
+
+
+@app.command()
+@exit_status()
+def report(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="One run, or several to compare.")],
+    output: Annotated[Path | None, Option("--output", "-o", help="The page to write.")] = None,
+    fail_under: options.FailUnder = None,
+) -> None:
+    """Rebuild a run's report, or compare later runs with the first."""
+    from zqba.reports.terminal import print_comparison
+
+    defaults.require_rate("--fail-under", fail_under)
+    if output and len(runs) > 2:
+        raise InputError("A page compares two runs. Give two, or leave -o out.")
+    first, *later = runs
+    for other in later:
+        print(printable(f"A is {first}, and B is {other}."))
+        print_comparison(zqba.report(first, other, output=output))
+    if not later:
+        _show(zqba.report(first, output=output), output or first / "report.html")
+    exit_if_under(map(zqba.load_run, runs), fail_under)
 
 
 @app.command()
@@ -218,11 +253,12 @@ def reproduce(
 
 @app.command("list")
 def list_choices() -> None:
-    """List the attacks, maps, ways to select a map, and networks."""
+    """List the attacks, maps, networks, defences and ways to select a map."""
     tables: dict[str, Mapping[str, Any]] = {
         "Attacks (--attack)": ATTACKS,
         "Maps (--maps)": MAP_KINDS,
         "Networks (--network)": NETWORKS,
+        "Defences (--defence)": DEFENCES,
     }
     for heading, choices in tables.items():
         print(heading)
@@ -231,8 +267,8 @@ def list_choices() -> None:
     print("Selections (--select)", *get_args(defaults.Selection), sep="\n  ")
 
 
-def _show(run: "Run", folder: Path) -> None:
-    from zqba.reports.terminal import print_results
+def _show(run: "Run", page: Path) -> None:
+    from zqba.reports.terminal import print_run
 
-    print_results(run.results)
-    print(f"Report: {folder / 'report.html'}")
+    print_run(run)
+    print(f"Report: {page}")

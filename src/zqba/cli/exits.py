@@ -3,13 +3,17 @@
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from zqba.errors import InputError, Skipped
 from zqba.progress import say
 
-BAD_INPUT, SOME_SKIPPED, INTERNAL_ERROR = 2, 3, 4
+if TYPE_CHECKING:
+    from zqba.results.run import Run
+
+GATE_FAILED, BAD_INPUT, SOME_SKIPPED, INTERNAL_ERROR = 1, 2, 3, 4
 MOST_NAMED = 20
 
 
@@ -28,6 +32,18 @@ def exit_status() -> Iterator[None]:
         traceback.print_exc()
         say("This is an error in zqba itself. Please report it with the lines above.")
         sys.exit(INTERNAL_ERROR)
+
+
+def exit_if_under(runs: Iterable["Run"], accuracy: float | None) -> None:
+    if accuracy is None:
+        return
+    failures = [result for run in runs for result in run.below(accuracy)]
+    for result in failures:
+        score = f"{result.metric} {result.accuracy:.2%}"
+        say(f"Failed: {result.target} has {score} under {result.attack}, below {accuracy:.2%}.")
+    if failures:
+        sys.exit(GATE_FAILED)
+    say(f"Passed: nothing within the budget is below {accuracy:.2%}.")
 
 
 def exit_if_skipped(skipped: Sequence[Skipped]) -> None:

@@ -36,6 +36,16 @@ Targets = Annotated[
         "mean=imagenet,std=imagenet,classes=names.txt,offset=1`. Repeats.",
     ),
 ]
+Defences = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="Such as jpeg:75, resize:0.5, blur:1 or bits:4. Repeats."),
+]
+FailUnder = Annotated[
+    float | None,
+    Option(
+        metavar="ACCURACY", help="Exit with 1 if any accuracy within the budget is lower (0..1)."
+    ),
+]
 UseLabels = Annotated[
     bool, Option(" /--no-labels", help="Treat the images as unlabelled.", show_default=False)
 ]

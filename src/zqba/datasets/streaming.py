@@ -11,6 +11,7 @@ from zqba.datasets.collection import Images
 from zqba.datasets.decoding import decode
 from zqba.errors import InputError, Skipped
 from zqba.images import Picture, Size
+from zqba.journal import confirm
 from zqba.progress import progress_bar
 
 # A chunk ends at whichever comes first, so memory is level for images of any size.
@@ -38,6 +39,8 @@ class Stream:
             upcoming = pool.submit(next, chunks, None)
             while chunk := upcoming.result():
                 upcoming = pool.submit(next, chunks, None)
+                digests = "".join(picture.digest for picture in chunk)
+                confirm(f"{chunk[0].id} or an image after it", digests.encode())
                 yield chunk
                 advance(len(chunk))
         if len(self.skipped) == len(self.images):

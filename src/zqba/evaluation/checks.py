@@ -1,6 +1,5 @@
 """Catching a wrong setup before it turns into a plausible wrong number."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ import torch
 
 from zqba.evaluation.sampling import SURE, Sample
 from zqba.models.preprocessing import IMAGENET, Preprocessing
-from zqba.results import wilson_interval
+from zqba.results import sign_test, wilson_interval
 
 PLAINLY_RIGHT = 0.9  # A share of the first few images. No slip leaves that many right.
 # How far logits may move, as shares of their spread. Quantised models move a little with a batch.
@@ -88,9 +87,7 @@ def _normalisation(sample: Sample) -> Iterator[str]:
         if (other.mean, other.std) != (own.mean, own.std)
     }
     name, (gained, lost) = max(trials.items(), key=lambda trial: trial[1][0] - trial[1][1])
-    # A sign test: by luck alone, images would be gained and lost equally often.
-    luck = sum(math.comb(gained + lost, few) for few in range(lost + 1)) / 2 ** (gained + lost)
-    if luck < 1 - SURE:
+    if gained > lost and sign_test(gained, lost) < 2 * (1 - SURE):
         yield (
             f"{_score(sample)}, but on {sample.right + gained - lost} with {name}, so its "
             "normalisation is missing or applied twice. Change that after the model's name, or "

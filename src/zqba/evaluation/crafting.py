@@ -1,17 +1,20 @@
 """From an attack's proposal to finished 8-bit images, which are then measured afresh."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from zqba.attacks import Attack, QueryAttack
 from zqba.attacks.kit import Kit
 from zqba.attacks.oracle import Oracle
 from zqba.budget import Proposal
-from zqba.images import Batch, Picture, Size, map_by_size, size_of, stack, unstack
+from zqba.images import Batch, Picture, Size, map_by_size, resize_pixels, size_of, stack, unstack
+from zqba.journal import Arrays, kept
 from zqba.models.target import Target
 from zqba.tensors import IMAGE_AXES, Pixels
 
@@ -19,7 +22,7 @@ from zqba.tensors import IMAGE_AXES, Pixels
 CPU_BATCH_PIXELS = 2**18
 ACCELERATOR_BATCH_PIXELS = 2**22
 
-Measures = tuple[float, float, int]  # SSIM, PSNR and the largest change.
+MEASURES = "ssim", "psnr", "linf", "queries"  # The fields of `Crafted` after its picture.
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,11 @@ class Crafted:
     ssim: float
     psnr: float  # Infinite for an unchanged picture.
     linf: int
-    queries: int = 0
+    queries: int
+
+
+def measures_of(crafted: Sequence[Crafted]) -> Arrays:
+    return {name: np.array([getattr(image, name) for image in crafted]) for name in MEASURES}
 
 
 @dataclass(frozen=True)
@@ -42,26 +49,22 @@ class Crafter:
     device: torch.device
 
     def craft(self, pictures: Sequence[Picture]) -> list[Crafted]:
-        rasters = [picture.raster for picture in pictures]
-        return map_by_size(
-            rasters, self._capacity, lambda group: self._craft_batch([pictures[i] for i in group])
-        )
+        return self._in_batches(pictures, lambda batch, _: self._propose_and_fit(batch))
 
     def query(
         self, pictures: Sequence[Picture], classes: Sequence[int], target: Target
     ) -> list[Crafted]:
         """For a `QueryAttack`, which tries to lead the target away from `classes`."""
 
-        def query_group(group: list[int]) -> list[Crafted]:
+        def search(batch: Batch, group: list[int]) -> Arrays:
+            assert isinstance(self.attack, QueryAttack)
             assert self.kit.queries is not None
-            oracle = Oracle(
-                lambda pixels: target.logits_of(unstack(pixels)),
-                [classes[i] for i in group],
-                self.kit.queries,
-            )
-            return self._query_batch([pictures[i] for i in group], oracle)
+            right = [classes[position] for position in group]
+            oracle = Oracle(lambda some: target.logits_of(unstack(some)), right, self.kit.queries)
+            attacked = self.attack.load_query()(batch, self.kit, oracle)
+            return self._measured(batch, attacked) | {"queries": oracle.spent}
 
-        return map_by_size([picture.raster for picture in pictures], self._capacity, query_group)
+        return self._in_batches(pictures, search)
 
     def knows(self, target: Target) -> bool:
         """Whether the attack was prepared on this very network, which makes it white-box."""
@@ -81,6 +84,7 @@ class Crafter:
             "queries": self.kit.queries if isinstance(self.attack, QueryAttack) else 0,
             "bank": self.kit.bank and self.kit.bank.record(),
             "surrogates": [surrogate.record() for surrogate in self.kit.surrogates],
+            "defences": list(map(str, self.kit.defences)),
             "steps": int(self.kit.steps) if self.kit.surrogates else 0,
         }
 
@@ -88,44 +92,45 @@ class Crafter:
         pixels = CPU_BATCH_PIXELS if self.device.type == "cpu" else ACCELERATOR_BATCH_PIXELS
         return pixels // math.prod(size)
 
-    def _craft_batch(self, pictures: Sequence[Picture]) -> list[Crafted]:
-        batch = self._stack(pictures)
+    def _in_batches(
+        self, pictures: Sequence[Picture], attack: Callable[[Batch, list[int]], Arrays]
+    ) -> list[Crafted]:
+        def craft_group(group: list[int]) -> list[Crafted]:
+            few = [pictures[position] for position in group]
+            batch = Batch(few, stack((picture.raster for picture in few), self.device))
+            outcome = kept("craft", partial(attack, batch, group))
+            columns = few, outcome["rasters"], *(outcome[name].tolist() for name in MEASURES)
+            return [
+                Crafted(replace(picture, raster=raster), *measures)
+                for picture, raster, *measures in zip(*columns, strict=True)
+            ]
+
+        return map_by_size([picture.raster for picture in pictures], self._capacity, craft_group)
+
+    def _propose_and_fit(self, batch: Batch) -> Arrays:
         outcome = self.attack.load()(batch, self.kit)
         if not isinstance(outcome, Proposal):
-            return self._finish(batch, outcome)
+            return self._measured(batch, outcome)
         attacked = self.kit.budget.fit(batch, outcome)
         if (small := batch.at_scale(min(size_of(outcome.direction)))) is not batch:
-            self._finish(small, attacked)
-        return self._finish(batch, attacked)
+            self._measured(small, resize_pixels(attacked, small.size))
+        return self._measured(batch, attacked)
 
-    def _query_batch(self, pictures: Sequence[Picture], oracle: Oracle) -> list[Crafted]:
-        assert isinstance(self.attack, QueryAttack)
-        batch = self._stack(pictures)
-        crafted = self._finish(batch, self.attack.load_query()(batch, self.kit, oracle))
-        counts = oracle.spent.tolist()
-        return [replace(image, queries=n) for image, n in zip(crafted, counts, strict=True)]
-
-    def _stack(self, pictures: Sequence[Picture]) -> Batch:
-        return Batch(pictures, stack((picture.raster for picture in pictures), self.device))
-
-    def _finish(self, clean: Batch, attacked: Pixels) -> list[Crafted]:
+    def _measured(self, clean: Batch, attacked: Pixels) -> Arrays:
         """Trusts neither the attack nor the fit."""
-        crafted = []
-        parts = zip(clean.pictures, unstack(attacked), _measure(clean, attacked), strict=True)
-        for picture, raster, (ssim, psnr, linf) in parts:
-            if self.attack.keeps_budget and not self.kit.budget.allows(ssim, linf):
+        change = clean.change_to(attacked)
+        ssim = clean.reference.ssim(change).numpy()
+        squared_error = change.square().sum(dim=3).cpu().double().mean(dim=(1, 2)) / clean.size[1]
+        linf = change.abs_().amax(IMAGE_AXES).int().cpu().numpy()
+        for picture, *measures in zip(clean.pictures, ssim, linf, strict=True):
+            if self.attack.keeps_budget and not self.kit.budget.allows(*measures):
                 raise RuntimeError(
-                    f"{self.attack.name} broke the budget on {picture.id}: "
-                    f"SSIM {ssim}, largest change {linf}"
+                    f"{self.attack.name} broke the budget on {picture.id}: {measures}"
                 )
-            crafted.append(Crafted(replace(picture, raster=raster), ssim, psnr, linf))
-        return crafted
-
-
-def _measure(clean: Batch, attacked: Pixels) -> list[Measures]:
-    change = clean.change_to(attacked)
-    ssim = clean.reference.ssim(change)
-    squared_error = change.square().sum(dim=3).cpu().double().mean(dim=(1, 2)) / clean.size[1]
-    psnr = 10 * torch.log10(255**2 / squared_error)
-    linf = change.abs_().amax(IMAGE_AXES).int()
-    return list(zip(ssim.tolist(), psnr.tolist(), linf.tolist(), strict=True))
+        return {
+            "rasters": attacked.permute(0, 2, 3, 1).contiguous().cpu().numpy(),
+            "ssim": ssim,
+            "psnr": 10 * torch.log10(255**2 / squared_error).numpy(),
+            "linf": linf,
+            "queries": np.zeros(len(ssim), np.int64),
+        }

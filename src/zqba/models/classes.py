@@ -30,7 +30,7 @@ def match_labels(labels: Collection[Label], model: Model, outputs: int) -> Outpu
     """The output that each label stands for. A label that is unknown or ambiguous is an error."""
     numbered = all(label.index is not None for label in labels)
     by_wordnet_id = all(WORDNET_ID.match(str(label)) for label in labels)
-    classes = _output_names(model, outputs, needed=bool(labels) and (by_wordnet_id or not numbered))
+    classes = output_names(model, outputs, needed=bool(labels) and (by_wordnet_id or not numbered))
     if classes is None:
         return {label: _by_number(label, model, outputs) for label in labels}
 
@@ -74,7 +74,8 @@ def match_labels(labels: Collection[Label], model: Model, outputs: int) -> Outpu
     return {label: output_for(label) for label in labels}
 
 
-def _output_names(model: Model, outputs: int, *, needed: bool) -> Sequence[str] | None:
+def output_names(model: Model, outputs: int, *, needed: bool = False) -> Sequence[str] | None:
+    """A name for each output. ImageNet's stand in where names are `needed` and they fit."""
     classes, background = model.classes, max(model.offset, 0)
     if classes is None and needed and outputs - background == IMAGENET_OUTPUTS:
         classes = imagenet_classes()

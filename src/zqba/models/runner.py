@@ -6,11 +6,13 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from zqba.errors import InputError, describe
 from zqba.images import Picture, Size, map_by_size, stack
+from zqba.journal import kept
 from zqba.models.devices import place
 from zqba.models.eval_mode import eval_mode
 from zqba.models.folding import fast_convolutions
@@ -92,7 +94,10 @@ class Runner:
 
     @torch.no_grad()
     def logits_of(self, rasters: Sequence[Raster]) -> Logits:
-        return torch.stack(self.map(self.logits, rasters))
+        def kept_logits(inputs: Inputs) -> np.ndarray:
+            return kept("logits", lambda: {"logits": self.logits(inputs).cpu().numpy()})["logits"]
+
+        return torch.from_numpy(np.stack(self.map(kept_logits, rasters)))
 
     def logits(self, inputs: Inputs, rewrites: Mapping[str, Rewrite] | None = None) -> Logits:
         """Scores for inputs that are already framed."""

@@ -1,12 +1,17 @@
 """A model under test. It is shown finished 8-bit images and nothing else."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from torch import nn
 
+from zqba.defences import Defence
+from zqba.defences.transforms import defend
 from zqba.errors import InputError
 from zqba.models.runner import Runner
 from zqba.models.running import Running
 from zqba.models.sources import ModelLike
-from zqba.tensors import Raster
+from zqba.tensors import Logits, Raster
 
 
 class Target(Runner):
@@ -19,6 +24,20 @@ class Target(Runner):
                 f"{self.name} is a backbone with no classifier layer, so it has no accuracy "
                 "to measure. Choose weights that were trained to classify."
             )
+
+
+class Defended(Target):
+    """A target that sees each image only after a defence has changed it."""
+
+    def __init__(self, bare: Target, defence: Defence) -> None:
+        vars(self).update(vars(bare))  # The same network, which is already prepared.
+        self.bare, self.defence = bare, defence
+
+    def logits_of(self, rasters: Sequence[Raster]) -> Logits:
+        return self.bare.logits_of([defend(self.defence, raster) for raster in rasters])
+
+    def record(self) -> dict[str, Any]:
+        return self.bare.record() | {"defence": str(self.defence)}
 
 
 def _lacks_classifier(network: object) -> bool:

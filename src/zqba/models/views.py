@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
 from zqba.images import Size
@@ -18,11 +19,16 @@ class Jitter(NamedTuple):
     mirror: bool
 
 
+def draw_views(generators: Sequence[np.random.Generator]) -> Tensor:
+    """For each image: its zoom, flip and two shifts, from -1 to 1."""
+    return torch.from_numpy(np.stack([random.uniform(-1, 1, 4) for random in generators])).float()
+
+
 def random_views(
     inputs: Inputs,
     preprocessing: Preprocessing,
     file_size: Size,
-    generators: Sequence[np.random.Generator],
+    draws: Tensor,
     jitter: Jitter,
 ) -> Inputs:
     """The model's own framing, differentiably, with a random zoom, shift and flip for each image.
@@ -30,7 +36,6 @@ def random_views(
     `inputs` may be shrunken copies of images whose real size is `file_size`.
     """
     resized, framed = preprocessing.resized_size(file_size), preprocessing.framed_size(file_size)
-    draws = torch.from_numpy(np.stack([g.uniform(-1, 1, 4) for g in generators])).float()
     magnification, shift = (jitter.zoom * draws[:, 0]).exp(), draws[:, 2:]
     flip = draws[:, 1].sign() if jitter.mirror else 1
     transforms = torch.zeros(len(inputs), 2, 3)

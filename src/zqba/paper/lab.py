@@ -19,6 +19,7 @@ from zqba.banks.storage import load_bank
 from zqba.budget import Budget
 from zqba.datasets import Images, Stream, first_picture, open_images
 from zqba.datasets.named import DATASETS
+from zqba.evaluation.rounds import Round
 from zqba.evaluation.scoring import score
 from zqba.images import Picture
 from zqba.models.classes import OutputsByLabel, match_labels
@@ -136,8 +137,9 @@ class Lab:
         count = profile.query_images if trial.few_images else profile.attacked_images
         images = self.test_images(trial.dataset, count)
         surrogates = [self.checkpoint(maps.dataset, maps.network)] if maps else []
-        crafters = arm([trial.attack], kit, surrogates, images, self._running)
-        run = score(Stream(images), dict([self._target(trial.dataset, trial.target)]), crafters)
+        (crafter,) = arm([trial.attack], kit, surrogates, images, self._running)
+        target, outputs = self._target(trial.dataset, trial.target)
+        run = score(Stream(images), {target: outputs}, [Round(crafter, [target])])
         (result,), rows = run.results, run.rows.to_pylist()
         failed = [row["queries"] for row in rows if row["prediction"] != row["label"]]
         return Outcome(

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 from matplotlib.figure import Figure
 
+from zqba.results.gallery import AMPLIFICATION, amplified_difference
 from zqba.tensors import Raster
-
-AMPLIFICATION = 8
 
 
 class Example(NamedTuple):
@@ -25,11 +23,11 @@ def draw_before_after(examples: Sequence[Example], title: str, path: Path) -> No
     figure.suptitle(title)
     columns = figure.subplots(3, len(examples), squeeze=False).T
     for example, column in zip(examples, columns, strict=True):
-        change = example.attacked.astype(int) - example.clean
+        change = amplified_difference(example.clean, example.attacked)
         panels = (
             (example.clean, example.clean_caption),
             (example.attacked, example.attacked_caption),
-            (np.clip(128 + AMPLIFICATION * change, 0, 255), f"difference x{AMPLIFICATION}"),
+            (change, f"difference x{AMPLIFICATION}"),
         )
         for axes, (raster, caption) in zip(column, panels, strict=True):
             axes.imshow(raster)

@@ -1,30 +1,75 @@
-"""A run on disk: `results.parquet`, `summary.json` and `report.html`."""
+"""A run on disk: `results.parquet`, `gallery.parquet`, `summary.json` and `report.html`."""
 
-import json
+import os
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
+from zqba.errors import InputError, Skipped, describe
 from zqba.outputs import RUN_FOLDER
-from zqba.reports import wording
-from zqba.reports.templates import render
-from zqba.results import Run
+from zqba.reports.run_page import run_page
+from zqba.results import ROW_SCHEMA, Result
+from zqba.results.gallery import Example
+from zqba.results.run import Run
+
+ROWS, GALLERY, PAGE = "results.parquet", "gallery.parquet", "report.html"
 
 
 def write_run(run: Run, folder: Path) -> None:
-    """Fills a folder that `RUN_FOLDER` staged, and indexes whatever else is already there."""
-    pq.write_table(run.rows, folder / "results.parquet")
-    (folder / "report.html").write_text(_page(run), encoding="utf-8")
+    """Fills a folder that is being staged, and indexes whatever else is already there."""
+    pq.write_table(run.rows, folder / ROWS)
+    if run.gallery:
+        pq.write_table(pa.Table.from_pylist(list(map(asdict, run.gallery))), folder / GALLERY)
+    (folder / PAGE).write_bytes(run_page(run).encode())
+    sweep = [
+        {"min_ssim": floor, "results": list(map(asdict, results))}
+        for floor, results in run.sweep.items()
+    ]
     summary = {
-        "results": [asdict(result) for result in run.results],
-        "skipped": [asdict(skipped) for skipped in run.skipped],
+        "results": list(map(asdict, run.results)),
+        "sweep": sweep,
+        "skipped": list(map(asdict, run.skipped)),
         "settings": run.settings,
-        "files": sorted(file.name for file in folder.iterdir()),
+        "files": sorted({file.name for file in folder.glob("[!.]*")} - {RUN_FOLDER.index_name}),
     }
     RUN_FOLDER.write_index(folder, summary)
 
 
-def _page(run: Run) -> str:
-    settings = json.dumps(run.settings, indent=2)
-    return render("report.html", run=run, wording=wording, settings=settings)
+def load_run(folder: str | os.PathLike[str]) -> Run:
+    """Opens a folder that `evaluate` wrote."""
+    folder = Path(folder).expanduser()
+    if not (summary := RUN_FOLDER.read_index(folder)):
+        raise InputError(
+            f"{folder} is not a finished run, or its {RUN_FOLDER.index_name} is damaged. "
+            "Give the folder that `zqba evaluate -o` wrote, or run that again."
+        )
+    try:
+        results, rows = _results(summary), pq.ParquetFile(folder / ROWS).read().cast(ROW_SCHEMA)
+        if not results or len(rows) != sum(result.images for result in results):
+            raise ValueError(f"{ROWS} does not have the rows that the summary counts")
+        has_gallery = GALLERY in summary["files"]
+        examples = pq.ParquetFile(folder / GALLERY).read().to_pylist() if has_gallery else []
+        if missing := {"images", "targets", "attacks"} - set(summary["settings"]):
+            raise KeyError(min(missing))
+        return Run(
+            results,
+            rows,
+            summary["settings"],
+            [Skipped(**fields) for fields in summary["skipped"]],
+            {point["min_ssim"]: _results(point) for point in summary.get("sweep", ())},
+            [Example(**fields) for fields in examples],
+        )
+    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
+        raise InputError(
+            f"The run in {folder} is damaged ({describe(error)}). Copy it or run it again."
+        ) from error
+
+
+def _results(holder: dict[str, Any]) -> list[Result]:
+    return [
+        Result(**fields | {"success_interval": tuple(fields["success_interval"])})
+        for fields in holder["results"]
+    ]

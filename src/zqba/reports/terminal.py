@@ -1,23 +1,44 @@
 """Results as tables for a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from zqba.reports import wording
-from zqba.results import Result
+from zqba.progress import printable
+from zqba.reports import charts, comparison_page
+from zqba.results import wording
+from zqba.results.comparison import Comparison
+from zqba.results.run import Run
+
+Cells = Mapping[str, str]
 
 
-def print_results(results: Sequence[Result]) -> None:
+def print_run(run: Run) -> None:
+    tables: dict[str, Sequence[Cells]] = {}
+    for target, group in wording.by_target(run.results).items():
+        tables[wording.title(group[0])] = wording.rows(group)
+        if curves := charts.sweep_curves(run, target):
+            tables[f"{target}: {group[0].metric} by SSIM floor"] = [
+                {"Attack": curve.attack} | {f"{x:g}": f"{y:.1%}" for x, y in curve.points}
+                for curve in curves
+            ]
+    _print(tables, wording.notes(run.results))
+
+
+def print_comparison(comparison: Comparison) -> None:
+    _print(comparison_page.tables(comparison), comparison.notes)
+
+
+def _print(tables: Mapping[str, Sequence[Cells]], notes: Iterable[str]) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
-    for group in wording.by_target(results).values():
-        attack, *figures = wording.cells(group[0])
+    for title, rows in tables.items():
+        first, *figures = rows[0]
         columns = (Column(heading, justify="right", overflow="fold") for heading in figures)
-        table = Table(Column(attack, overflow="fold"), *columns, box=None, padding=(0, 0, 0, 2))
-        for result in group:
-            table.add_row(*wording.cells(result).values())
-        console.print(Text(wording.title(group[0]), style="bold"), soft_wrap=True)
+        table = Table(Column(first, overflow="fold"), *columns, box=None, padding=(0, 0, 0, 2))
+        for cells in rows:
+            table.add_row(*map(printable, cells.values()))
+        console.print(Text(printable(title), style="bold"), soft_wrap=True)
         console.print(table, "")
-    console.print(*wording.notes(results), sep="\n", soft_wrap=True)
+    console.print(*map(printable, notes), sep="\n", soft_wrap=True)

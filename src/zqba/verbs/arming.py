@@ -12,6 +12,7 @@ from zqba.attacks.kit import Kit
 from zqba.banks.bank import Bank
 from zqba.banks.storage import load_bank, shipped_bank
 from zqba.datasets import Images, first_picture, sample_sizes
+from zqba.defences import Defence, defence_named
 from zqba.errors import InputError
 from zqba.evaluation.crafting import Crafter
 from zqba.evaluation.sampling import Sample
@@ -28,6 +29,10 @@ def one_or_more(value: Any) -> list[Any]:
     if value is None:
         return []
     return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def defences_named(names: str | Sequence[str] | None) -> list[Defence]:
+    return list(dict.fromkeys(map(defence_named, one_or_more(names))))
 
 
 def open_bank(bank: BankLike | None) -> Bank | None:
@@ -63,7 +68,7 @@ def arm(
         raise InputError("None of these attacks makes queries. Add --attack square or zoo.")
     surrogates = surrogates if any(attack.needs_surrogate for attack in attacks) else ()
     one_of_each_kind = {attack.bank_of: attack for attack in reversed(attacks)}
-    banks = {kind: _bank_for(attack, kit.bank, images) for kind, attack in one_of_each_kind.items()}
+    banks = {kind: bank_for(attack, kit.bank, images) for kind, attack in one_of_each_kind.items()}
     loaded = (Surrogate(model, first_picture(images).raster, running) for model in surrogates)
     ready = {surrogate: _trusted_outputs(surrogate, images) for surrogate in loaded}
     return [
@@ -96,7 +101,7 @@ def _require_matching_inputs(
         )
 
 
-def _bank_for(attack: Attack, given: Bank | None, images: Images) -> Bank | None:
+def bank_for(attack: Attack, given: Bank | None, images: Images) -> Bank | None:
     if attack.bank_of is None:
         return None
     if given is not None and bank_attack(given) == attack.bank_of:

@@ -15,11 +15,13 @@ from zqba.banks.storage import BANK, save_bank
 from zqba.budget import Budget
 from zqba.datasets import LabelsLike, Stream, first_picture, open_images
 from zqba.errors import InputError
+from zqba.journal import UNFINISHED, resumable
 from zqba.models.devices import torch_settings
 from zqba.models.running import Running
 from zqba.models.sources import ModelLike
 from zqba.models.surrogate import Surrogate
-from zqba.verbs.arming import one_or_more
+from zqba.verbs.arming import defences_named, one_or_more
+from zqba.verbs.jobs import job, recorded
 
 
 @torch_settings()
@@ -33,6 +35,7 @@ def bank(
     labels: LabelsLike | None = None,
     use_labels: bool = True,
     steps: int = defaults.LEARNING_STEPS,
+    defence: str | Sequence[str] | None = None,
     min_ssim: float = defaults.MIN_SSIM,
     max_linf: int = defaults.MAX_LINF,
     seed: int = 0,
@@ -50,11 +53,12 @@ def bank(
         surrogate: A name such as "timm:resnet18.a1_in1k", a module, a callable or a `Model`.
             For learned maps, also a list of them.
         maps: The kind of map.
-        output: The safetensors file to write, if any.
+        output: The safetensors file to write, if any. With it, a stopped call goes on.
         data: The folder that holds named datasets. Without it, they are downloaded once.
         labels: The path of a CSV table or, for images in memory, a number or name for each.
         use_labels: If false, the images count as unlabelled.
         steps: For learned maps, the number of optimiser steps.
+        defence: For learned maps, one such as "jpeg:75" or a list, to learn them through.
         min_ssim: With `max_linf`, the budget that learned maps are optimised for.
         seed: Fixes the random choices in learning.
         limit: Use only this many images.
@@ -63,6 +67,7 @@ def bank(
         precision: "auto" lets the surrogate run in bfloat16 where that is faster.
         progress: Show a bar on standard error.
     """
+    arguments, defences = recorded(locals()), defences_named(defence)
     kind, budget = map_kind(maps), Budget(min_ssim, max_linf)
     defaults.require_positive("--steps", steps)
     running = Running(device, batch_size, precision)
@@ -70,16 +75,26 @@ def bank(
     models = one_or_more(surrogate)
     if not models or (kind.function and len(models) > 1):
         raise InputError("Give one surrogate or, with --maps learned, several.")
-    if output is not None:
-        BANK.require_replaceable(Path(output).expanduser())
+    if defences and kind.function:
+        raise InputError("Only learned maps can be prepared for a defence. Add --maps learned.")
+    path = None if output is None else Path(output).expanduser()
+    if path is not None:
+        BANK.require_replaceable(path)
     opened = open_images(images, labels, limit, use_labels=use_labels, data=data)
     sample = first_picture(opened).raster
     surrogates = [Surrogate(model, sample, running) for model in models]
-    if kind.function:
-        stream = Stream(opened, "Taking maps", progress=progress)
-        made = saliency_bank(stream, surrogates[0], maps, kind.load())
-    else:
-        made = learn_bank(opened, surrogates, budget, steps=steps, seed=seed, progress=progress)
-    if output is not None:
-        save_bank(made, output)
+
+    def make() -> Bank:
+        if kind.function:
+            stream = Stream(opened, "Taking maps", progress=progress)
+            return saliency_bank(stream, surrogates[0], maps, kind.load())
+        return learn_bank(
+            opened, surrogates, budget, defences=defences, steps=steps, seed=seed, progress=progress
+        )
+
+    if path is None:
+        return make()
+    described = job(arguments, opened, surrogates=[ready.record() for ready in surrogates])
+    with resumable(path.with_name(f"{UNFINISHED}-{path.name}"), described):
+        save_bank(made := make(), path)
     return made

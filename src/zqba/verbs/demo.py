@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 import numpy as np
-import pyarrow.compute as pc
 
 from zqba.extras import import_extra
 from zqba.models.classes import imagenet_classes
@@ -13,7 +12,7 @@ from zqba.models.sources import load_model
 from zqba.outputs import RUN_FOLDER
 from zqba.reports.before_after import Example, draw_before_after
 from zqba.reports.run_folder import write_run
-from zqba.results import Run
+from zqba.results.run import Run
 from zqba.tensors import Raster
 from zqba.verbs.bank import bank
 from zqba.verbs.evaluate import evaluate
@@ -40,9 +39,7 @@ def demo(output: str | os.PathLike[str] = "zqba-demo", *, progress: bool = True)
         attacked = perturb(
             photos[:4], attack=shown.attack, surrogate=surrogate, progress=False
         ).images
-        rows = run.rows.filter(
-            (pc.field("target") == shown.target) & (pc.field("attack") == shown.attack)
-        )
+        rows = run.rows_of(shown)
         examples = [
             Example(
                 clean,

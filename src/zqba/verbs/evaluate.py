@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +11,31 @@ from zqba.attacks import ATTACKS
 from zqba.attacks.kit import Kit
 from zqba.budget import Budget
 from zqba.datasets import LabelsLike, Stream, open_images
-from zqba.errors import InputError
 from zqba.evaluation.scoring import score
+from zqba.journal import UNFINISHED, resumable
 from zqba.models.devices import torch_settings
 from zqba.models.running import Running
 from zqba.models.sources import ModelLike
 from zqba.outputs import RUN_FOLDER
 from zqba.reports.run_folder import write_run
-from zqba.results import Run
-from zqba.verbs.arming import BankLike, arm, one_or_more, open_bank, strongest_attacks
-from zqba.verbs.targets import ready_targets, require_sound
+from zqba.results.run import Run
+from zqba.verbs.arming import (
+    BankLike,
+    arm,
+    defences_named,
+    one_or_more,
+    open_bank,
+    strongest_attacks,
+)
+from zqba.verbs.jobs import job, recorded, versions
+from zqba.verbs.planning import rounds_of, sweep_rounds, white_box_rounds
+from zqba.verbs.targets import (
+    describe_target,
+    ready_targets,
+    require_local,
+    require_sound,
+    with_defences,
+)
 
 
 @torch_settings()
@@ -35,6 +50,9 @@ def evaluate(
     data: str | os.PathLike[str] | None = None,
     labels: LabelsLike | None = None,
     use_labels: bool = True,
+    defence: str | Sequence[str] | None = None,
+    sweep: bool = False,
+    white_box: bool = False,
     controls: bool = True,
     checks: bool = True,
     min_ssim: float = defaults.MIN_SSIM,
@@ -60,11 +78,14 @@ def evaluate(
         attack: One name or a list. By default, the strongest that the other arguments allow.
         bank: A `Bank`, or the path of one. Without a learned one, the shipped one is used.
         surrogate: One model or a list, for the attack "refined".
-        output: The run folder to write, if any.
+        output: The run folder to write, if any. With it, a stopped call goes on when repeated.
         data: The folder that holds named datasets. Without it, they are downloaded once.
         labels: The path of a CSV table or, for images in memory, a number or name for each.
         use_labels: If false, or if there are none, targets are scored against their own clean
             predictions.
+        defence: One such as "jpeg:75", or a list. Each target is also measured behind each.
+        sweep: Also measure at SSIM floors from 0.99 to 0.90.
+        white_box: Also run "refined" on each target itself, where it gives gradients.
         controls: Also run noise and a checkerboard at the same budget.
         checks: Stop early where `check` would find a problem.
         min_ssim: The lowest SSIM that an attacked image may have.
@@ -80,26 +101,39 @@ def evaluate(
         precision: "auto" lets surrogates run in bfloat16 where that is faster.
         progress: Show a bar on standard error.
     """
+    arguments = recorded(locals())
     kit = Kit(Budget(min_ssim, max_linf), seed, weight, steps, open_bank(bank), select, queries)
-    running = Running(device, batch_size, precision)
+    running, defences = Running(device, batch_size, precision), defences_named(defence)
     surrogates = one_or_more(surrogate)
     names = one_or_more(attack) or strongest_attacks(kit.bank, bool(surrogates))
     names += [name for name, known in ATTACKS.items() if known.control and controls]
+    folder = None if output is None else Path(output).expanduser()
+    if folder is not None:
+        RUN_FOLDER.replaceable_files(folder)
     opened = open_images(images, labels, limit, use_labels=use_labels, data=data)
 
-    staged = nullcontext() if output is None else RUN_FOLDER.staged(Path(output).expanduser())
-    with staged as folder:
-        crafters = arm(names, kit, surrogates, opened, running)
-        targets = ready_targets(target, opened, running)
-        remote = [ready.name for ready in targets if ready.model.remote]
-        if remote and queries:
-            raise InputError(
-                f"{remote[0]} is a server, which zqba uses only to score finished images. Run "
-                "square and zoo on a local copy of the model."
-            )
-        if checks:
-            require_sound(targets, opened)
-        run = score(Stream(opened, "Evaluating", progress=progress), targets, crafters)
-        if folder is not None:
-            write_run(run, folder)
+    crafters = arm(names, kit, surrogates, opened, running)
+    bare = ready_targets(target, opened, running)
+    if queries:
+        require_local(bare)
+    if checks:
+        require_sound(bare, opened)
+    targets = with_defences(bare, defences)
+    rounds = [played for crafter in crafters for played in rounds_of(crafter, list(targets))]
+    rounds += white_box_rounds(targets, kit, opened, running) if white_box else []
+    rounds += sweep_rounds(list(rounds)) if sweep else []
+
+    def measure() -> Run:
+        run = score(Stream(opened, "Evaluating", progress=progress), targets, rounds)
+        origin = {"arguments": arguments, "versions": versions()}
+        return replace(run, settings={**run.settings, **origin})
+
+    if folder is None:
+        return measure()
+    models = [describe_target(ready, opened) for ready in bare]
+    attacks = [played.crafter.record() for played in rounds]
+    described = job(arguments, opened, targets=models, attacks=attacks)
+    with resumable(folder / UNFINISHED, described) as staging:
+        write_run(run := measure(), staging)
+        RUN_FOLDER.publish(staging, folder)
     return run

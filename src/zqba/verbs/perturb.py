@@ -2,9 +2,10 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +18,17 @@ from zqba.attacks.kit import Kit
 from zqba.budget import Budget
 from zqba.datasets import LabelsLike, Stream, open_images
 from zqba.errors import InputError, Skipped
-from zqba.evaluation.crafting import Crafted, Crafter
-from zqba.images import Label
+from zqba.evaluation.crafting import Crafter, measures_of
+from zqba.images import Label, Picture
+from zqba.journal import UNFINISHED, Arrays, kept, resumable
 from zqba.models.devices import torch_settings
 from zqba.models.running import Running
 from zqba.models.sources import ModelLike
 from zqba.outputs import IMAGE_FOLDER
 from zqba.reports.image_folder import png_names, write_png
 from zqba.tensors import Raster
-from zqba.verbs.arming import BankLike, arm, bank_attack, one_or_more, open_bank
+from zqba.verbs.arming import BankLike, arm, bank_attack, defences_named, one_or_more, open_bank
+from zqba.verbs.jobs import job, recorded
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +41,7 @@ class PerturbedImage:
     psnr: float
     linf: int
     path: Path | None  # Where it was written. Without an output folder it is held in memory.
-    _raster: Raster | None = field(repr=False)
+    _raster: Raster | None = field(default=None, repr=False)
 
     @property
     def pixels(self) -> Raster:
@@ -70,6 +73,7 @@ def perturb(
     data: str | os.PathLike[str] | None = None,
     labels: LabelsLike | None = None,
     use_labels: bool = True,
+    defence: str | Sequence[str] | None = None,
     min_ssim: float = defaults.MIN_SSIM,
     max_linf: int = defaults.MAX_LINF,
     steps: int = defaults.REFINING_STEPS,
@@ -89,42 +93,58 @@ def perturb(
             an indexable dataset.
         attack: By default what the bank was made for, with "refined" for "learned" if there is
             a surrogate.
+        defence: For "refined", one such as "jpeg:75" or a list, to take its gradients through.
         output: The folder for PNGs and a manifest. Without it, the images stay in memory.
     """
+    arguments = recorded(locals())
     kit = Kit(Budget(min_ssim, max_linf), seed, weight, steps, open_bank(bank), select)
+    kit = replace(kit, defences=defences_named(defence))
     surrogates = one_or_more(surrogate)
     made_for = bank_attack(kit.bank)
     name = attack or ("refined" if surrogates and made_for == "learned" else made_for)
     opened = open_images(images, labels, limit, use_labels=use_labels, data=data)
     (crafter,) = arm([name], kit, surrogates, opened, Running(device, batch_size, precision))
+    if kit.defences and not crafter.attack.needs_surrogate:
+        raise InputError(
+            f"{name} does not adapt to a defence. Use --attack refined, or learn a bank with "
+            "`zqba bank --maps learned --defence`."
+        )
     stream = Stream(opened, "Perturbing", progress=progress)
     if output is None:
+        crafted = (image for pictures in stream for image in crafter.craft(pictures))
         perturbed = [
-            _entry(crafted, None) for pictures in stream for crafted in crafter.craft(pictures)
+            PerturbedImage(
+                c.picture.id, c.picture.label, c.ssim, c.psnr, c.linf, None, c.picture.raster
+            )
+            for c in crafted
         ]
     else:
-        perturbed = _write(stream, crafter, Path(output).expanduser())
+        described = job(arguments, opened, attacks=crafter.record())
+        perturbed = _write(stream, crafter, Path(output).expanduser(), described)
     return Perturbed(crafter.attack.name, perturbed, stream.skipped)
 
 
-def _write(stream: Stream, crafter: Crafter, output: Path) -> list[PerturbedImage]:
+def _write(
+    stream: Stream, crafter: Crafter, output: Path, described: Mapping[str, object]
+) -> list[PerturbedImage]:
     for source in stream.images.paths:
         if _overlap(source.resolve(), output.resolve()):
             raise InputError(f"{output} and {source} overlap. Give -o a folder apart from it.")
+    IMAGE_FOLDER.replaceable_files(output)
     names = png_names([entry.id for entry in stream.images.entries])
     perturbed = []
-    with (
-        IMAGE_FOLDER.staged(output) as staging,
-        ThreadPoolExecutor(torch.get_num_threads()) as pool,
-    ):
-        writing: Iterator[None] = iter(())
+    with resumable(output / UNFINISHED, described) as staging:
         for pictures in stream:
-            chunk = crafter.craft(pictures)
-            list(writing)  # One chunk is encoded while the next is crafted, and no more.
             paths = [staging / names[picture.id] for picture in pictures]
-            writing = pool.map(write_png, [crafted.picture for crafted in chunk], paths)
-            perturbed += [_entry(crafted, output / names[crafted.picture.id]) for crafted in chunk]
-        list(writing)
+            write = partial(_write_chunk, crafter, pictures, paths)
+            written = kept("files", write, partial(_are_whole, paths))
+            measures = (written[name].tolist() for name in ("ssim", "psnr", "linf"))
+            for picture, ssim, psnr, linf in zip(pictures, *measures, strict=True):
+                path = output / names[picture.id]
+                perturbed.append(PerturbedImage(picture.id, picture.label, ssim, psnr, linf, path))
+        # An image that was written before a stop may have become unreadable since.
+        for skipped in stream.skipped:
+            (staging / names[skipped.id]).unlink(missing_ok=True)
         manifest = {
             "source": stream.images.name,
             "attack": crafter.record(),
@@ -132,18 +152,24 @@ def _write(stream: Stream, crafter: Crafter, output: Path) -> list[PerturbedImag
             "skipped": [asdict(skipped) for skipped in stream.skipped],
         }
         IMAGE_FOLDER.write_index(staging, manifest)
+        IMAGE_FOLDER.publish(staging, output)
     return perturbed
+
+
+def _write_chunk(crafter: Crafter, pictures: Sequence[Picture], paths: Sequence[Path]) -> Arrays:
+    crafted = crafter.craft(pictures)
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        list(pool.map(write_png, [image.picture for image in crafted], paths))
+    return measures_of(crafted) | {"bytes": np.array([path.stat().st_size for path in paths])}
+
+
+def _are_whole(paths: Sequence[Path], written: Arrays) -> bool:
+    sizes = [path.stat().st_size if path.exists() else -1 for path in paths]
+    return np.array_equal(sizes, written["bytes"])
 
 
 def _overlap(first: Path, second: Path) -> bool:
     return first.is_relative_to(second) or second.is_relative_to(first)
-
-
-def _entry(crafted: Crafted, path: Path | None) -> PerturbedImage:
-    picture, measures = crafted.picture, (crafted.ssim, crafted.psnr, crafted.linf)
-    return PerturbedImage(
-        picture.id, picture.label, *measures, path, None if path else picture.raster
-    )
 
 
 def _manifest_row(image: PerturbedImage, file: str) -> dict[str, object]:

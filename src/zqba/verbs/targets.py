@@ -1,22 +1,24 @@
 """Loading the targets, and making sure that they and the images fit together."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from zqba.datasets import Images, first_picture
+from zqba.defences import Defence
 from zqba.errors import InputError, SetupWarning
 from zqba.evaluation.checks import examine
 from zqba.evaluation.sampling import Sample
-from zqba.models.classes import OutputsByLabel, match_labels
+from zqba.evaluation.scoring import Targets
+from zqba.models.classes import match_labels
 from zqba.models.running import Running
 from zqba.models.sources import ModelLike, load_models
-from zqba.models.target import Target
+from zqba.models.target import Defended, Target
 from zqba.verbs.arming import one_or_more
 
 
 def ready_targets(
     models: ModelLike | Sequence[ModelLike], images: Images, running: Running
-) -> dict[Target, OutputsByLabel]:
+) -> Targets:
     if not (listed := one_or_more(models)):
         raise InputError("There is nothing to measure. Give at least one target.")
     labels, sample = images.classes(), first_picture(images).raster
@@ -24,10 +26,35 @@ def ready_targets(
     return {target: match_labels(labels, target.model, target.outputs) for target in targets}
 
 
-def require_sound(targets: Mapping[Target, OutputsByLabel], images: Images) -> None:
+def require_sound(targets: Targets, images: Images) -> None:
     for target, outputs in targets.items():
         found = examine(Sample(target, images, outputs))
         if found.problems:
             raise InputError(f"{found.problems[0]} Pass --no-checks to go on anyway.")
         for message in found.warnings:
             warnings.warn(message, SetupWarning, stacklevel=4)
+
+
+def require_local(targets: Iterable[Target]) -> None:
+    for target in (target for target in targets if target.model.remote):
+        raise InputError(
+            f"{target.name} is a server, which zqba uses only to score finished images. Run "
+            "square and zoo on a local copy of the model."
+        )
+
+
+def with_defences(bare: Targets, defences: Sequence[Defence]) -> Targets:
+    return {
+        variant: outputs
+        for target, outputs in bare.items()
+        for variant in (target, *(Defended(target, defence) for defence in defences))
+    }
+
+
+def describe_target(target: Target, images: Images) -> dict[str, object]:
+    """For telling whether a stopped run had the same model. A server shows only its answers."""
+    record = target.record() | {"classes": target.model.classes}
+    if target.model.remote:
+        rasters = [picture.raster for picture in Sample(target, images, {}).pictures]
+        record["answers"] = target.logits_of(rasters).topk(2).indices.tolist()
+    return record

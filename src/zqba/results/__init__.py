@@ -1,15 +1,12 @@
 """What an evaluation found: a row per image, attack and target, and the figures drawn from them."""
 
 import math
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-
-from zqba.errors import Skipped
 
 ROW_SCHEMA = pa.schema(
     {
@@ -50,27 +47,22 @@ class Result:
     control: bool
     keeps_budget: bool
     white_box: bool
+    defence: str | None = None
+    defence_cost: float | None = (
+        None  # Clean accuracy lost, or without labels, predictions changed.
+    )
 
 
-@dataclass(frozen=True)
-class Run:
-    """A finished evaluation."""
-
-    results: Sequence[Result]
-    rows: pa.Table
-    settings: Mapping[str, Any]
-    skipped: Sequence[Skipped]
-
-    def __repr__(self) -> str:
-        return f"Run(results={self.results!r}, skipped={self.skipped!r})"
+def correctness(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    """Which images were right before the attack, and which after."""
+    truth = rows["label" if rows["label"].null_count == 0 else "clean_prediction"].to_numpy()
+    return rows["clean_prediction"].to_numpy() == truth, rows["prediction"].to_numpy() == truth
 
 
 def summarise(rows: pa.Table) -> Result:
     """The figures for the rows of one target and one attack."""
     labelled = rows["label"].null_count == 0
-    truth = rows["label" if labelled else "clean_prediction"].to_numpy()
-    right_before = rows["clean_prediction"].to_numpy() == truth
-    right_after = rows["prediction"].to_numpy() == truth
+    right_before, right_after = correctness(rows)
     flipped, flippable = int((right_before & ~right_after).sum()), int(right_before.sum())
     ssim, psnr = rows["ssim"].to_numpy(), rows["psnr"].to_numpy()
     finite_psnr = psnr[np.isfinite(psnr)]
@@ -102,3 +94,10 @@ def wilson_interval(hits: int, trials: int, confidence: float = 0.95) -> tuple[f
     centre = (hits + z**2 / 2) / (trials + z**2)
     reach = z * math.sqrt(hits * (trials - hits) / trials + z**2 / 4) / (trials + z**2)
     return (centre - reach if hits else 0.0), (centre + reach if hits < trials else 1.0)
+
+
+def sign_test(first: int, second: int) -> float:
+    """How often a fair coin would split this unevenly, in either direction."""
+    from scipy.special import bdtr
+
+    return min(2 * float(bdtr(min(first, second), first + second, 0.5)), 1.0)

@@ -25,16 +25,32 @@ def by_target(results: Sequence[Result]) -> dict[str, list[Result]]:
 
 def title(result: Result) -> str:
     images = f"{result.images:,} image{'s' * (result.images != 1)}"
+    clean = f"clean accuracy {result.clean_accuracy:.1%} on {images}"
     if result.metric == "agreement":
-        return f"{result.target}: agreement with its clean predictions on {images} without labels"
-    return f"{result.target}: clean accuracy {result.clean_accuracy:.1%} on {images}"
+        clean = f"agreement with its clean predictions on {images} without labels"
+    return f"{result.target}: {clean}" + (f"; {defence_cost(result)}" if result.defence else "")
+
+
+def defence_cost(result: Result) -> str:
+    cost = 100 * (result.defence_cost or 0)
+    if result.metric == "agreement":
+        return f"the defence changes {cost:.1f}% of the clean predictions"
+    return f"the defence {'gains' if cost < 0 else 'costs'} {abs(cost):.1f} points on clean images"
+
+
+def attack_name(result: Result) -> str:
+    return " ".join([result.attack, *(f"({mark})" for mark in marks(result))])
+
+
+def rows(results: Sequence[Result]) -> list[dict[str, str]]:
+    return list(map(cells, results))
 
 
 def cells(result: Result) -> dict[str, str]:
     low, high = result.success_interval
     rate = result.success_rate
     return {
-        "Attack": " ".join([result.attack, *(f"({mark})" for mark in _marks(result))]),
+        "Attack": attack_name(result),
         result.metric.capitalize(): f"{result.accuracy:.1%}",
         "Success": "n/a" if rate is None else f"{rate:.1%}",
         "95% CI": f"{100 * low:.1f}-{high:.1%}",
@@ -45,11 +61,11 @@ def cells(result: Result) -> dict[str, str]:
 
 
 def notes(results: Sequence[Result]) -> list[str]:
-    marks = {mark for result in results for mark in _marks(result)}
+    used = {mark for result in results for mark in marks(result)}
     unchanged = "predictions" if results[0].metric == "agreement" else "correct predictions"
     return [
         f"Success is the share of {unchanged} that the attack flipped. PSNR is in dB.",
-        *(f"{mark.capitalize()}: {note}" for mark, note in NOTES.items() if mark in marks),
+        *(f"{mark.capitalize()}: {note}" for mark, note in NOTES.items() if mark in used),
         *[NO_FINDING] * _controls_win(results),
     ]
 
@@ -68,7 +84,7 @@ def _controls_win(results: Sequence[Result]) -> bool:
     )
 
 
-def _marks(result: Result) -> list[str]:
+def marks(result: Result) -> list[str]:
     applies = {
         "control": result.control,
         OVER_BUDGET: not result.keeps_budget,

@@ -1,0 +1,62 @@
+"""One attack on the targets that it is meant for. A zero-query attack runs once for them all."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from zqba.attacks import QueryAttack
+from zqba.evaluation.crafting import Crafter, measures_of
+from zqba.images import Picture
+from zqba.journal import Arrays
+from zqba.models.target import Target
+from zqba.results import gallery
+
+
+class Truths(NamedTuple):
+    """For a chunk, as one target's outputs."""
+
+    labels: np.ndarray | None
+    clean: np.ndarray
+
+    @property
+    def right(self) -> np.ndarray:
+        return self.clean if self.labels is None else self.labels
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    crafter: Crafter
+    targets: Sequence[Target]
+    swept: bool = False  # Whether it repeats another round at one of a sweep's floors.
+
+    @property
+    def sweepable(self) -> bool:
+        attack = self.crafter.attack
+        return attack.keeps_budget and not isinstance(attack, QueryAttack)
+
+    def play(
+        self,
+        pictures: Sequence[Picture],
+        truths: Mapping[Target, Truths],
+        shown: Mapping[Target, Sequence[str]],
+    ) -> Arrays:
+        """Under each target's number: its columns and, by position, any new gallery pictures."""
+        asks = isinstance(self.crafter.attack, QueryAttack)
+        crafted = [] if asks else self.crafter.craft(pictures)
+        outcome: Arrays = {}
+        for number, target in enumerate(self.targets):
+            truth = truths[target]
+            if asks:
+                crafted = self.crafter.query(pictures, truth.right.tolist(), target)
+            predictions = np.array(target.predict([image.picture for image in crafted]))
+            part = measures_of(crafted)
+            flipped = (truth.clean == truth.right) & (predictions != truth.right) & (not self.swept)
+            positions = {picture.id: at for at, picture in enumerate(pictures) if flipped[at]}
+            for image in positions.keys() & gallery.drawn([*shown[target], *positions]):
+                at = positions[image]
+                png = gallery.strip(pictures[at].raster, crafted[at].picture.raster)
+                part[str(at)] = np.frombuffer(png, np.uint8)
+            outcome |= {f"{number}/{k}": v for k, v in {"prediction": predictions, **part}.items()}
+        return outcome

@@ -1,0 +1,35 @@
+"""Two runs side by side, as cells and as a page."""
+
+from collections.abc import Sequence
+
+from zqba.reports.templates import render
+from zqba.results.comparison import Comparison, Difference
+
+
+def comparison_page(comparison: Comparison, names: Sequence[str]) -> str:
+    return render("comparison.html", tables=tables(comparison), notes=comparison.notes, names=names)
+
+
+def tables(comparison: Comparison) -> dict[str, list[dict[str, str]]]:
+    """Rows of cells, under a title for each pair of targets."""
+    by_title: dict[str, list[dict[str, str]]] = {}
+    for difference in comparison.differences:
+        title = "A: {}, B: {}".format(*difference.targets)
+        by_title.setdefault(title, []).append(_cells(difference))
+    return by_title
+
+
+def _cells(difference: Difference) -> dict[str, str]:
+    first, second = difference.accuracies
+    verdict = (
+        f"{'B' if second > first else 'A'} is better" if difference.significant else "not shown"
+    )
+    return {
+        "Attack": difference.attack,
+        "A": f"{first:.1%}",
+        "B": f"{second:.1%}",
+        "B - A": f"{100 * (second - first):+.1f}",
+        "Only A, B right": "{:,}, {:,}".format(*difference.only_right_in),
+        "p": f"{difference.p_value:.2g}",
+        "Difference": verdict,
+    }

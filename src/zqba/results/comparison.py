@@ -1,0 +1,110 @@
+"""Two runs on the same images, with a paired test of each difference."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from zqba.errors import InputError
+from zqba.results import Result, correctness, sign_test, wording
+from zqba.results.run import Run
+
+SIGNIFICANCE = 0.05
+CLEAN = "(clean)"
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One attack, or the clean images, in both runs. Rates are in 0..1."""
+
+    targets: tuple[str, str]
+    attack: str
+    accuracies: tuple[float, float]
+    only_right_in: tuple[int, int]  # The images that each run alone has right.
+    p_value: float  # McNemar's exact test.
+    significant: bool = False  # At 5% over all the differences, by Holm's correction.
+
+
+@dataclass(frozen=True)
+class Comparison:
+    differences: Sequence[Difference]
+    notes: Sequence[str]
+
+
+def compare(first: Run, second: Run) -> Comparison:
+    _require_same_images(first, second)
+    differences: list[Difference] = []
+    for ours, theirs in _paired_targets(first, second):
+        by_attack = {result.attack: result for result in theirs}
+        pairs = [(r, by_attack[r.attack]) for r in ours if r.attack in by_attack]
+        differences.append(_difference(first, ours[0], second, theirs[0], clean=True))
+        differences += [_difference(first, a, second, b, clean=False) for a, b in pairs]
+    if all(difference.attack == CLEAN for difference in differences):
+        raise InputError("These runs have no attack in common. Give both the same --attack.")
+    if first.results[0].metric == "agreement":
+        differences = [difference for difference in differences if difference.attack != CLEAN]
+    return Comparison(_corrected(differences), list(_notes(first, second)))
+
+
+def _require_same_images(first: Run, second: Run) -> None:
+    ours, theirs = (set(run.rows["image"].unique().to_pylist()) for run in (first, second))
+    digests = {run.settings.get("images_digest") for run in (first, second)} - {None}
+    if ours != theirs or len(digests) > 1:
+        why = (
+            f"{min(ours ^ theirs)} is in only one" if ours != theirs else "pixels or labels differ"
+        )
+        raise InputError(f"A paired test needs the same images, and {why}. Run both on one set.")
+    if first.results[0].metric != second.results[0].metric:
+        raise InputError("Only one of these runs has labels. Run both with them, or both without.")
+
+
+def _paired_targets(first: Run, second: Run) -> list[tuple[list[Result], list[Result]]]:
+    """Equal names pair. The rest do in their order, as an old model does with a new one."""
+    ours, theirs = wording.by_target(first.results), wording.by_target(second.results)
+    pairs = [(ours.pop(name), theirs.pop(name)) for name in list(ours) if name in theirs]
+    if len(ours) == len(theirs):
+        pairs += zip(ours.values(), theirs.values(), strict=True)
+    if not pairs:
+        raise InputError(
+            "Cannot tell which targets to compare. Give both runs as many targets, or give "
+            "those that belong together the same ,name=NAME."
+        )
+    return pairs
+
+
+def _difference(first: Run, ours: Result, second: Run, theirs: Result, clean: bool) -> Difference:
+    a, b = (
+        correctness(run.rows_of(result).sort_by("image"))[0 if clean else 1]
+        for run, result in ((first, ours), (second, theirs))
+    )
+    only = int((a & ~b).sum()), int((b & ~a).sum())
+    attack, accuracies = CLEAN if clean else ours.attack, (float(a.mean()), float(b.mean()))
+    return Difference((ours.target, theirs.target), attack, accuracies, only, sign_test(*only))
+
+
+def _corrected(differences: list[Difference]) -> list[Difference]:
+    ranked = np.argsort([difference.p_value for difference in differences], kind="stable")
+    for rank, index in enumerate(ranked):
+        if differences[index].p_value > SIGNIFICANCE / (len(differences) - rank):
+            break
+        differences[index] = replace(differences[index], significant=True)
+    return differences
+
+
+def _notes(first: Run, second: Run) -> Iterator[str]:
+    yield (
+        "p is from McNemar's exact test on the images that only one run has right. A difference "
+        "is called real at 5% over all rows, by Holm's correction."
+    )
+    budgets = {
+        (attack["min_ssim"], attack["max_linf"])
+        for run in (first, second)
+        for attack in run.settings["attacks"]
+    }
+    if len(budgets) > 1:
+        yield "The runs have different budgets, which may be all that the test has found."
+    for mark, note in wording.NOTES.items():
+        results = (*first.results, *second.results)
+        marked = sorted({f"{r.attack} on {r.target}" for r in results if mark in wording.marks(r)})
+        if marked:
+            yield f"{mark.capitalize()} ({', '.join(marked)}): {note}"

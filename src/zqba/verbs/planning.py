@@ -1,0 +1,75 @@
+"""Which attack meets which target, once there are defences, white-box rows and a sweep."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from zqba import defaults
+from zqba.attacks import ATTACKS
+from zqba.attacks.kit import Kit
+from zqba.banks.saliency import gradient_maps
+from zqba.datasets import Images, first_picture
+from zqba.errors import InputError, SetupWarning
+from zqba.evaluation.crafting import Crafter
+from zqba.evaluation.rounds import Round
+from zqba.evaluation.scoring import Targets
+from zqba.models.devices import choose_device
+from zqba.models.running import Running
+from zqba.models.surrogate import Surrogate
+from zqba.models.target import Defended, Target
+from zqba.tensors import Raster
+from zqba.verbs.arming import bank_for
+
+WHITE_BOX = replace(ATTACKS["refined"], name="refined-white-box")
+
+
+def rounds_of(crafter: Crafter, targets: Sequence[Target]) -> Iterator[Round]:
+    """An attack that follows gradients is told of each defence, as a real attacker would be."""
+    if not crafter.attack.needs_surrogate:
+        yield Round(crafter, targets)
+        return
+    defences = {t: (t.defence,) if isinstance(t, Defended) else () for t in targets}
+    for faced in dict.fromkeys(defences.values()):
+        adapted = replace(crafter, kit=replace(crafter.kit, defences=faced))
+        yield Round(adapted, [target for target in targets if defences[target] == faced])
+
+
+def white_box_rounds(targets: Targets, kit: Kit, images: Images, running: Running) -> list[Round]:
+    kit = replace(kit, bank=bank_for(WHITE_BOX, kit.bank, images))
+    sample, opaque = first_picture(images).raster, []
+    rounds: list[Round] = []
+    for bare in (target for target in targets if not isinstance(target, Defended)):
+        itself = None if bare.model.remote else Surrogate(bare.model, sample, running)
+        if itself is None or not _has_gradients(itself, sample):
+            opaque.append(bare.name)
+            continue
+        own = replace(kit, surrogates={itself: targets[bare]})
+        family = [t for t in targets if t is bare or (isinstance(t, Defended) and t.bare is bare)]
+        rounds += rounds_of(Crafter(WHITE_BOX, own, choose_device(running.device)), family)
+    if opaque and not rounds:
+        raise InputError(
+            f"--white-box needs a torch model with gradients, and {opaque[0]} gives none. "
+            "Leave the option out, or add the torch original as a target."
+        )
+    if opaque:
+        message = f"No gradients, and so no white-box row, for {', '.join(opaque)}."
+        warnings.warn(message, SetupWarning, stacklevel=4)
+    return rounds
+
+
+def sweep_rounds(rounds: Sequence[Round]) -> Iterator[Round]:
+    for played in (played for played in rounds if played.sweepable):
+        kit = played.crafter.kit
+        for floor in defaults.SWEPT_FLOORS:
+            if floor != kit.budget.min_ssim:
+                at_floor = replace(kit, budget=replace(kit.budget, min_ssim=floor))
+                yield Round(replace(played.crafter, kit=at_floor), played.targets, swept=True)
+
+
+def _has_gradients(surrogate: Surrogate, sample: Raster) -> bool:
+    try:
+        (gradient,) = surrogate.map(partial(gradient_maps, surrogate), [sample])
+    except InputError:
+        return False
+    return bool(gradient.nan_to_num(0, 0, 0).any())

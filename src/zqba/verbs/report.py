@@ -1,0 +1,63 @@
+"""`zqba.report`"""
+
+import os
+from pathlib import Path
+from typing import overload
+
+from zqba.errors import InputError
+from zqba.outputs import staged_file
+from zqba.reports.comparison_page import comparison_page
+from zqba.reports.run_folder import PAGE, load_run
+from zqba.reports.run_page import run_page
+from zqba.results.comparison import Comparison, compare
+from zqba.results.run import Run
+
+PathLike = str | os.PathLike[str]
+RunLike = Run | PathLike
+OUR_TITLE = b"<title>zqba: "
+
+
+@overload
+def report(run: RunLike, *, output: PathLike | None = None) -> Run: ...
+@overload
+def report(run: RunLike, other: RunLike, *, output: PathLike | None = None) -> Comparison: ...
+def report(
+    run: RunLike, other: RunLike | None = None, *, output: PathLike | None = None
+) -> Run | Comparison:
+    """Rebuilds a run's page and returns the run or, given two runs, compares them.
+
+    Args:
+        run: A run folder, or what `evaluate` returned.
+        other: A second run on the same images.
+        output: The page to write. For one run folder, its own `report.html` by default.
+    """
+    page = None if output is None else Path(output).expanduser()
+    if page is not None and page.exists() and not _is_our_page(page):
+        raise InputError(f"{page} exists and is not a report. Give -o another file name.")
+    if other is not None:
+        comparison = compare(_opened(run), _opened(other))
+        names = ["in memory" if isinstance(r, Run) else os.fspath(r) for r in (run, other)]
+        _write(page, comparison_page(comparison, names))
+        return comparison
+    opened = _opened(run)
+    own_page = None if isinstance(run, Run) else Path(run).expanduser() / PAGE
+    _write(page or own_page, run_page(opened))
+    return opened
+
+
+def _opened(run: RunLike) -> Run:
+    return run if isinstance(run, Run) else load_run(run)
+
+
+def _is_our_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(1000)
+    return not start or OUR_TITLE in start
+
+
+def _write(path: Path | None, page: str) -> None:
+    """A page that is up to date is left alone, so that a gate works on a read-only run."""
+    content = page.encode()
+    if path is not None and not (path.exists() and path.read_bytes() == content):
+        with staged_file(path) as staging:
+            staging.write_bytes(content)
