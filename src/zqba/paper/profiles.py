@@ -24,7 +24,7 @@ class Profile:
 
 CPU_EPOCHS = {
     ("cifar10", "mobilenetv2"): 12,
-    ("cifar10", "efficientnet-b2"): 7,
+    ("cifar10", "efficientnet-b2"): 6,
     ("cifar10", "resnet18"): 7,
     ("cifar100", "mobilenetv2"): 12,
     ("cifar100", "resnet18"): 4,

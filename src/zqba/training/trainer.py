@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from zqba import seeds
 from zqba.errors import InputError
+from zqba.models.networks import NETWORKS
 from zqba.tensors import Inputs, Logits
 from zqba.training.augmentation import augment
 from zqba.training.examples import Examples
@@ -93,7 +94,7 @@ class Trainer:
         loss.backward()
         schedule = zip(self._optimisers.values(), rates(self.step, self.steps), strict=True)
         for optimiser, rate in schedule:
-            optimiser.param_groups[0]["lr"] = rate
+            optimiser.param_groups[0]["lr"] = rate * NETWORKS[recipe.blueprint.network].rate_share
             optimiser.step()
             optimiser.zero_grad()
 

@@ -15,11 +15,15 @@ class Architecture:
     stride: int = 32  # By how much it shrinks an image before its classifier.
     has_small_stem: bool = False  # Whether it has a variant for CIFAR, with a stride of 8.
     is_depthwise: bool = False
+    rate_share: float = 1  # Of the usual learning rates.
 
 
 NETWORKS = {
     "mobilenetv2": Architecture("MobileNetV2", "mobilenet_v2", is_depthwise=True),
-    "efficientnet-b2": Architecture("EfficientNet-B2", "efficientnet_b2", is_depthwise=True),
+    # At the full rates, its gates amplify a few images until they swamp batch norm.
+    "efficientnet-b2": Architecture(
+        "EfficientNet-B2", "efficientnet_b2", is_depthwise=True, rate_share=0.25
+    ),
     "resnet18": Architecture("ResNet-18", "resnet18", has_small_stem=True),
     "resnet50": Architecture("ResNet-50", "resnet50", has_small_stem=True),
     "wrn28-10": Architecture("WideResNet-28-10", None, stride=4),
