@@ -1,18 +1,16 @@
 import contextlib
-import http.server
 import json
 import os
 import shutil
 import socket
 import subprocess
-import threading
 import time
 from email.utils import formatdate
 
 import httpx
-import numpy as np
 import pytest
 import torch
+from stub_server import serving
 from support import export_onnx
 
 import zqba
@@ -83,52 +81,13 @@ def test_one_network_predicts_alike_as_module_onnx_pt2_and_server(net, data, mls
         load_model(mlserver.replace("tiny", "absent"))
 
 
-class Stub(http.server.BaseHTTPRequestHandler):
-    """Serves a network, after misbehaving as each of `server.faults` says."""
-
-    def do_GET(self):
-        inputs = [{"name": "x", "datatype": "FP32", "shape": [-1, 3, -1, -1]}]
-        self.answer(200, {"inputs": inputs, "extensions": self.server.extensions})
-
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        split = int(self.headers.get("Inference-Header-Content-Length", len(body)))
-        (tensor,) = json.loads(body[:split])["inputs"]
-        values = tensor.get("data") or np.frombuffer(body[split:], "<f4")
-        images = torch.tensor(values).view(tensor["shape"])
-        self.server.requests.append((time.monotonic(), dict(self.headers), images))
-        if self.server.faults and (fault := self.server.faults.pop(0)):
-            return fault(self)
-        return self.scores(self.server.network(images).tolist())
-
-    def scores(self, rows):
-        shape = [len(rows), len(rows[0])]
-        self.answer(
-            200, {"outputs": [{"name": "y", "datatype": "FP32", "shape": shape, "data": rows}]}
-        )
-
-    def answer(self, status, content="", **headers):
-        body = json.dumps(content).encode()
-        self.send_response(status)
-        for name, value in {"Content_Length": len(body), **headers}.items():
-            self.send_header(name.replace("_", "-"), value)
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def stub(net, monkeypatch):
     monkeypatch.setattr(connection, "FIRST_WAIT", 0.001)
     monkeypatch.setenv("ZQBA_TOKEN", TOKEN)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Stub) as server:
-        server.network, server.faults, server.requests, server.extensions = net, [], [], []
+    with serving(net) as server:
         server.url = f"http://127.0.0.1:{server.server_port}/v2/models/m,rate=1000"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
-        server.shutdown()
 
 
 def evaluate(target, data, **options):
