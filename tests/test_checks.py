@@ -6,6 +6,7 @@ from torch.nn import functional as F
 from torchvision import models
 
 import zqba
+from zqba.datasets import open_images
 from zqba.images import Label
 from zqba.models.classes import match_labels
 from zqba.models.preprocessing import IMAGENET
@@ -93,3 +94,35 @@ def test_a_network_whose_last_layer_was_taken_out_is_refused():
     backbone.classifier = nn.Identity()
     with pytest.raises(zqba.InputError, match="no classifier layer"):
         zqba.check(RASTERS, backbone)
+
+
+def test_large_photos_are_sampled_as_widely_as_small_ones(net, monkeypatch):
+    monkeypatch.setattr("zqba.evaluation.sampling.MOST_PIXELS", 100 * 24 * 24)
+    photos = [raster.repeat(6, axis=0).repeat(6, axis=1) for raster in RASTERS]
+    dead = zqba.Model(lambda x: net(x * 0), zqba.Preprocessing(resize=24))
+    assert "near chance" in zqba.check(photos, dead, labels=LABELS).problems[0]
+
+
+def test_too_few_images_to_stop_on_still_get_a_warning(net):
+    (target,) = zqba.check(RASTERS[:2], net, labels=[2, 2]).targets
+    assert "may be chance" in target.warnings[0]
+
+
+def test_an_offset_is_not_advised_where_it_cannot_help(net):
+    assert "offset" not in problems(lambda x: net(x).roll(1, dims=1))
+
+
+def test_part_of_imagenet_is_matched_by_name_whatever_its_numbers(net):
+    class Pairs(list):
+        classes = ("tench", "parachute")
+
+    subset = torch.utils.data.Subset(Pairs([(RASTERS[0], 0), (RASTERS[1], 1)]), [1, 0])
+    matched = match_labels(open_images(subset).classes(), zqba.Model(net), 1000)
+    assert list(matched.values()) == [701, 0]
+
+
+def test_names_match_in_any_spelling_of_the_same_text(net):
+    model = zqba.Model(net, classes=["café", "apple", "apple, rotten"])
+    assert list(match_labels([Label("cafe\u0301"), Label("apple")], model, 3).values()) == [0, 1]
+    padded = zqba.Model(net, classes=["01", "02", "03"])
+    assert list(match_labels([Label(index=1), Label(index=2)], padded, 3).values()) == [0, 1]

@@ -144,7 +144,7 @@ def test_two_runs_are_compared_image_by_image(project, run_command):
     assert noise.p_value == pytest.approx(binomtest(int((a & ~b).sum()), int((a ^ b).sum())).pvalue)
     assert (clean.significant, noise.significant) == (False, True)
     output = run_command("report a b -o both.html").stdout
-    for words in ("A is better", "different budgets"):
+    for words in ("A is better", "differ in max_linf, min_ssim"):
         assert words in output
         assert words in (project / "both.html").read_text()
     assert all(difference.p_value == 1 for difference in zqba.report("a", "a").differences)
@@ -189,3 +189,17 @@ def test_results_show_in_a_notebook_and_become_a_frame(net, data):
     assert "&lt;b&gt;" in run._repr_html_()
     assert run._repr_html_().count("<tr>") == 3
     assert run.to_pandas()["accuracy"].tolist() == [result.accuracy for result in run.results]
+
+
+def test_a_gate_with_nothing_to_check_does_not_pass(net, data, guided_bank):
+    run = zqba.evaluate(data[0], net, attack="zqba-released", bank=guided_bank, controls=False)
+    with pytest.raises(zqba.InputError, match="nothing to gate"):
+        run.below(0.5)
+
+
+def test_a_comparison_says_what_else_differs_and_what_it_left_out(net, data):
+    first = zqba.evaluate(data[0][:4], net, attack="square", queries=1, controls=False)
+    second = zqba.evaluate(data[0][:4], net, attack="square", queries=2, defence="bits")
+    notes = " ".join(zqba.report(first, second).notes)
+    for words in ("differ in queries", "TinyNet + bits:4", "noise"):
+        assert words in notes

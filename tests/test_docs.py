@@ -21,6 +21,8 @@ import torch, zqba
 def build():
     colours = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
     return zqba.Model(colours, classes={PETS})
+
+retrained = build
 """
 
 

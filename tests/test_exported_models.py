@@ -13,6 +13,7 @@ import zqba
 from zqba import InputError
 from zqba.models.running import Running
 from zqba.models.sources import load_model
+from zqba.models.sources.settings import with_settings
 from zqba.models.target import Target
 
 
@@ -169,3 +170,11 @@ def test_a_transformers_folder_loads_unless_its_classifier_is_missing(tmp_path):
     transformers.ResNetModel(config).save_pretrained(tmp_path)
     with pytest.raises(InputError, match="newly initialised"):
         load_model(tmp_path)
+
+
+def test_a_setting_does_not_spoil_what_the_model_brought(net):
+    model = zqba.Model(net, zqba.Preprocessing(256, 224, mean=[0.5] * 3, std=[0.25] * 3))
+    changed = with_settings(model, {"size": "32", "range": "255"}).preprocessing
+    assert changed == zqba.Preprocessing(32, mean=[0.5] * 3, std=[0.25] * 3)
+    with pytest.raises(InputError, match="larger than the resized"):
+        with_settings(model, {"crop": "300"})

@@ -139,3 +139,9 @@ def test_a_hugging_face_dataset_is_read_as_it_is_stored():
     assert_is_the_sample(pictures(dataset.with_transform(lambda batch: 1 / 0)), named)
     with pytest.raises(InputError, match="one whole split"):
         open_images(datasets.DatasetDict(test=dataset))
+
+
+def test_npz_does_not_take_the_labels_of_another_split(tmp_path):
+    np.savez(tmp_path / "set.npz", x_train=RASTERS, y_train=[2, 0, 1], x_test=RASTERS)
+    with pytest.warns(zqba.SetupWarning, match="unlabelled"):
+        assert_is_the_sample(pictures(f"{tmp_path}/set.npz:x_test"), [None] * 3)

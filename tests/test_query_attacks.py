@@ -154,3 +154,10 @@ def test_every_query_of_square_is_within_the_budget(net, data):
 )
 def test_queries_and_query_attacks_need_each_other(project, run_command, command, message):
     assert message in run_command(f"{command} -o out", status=2).stderr
+
+
+@pytest.mark.parametrize("attack", ["square", "zoo"])
+def test_an_image_that_is_already_wrong_is_left_alone(net, data, attack):
+    run = zqba.evaluate(data[0][:2], net, labels=[2, 1], attack=attack, queries=3, **NO_FLOOR)
+    assert run.rows["queries"].to_pylist()[0] == run.rows["linf"].to_pylist()[0] == 0
+    assert run.results[0].queries > 0

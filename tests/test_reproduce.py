@@ -6,6 +6,7 @@ import pytest
 
 import zqba
 from zqba.paper import lab, published
+from zqba.paper.claims import _is_lower
 from zqba.paper.experiments import queries_to_match
 
 
@@ -65,8 +66,10 @@ def test_a_second_run_redoes_only_what_is_missing(smoke, shared, monkeypatch, ru
 
 
 def test_other_settings_and_other_folders_are_refused(smoke, shared, tmp_path):
-    with pytest.raises(zqba.InputError, match="differs in its profile and seed"):
-        zqba.reproduce("cpu", smoke, data=shared, seed=1)
+    with pytest.raises(zqba.InputError, match="differs in its seed"):
+        zqba.reproduce("smoke", smoke, data=shared, seed=1)
+    with pytest.raises(zqba.InputError, match="whole datasets"):
+        zqba.reproduce("cpu", tmp_path, data=shared)
     (tmp_path / "thesis.txt").touch()
     with pytest.raises(zqba.InputError, match=r"thesis\.txt"):
         zqba.reproduce("smoke", tmp_path, data=shared)
@@ -78,5 +81,12 @@ def test_the_papers_tables_agree_where_they_repeat_a_cell():
     assert published.MAP_KINDS["guided"] == published.SELECTIONS["random"]
 
 
-def test_queries_are_counted_from_one():
-    assert [queries_to_match([80, 60, 60, 10], rival) for rival in (90, 60, 5)] == [1, 2, None]
+def test_no_query_is_needed_to_match_an_attack_that_did_nothing():
+    assert [queries_to_match([80, 60, 60, 10], rival) for rival in (90, 60, 5)] == [0, 1, None]
+
+
+def test_a_claim_needs_more_than_a_few_images_in_its_favour():
+    clean = "1" * 50
+    assert _is_lower("0" * 6 + "1" * 44, clean) is True
+    assert _is_lower(clean, "0" * 6 + "1" * 44) is False
+    assert _is_lower("0" * 5 + "1" * 45, clean) is None

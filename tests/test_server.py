@@ -135,6 +135,7 @@ def test_requests_keep_to_the_rate(stub, data):
     [
         (lambda r: r.answer(503), "answered 503", 3),
         (lambda r: r.answer(401, f"bad {r.headers['Authorization']}"), "ZQBA_TOKEN", 1),
+        (lambda r: r.answer(400, f"bad {r.headers['Authorization']}"), "Bearer [token]", 1),
         (lambda r: r.answer(429, Retry_After=86400), "asks for 86400 s", 1),
         (lambda r: r.answer(307, Location="/elsewhere"), "answered 307", 1),
         (lambda r: time.sleep(1), "did not answer", 3),
@@ -170,6 +171,7 @@ def test_the_token_reaches_no_file_or_log(stub, project, run_command, caplog):
         ([f"http://user:{TOKEN}@127.0.0.1:1/v2/models/m"], "no password"),
         ([f"http://127.0.0.1:1/v2/models/m?key={TOKEN}"], "no password"),
         ([f"http://127.0.0.1:1/v2/models/m,token={TOKEN}"], "name of an environment"),
+        ([f"http://127.0.0.1:1/v2/models/m,TOKEN = {TOKEN}"], "name of an environment"),
         (["http://server.invalid/v2/models/m"], "unencrypted"),
         (["http://127.0.0.1:1/v2/models/m", "http://127.0.0.1:2/v2/models/m"], "would go to all"),
     ],

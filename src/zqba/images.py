@@ -1,6 +1,7 @@
 """Images in memory: 8-bit, with a stable id and perhaps a label."""
 
 import hashlib
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -42,7 +43,8 @@ class Label:
 
 def plain_name(name: str) -> str:
     """A class name without the differences that folder names introduce."""
-    return " ".join(name.replace("_", " ").replace("-", " ").casefold().split())
+    spaced = unicodedata.normalize("NFC", name).replace("_", " ").replace("-", " ")
+    return " ".join(spaced.casefold().split())
 
 
 @dataclass(frozen=True, eq=False)

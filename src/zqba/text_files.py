@@ -12,7 +12,7 @@ def read_text(path: Path) -> str:
     import charset_normalizer
 
     if not path.is_file():
-        raise InputError(f"{path} does not exist. Check the path.")
+        raise InputError(f"{path} does not exist or is not a file. Check the path.")
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_TEXT_BYTES >> 20} MB. Split it.")
     text = charset_normalizer.from_path(

@@ -1,6 +1,7 @@
 """Maps taken from a surrogate once, and used on any number of images."""
 
 import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -56,6 +57,8 @@ class Bank:
     def record(self) -> dict[str, Any]:
         """What a run or a manifest keeps about this bank."""
         sample = self.maps[:: len(self) // DIGESTED_MAPS + 1].contiguous().numpy()
-        digest = hashlib.sha256(sample.data).hexdigest()[:16]
+        keys = None if self.keys is None else self.keys.tolist()
+        rest = json.dumps([list(map(str, self.labels)), self.source_digests, self.scale, keys])
+        digest = hashlib.sha256(sample.tobytes() + rest.encode()).hexdigest()[:16]
         shape = list(self.maps.shape)
         return {"kind": self.kind, "shape": shape, "digest": digest, **self.provenance}

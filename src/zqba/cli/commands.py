@@ -159,7 +159,7 @@ def evaluate(
     defaults.require_rate("--fail-under", fail_under)
     run = zqba.evaluate(**{name: value for name, value in locals().items() if name != "fail_under"})
     _show(run, output / "report.html")
-    exit_if_under([run], fail_under)
+    exit_if_under(run, fail_under)
     exit_if_skipped(run.skipped)
 
 
@@ -182,7 +182,7 @@ def report(
         print_comparison(zqba.report(first, other, output=output))
     if not later:
         _show(zqba.report(first, output=output), output or first / "report.html")
-    exit_if_under(map(zqba.load_run, runs), fail_under)
+    exit_if_under(zqba.load_run(runs[-1]), fail_under)
 
 
 @app.command()

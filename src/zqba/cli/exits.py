@@ -3,7 +3,7 @@
 import sys
 import traceback
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -34,10 +34,10 @@ def exit_status() -> Iterator[None]:
         sys.exit(INTERNAL_ERROR)
 
 
-def exit_if_under(runs: Iterable["Run"], accuracy: float | None) -> None:
+def exit_if_under(run: "Run", accuracy: float | None) -> None:
     if accuracy is None:
         return
-    failures = [result for run in runs for result in run.below(accuracy)]
+    failures = run.below(accuracy)
     for result in failures:
         score = f"{result.metric} {result.accuracy:.2%}"
         say(f"Failed: {result.target} has {score} under {result.attack}, below {accuracy:.2%}.")

@@ -10,8 +10,8 @@ SHOWN = 3
 
 
 def lines(check: "Check") -> Iterator[str]:
-    sizes = [f"{width}x{height}" for height, width in check.sizes]
-    yield f"{check.name}: {check.images:,} images, of {_first(sizes)}"
+    sizes = [f"{height}x{width}" for height, width in check.sizes]
+    yield f"{check.name}: {check.images:,} images, of {_first(sizes)} (height x width)"
     for target in check.targets:
         yield ""
         yield f"{target.model.name}: {target.outputs:,} outputs"

@@ -12,6 +12,7 @@ from zqba.errors import InputError
 from zqba.images import Label
 
 LABEL_COLUMNS = ("label", "labels", "fine_label")
+LAST_RESORTS = ("class", "target", "category")
 
 
 def open_dataset(dataset: Any, use_labels: bool) -> Images:
@@ -57,7 +58,9 @@ def entries(
         for column, feature in features.items()
         if isinstance(feature, dict) and "names" in feature
     }
-    column = next((name for name in (*LABEL_COLUMNS, *class_names) if name in schema.names), "")
+    column = next(
+        (name for name in (*LABEL_COLUMNS, *class_names, *LAST_RESORTS) if name in schema.names), ""
+    )
     names = dict(enumerate(class_names.get(column, ())))
 
     def label(value: object) -> Label | None:

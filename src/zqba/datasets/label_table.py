@@ -51,7 +51,7 @@ def with_table_labels(images: Images, path: Path) -> Images:
                 f"{where} names {name!r}, which fits both {found[0]} and {found[1]}. "
                 "Give the whole path, with its suffix."
             )
-        elif not value:
+        elif not value or value.upper() in ("NAN", "N/A", "#N/A", "#DIV/0!", "#REF!", "#VALUE!"):
             raise InputError(f"{where} has no label for {name!r}. Fill it in, or remove the image.")
         elif labels.setdefault(found[0], label := _label(value)) != label:
             raise InputError(f"{where} gives {name!r} a second, different label. Keep one row.")

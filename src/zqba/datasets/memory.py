@@ -23,7 +23,7 @@ def open_objects(source: Any, labels: Sequence[Any] | None, classes: Sequence[st
     """One image, a batch, or an indexable set of images or of (image, label) pairs."""
     if isinstance(source, PIL.Image.Image) or _is_one_array(source):
         source = [source]
-    if not (hasattr(source, "__len__") and hasattr(source, "__getitem__")):
+    if isinstance(source, Mapping) or not _is_indexable(source):
         raise InputError(
             f"Cannot take images from a {type(source).__name__}. Give a path, an array, a tensor, "
             "a list of images or an indexable dataset (for a DataLoader, its .dataset)."
@@ -32,9 +32,11 @@ def open_objects(source: Any, labels: Sequence[Any] | None, classes: Sequence[st
     paired = count > 0 and isinstance(source[0], tuple | list)
     if labels is None:
         labels = _own_labels(source) if paired else [None] * count
+    if isinstance(labels, Mapping) or not hasattr(labels, "__len__"):
+        raise InputError("Give the labels as a list, in the order of the images.")
     if len(labels) != count:
         raise InputError(f"There are {count} images and {len(labels)} labels. Give one label each.")
-    names = dict(enumerate(getattr(source, "classes", classes)))
+    names = dict(enumerate(classes or _own_classes(source)))
     parsed = [_label(value, names) for value in labels]
 
     def image_at(row: int) -> Any:
@@ -53,6 +55,16 @@ def open_objects(source: Any, labels: Sequence[Any] | None, classes: Sequence[st
         read=lambda rows: (_undecoded(image_at(row)) for row in rows),
         paths=paths,
     )
+
+
+def _is_indexable(source: object) -> bool:
+    return hasattr(source, "__len__") and hasattr(source, "__getitem__")
+
+
+def _own_classes(source: Any) -> Sequence[object]:
+    """A `Subset`, which is what `random_split` returns, has those of the whole."""
+    is_subset = isinstance(source, torch.utils.data.Subset)
+    return _own_classes(source.dataset) if is_subset else getattr(source, "classes", ())
 
 
 def _own_labels(pairs: Any) -> Sequence[Any]:
@@ -81,7 +93,7 @@ def _label(value: Any, names: dict[int, object]) -> Label | None:
     if value is None:
         return None
     if isinstance(value, str):
-        return Label(name=str(value))
+        return folder_label(str(value))
     try:
         index = operator.index(value)
     except TypeError:

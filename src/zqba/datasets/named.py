@@ -23,6 +23,7 @@ class Dataset:
     title: str
     classes: int
     held_out: str  # The split that results are reported on.
+    sizes: tuple[int, int]  # Of the training split and of that one.
     folder_pattern: str  # What people call its folder, without case or punctuation.
     archive: Archive
 
@@ -30,13 +31,30 @@ class Dataset:
 DATASETS = {
     dataset.name: dataset
     for dataset in (
-        Dataset("cifar10", "CIFAR-10", 10, "test", r"cifar10(?!0)", cifar.CIFAR10_ARCHIVE),
-        Dataset("cifar100", "CIFAR-100", 100, "test", r"cifar100", cifar.CIFAR100_ARCHIVE),
+        Dataset(
+            "cifar10",
+            "CIFAR-10",
+            10,
+            "test",
+            (50_000, 10_000),
+            r"cifar10(?!0)",
+            cifar.CIFAR10_ARCHIVE,
+        ),
+        Dataset(
+            "cifar100",
+            "CIFAR-100",
+            100,
+            "test",
+            (50_000, 10_000),
+            r"cifar100",
+            cifar.CIFAR100_ARCHIVE,
+        ),
         Dataset(
             "tiny-imagenet",
             "Tiny ImageNet",
             200,
             "val",
+            (100_000, 10_000),
             r"tinyimagenet",
             Archive(
                 "https://cs231n.stanford.edu/tiny-imagenet-200.zip",

@@ -1,6 +1,7 @@
 """NumPy's `.npz`: an array of images, and perhaps labels and class names. Nothing is unpickled."""
 
 import re
+import warnings
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -11,10 +12,11 @@ import numpy as np
 
 from zqba.datasets.collection import Images
 from zqba.datasets.memory import CHANNEL_COUNTS, open_objects
-from zqba.errors import InputError, describe
+from zqba.errors import InputError, SetupWarning, describe
 
 MAX_UNPACKED_BYTES = 2**33
 CLASS_KEYS = ("classes", "class_names", "label_names")
+SPLIT = re.compile(r"train|test|val")
 LABEL_KEY = re.compile(r"(^|_)(y|labels?|targets?)(_|$)|^arr_1$", re.IGNORECASE)
 
 
@@ -31,7 +33,9 @@ def open_npz(path: Path, key: str, use_labels: bool) -> Images:
     if pixels.ndim == 3 and not {pixels.shape[2], pixels.shape[0]} & set(CHANNEL_COUNTS):
         pixels = pixels[:, None]  # Grey images.
     names = next((arrays.pop(key).astype(str).tolist() for key in CLASS_KEYS if key in arrays), ())
-    labels = _labels(path, stacks[0], arrays) if use_labels else None
+    labels = _labels(path, stacks[0], len(pixels), arrays) if use_labels else None
+    if names and any(isinstance(n, int) and n not in range(len(names)) for n in labels or ()):
+        raise InputError(f"{path} has labels beyond its {len(names)} classes. Number them from 0.")
     return replace(open_objects(pixels, labels, names), name=path.name, paths=[path])
 
 
@@ -53,13 +57,18 @@ def _arrays(path: Path) -> dict[str, np.ndarray]:
     )
 
 
-def _labels(path: Path, images: str, arrays: Mapping[str, np.ndarray]) -> list[object] | None:
+def _labels(
+    path: Path, images: str, count: int, arrays: Mapping[str, np.ndarray]
+) -> list[object] | None:
     keys = [name for name in arrays if LABEL_KEY.search(name) and arrays[name].ndim in (1, 2)]
-    if len(keys) > 1:  # Such as y_train and y_test, of which one goes with x_test.
-        keys = [name for name in keys if set(name.split("_")) & set(images.split("_"))] or keys
+    keys = [name for name in keys if SPLIT.findall(name) in ([], SPLIT.findall(images))]
+    keys = [name for name in keys if SPLIT.findall(name)] or keys
     if len(keys) > 1:
         raise InputError(f"{path} has labels in {' and '.join(keys)}. Keep one of them.")
     if not keys:
+        if unused := [name for name in arrays if arrays[name].shape == (count,)]:
+            message = f"The images of {path} count as unlabelled. If {unused[0]} has their labels, "
+            warnings.warn(message + "name it 'labels'.", SetupWarning, stacklevel=1)
         return None
     labels = arrays[keys[0]]
     if labels.ndim == 2 and labels.shape[1] == 1:

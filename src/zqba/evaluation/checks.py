@@ -13,6 +13,7 @@ from zqba.results import sign_test, wilson_interval
 PLAINLY_RIGHT = 0.9  # A share of the first few images. No slip leaves that many right.
 # How far logits may move, as shares of their spread. Quantised models move a little with a batch.
 REPEAT_TOLERANCE, BATCH_TOLERANCE = 0.02, 0.2
+LEAST_SPREAD = 0.5  # Near a decision boundary, logits have next to none.
 NORMALISATIONS = {
     "mean=imagenet,std=imagenet": IMAGENET,
     "mean=0.5,std=0.5": Preprocessing(mean=[0.5] * 3, std=[0.5] * 3),
@@ -49,10 +50,11 @@ def _unsteady(sample: Sample) -> Iterator[str]:
     together = model.logits_of(rasters)
 
     def moved(again: torch.Tensor, tolerance: float) -> bool:
-        # Probabilities, since the logarithm of a vanishing one is all rounding.
-        shift = (again.softmax(1) - together[: len(again)].softmax(1)).abs().max()
-        spread = (again - together[: len(again)]).std(dim=1) / together[: len(again)].std(dim=1)
-        return bool(spread.max() > tolerance and shift > 1e-7)
+        before = together[: len(again)]
+        # The logarithm of a vanishing probability is all rounding, so that must move too.
+        visible = (again.softmax(1) - before.softmax(1)).abs().max() > 1e-7
+        spread = together.std(dim=1).max().clamp(min=LEAST_SPREAD)
+        return bool((again - before).std(dim=1).max() > tolerance * spread and visible)
 
     if moved(model.logits_of(rasters), REPEAT_TOLERANCE):
         yield (
@@ -69,11 +71,16 @@ def _unsteady(sample: Sample) -> Iterator[str]:
 def _offset(sample: Sample) -> Iterator[str]:
     shifts = Counter(p - t for p, t in zip(sample.predictions, sample.truths, strict=True))
     shift = max((-1, 1), key=shifts.__getitem__)
-    if shifts[shift] > max(len(sample) / 2, 3) and len(set(sample.truths)) > 1:
+    offset = sample.model.model.offset
+    could_help = all(
+        label and label.index == output - offset and 0 <= output + shift < sample.model.outputs
+        for label, output in sample.outputs.items()
+    )
+    if could_help and shifts[shift] > max(len(sample) / 2, 3) and len(set(sample.truths)) > 1:
         yield (
             f"{_score(sample)}, and its predictions are mostly the label {shift:+d}: the labels "
             "have an offset, or the model an extra background class. Add "
-            f",offset={sample.model.model.offset + shift} to the model's name."
+            f",offset={offset + shift} to the model's name."
         )
 
 
@@ -107,8 +114,13 @@ def _renumbered(sample: Sample) -> Iterator[str]:
         if count >= max(0.7 * len(predictions), LEAST_TO_JUDGE_A_CLASS)
     }
     takers = Counter(usual.values())
-    moved = {t: top for t, top in usual.items() if takers[top] == 1 and top != t and top in usual}
-    if len(moved) > 1:
+    unused = takers.keys() - sample.outputs.values()
+    moved = {
+        truth: top
+        for truth, top in usual.items()
+        if top != truth and takers[top] == 1 and (top in usual or top in unused)
+    }
+    if len(moved) > 1 or (moved and len(by_truth) == 2):
         examples = " and ".join(f"{t} for {top}" for t, top in sorted(moved.items())[:2])
         yield (
             f"{_score(sample)}, and steadily takes class {examples}, so its outputs are in "
@@ -134,6 +146,8 @@ def _doubts(sample: Sample) -> Iterator[str]:
             f"{model.name} predicts class {sample.predictions[0]} for all of {len(sample)} images. "
             "Unless they are all of that class, check its weights and its normalisation."
         )
+    if sample.labelled and sample.accuracy < 0.5 and not sample.beats_chance:
+        yield f"{_score(sample)}, which may be chance. Check its labels, weights and normalisation."
     package = type(model.network).__module__.partition(".")[0]
     usually_normalised = package in ("timm", "torchvision", "transformers")
     if usually_normalised and not sample.labelled and model.preprocessing.std == (1, 1, 1):

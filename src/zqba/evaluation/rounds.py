@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from zqba.attacks import QueryAttack
-from zqba.evaluation.crafting import Crafter, measures_of
+from zqba.evaluation.crafting import Crafted, Crafter, measures_of
 from zqba.images import Picture
 from zqba.journal import Arrays
 from zqba.models.target import Target
@@ -49,7 +50,7 @@ class Round:
         for number, target in enumerate(self.targets):
             truth = truths[target]
             if asks:
-                crafted = self.crafter.query(pictures, truth.right.tolist(), target)
+                crafted = self._query(pictures, truth, target)
             predictions = np.array(target.predict([image.picture for image in crafted]))
             part = measures_of(crafted)
             flipped = (truth.clean == truth.right) & (predictions != truth.right) & (not self.swept)
@@ -60,3 +61,13 @@ class Round:
                 part[str(at)] = np.frombuffer(png, np.uint8)
             outcome |= {f"{number}/{k}": v for k, v in {"prediction": predictions, **part}.items()}
         return outcome
+
+    def _query(self, pictures: Sequence[Picture], truths: Truths, target: Target) -> list[Crafted]:
+        """As in the published attacks, an image that is already wrong is left alone."""
+        right = truths.clean == truths.right
+        chosen = list(compress(pictures, right))
+        found = iter(self.crafter.query(chosen, truths.right[right].tolist(), target))
+        return [
+            next(found) if attacked else Crafted(picture, ssim=1.0, psnr=np.inf, linf=0, queries=0)
+            for picture, attacked in zip(pictures, right, strict=True)
+        ]

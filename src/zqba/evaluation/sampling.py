@@ -22,7 +22,7 @@ SURE = 0.998
 
 class Sample:
     def __init__(self, model: Runner, images: Images, outputs: OutputsByLabel) -> None:
-        self.model, self._outputs = model, outputs
+        self.model, self.outputs = model, outputs
         self.pictures: list[Picture] = []
         self.predictions: list[int] = []
         self._unread = self._read(images)
@@ -33,11 +33,11 @@ class Sample:
 
     @property
     def labelled(self) -> bool:
-        return bool(self._outputs)
+        return bool(self.outputs)
 
     @property
     def truths(self) -> list[int]:
-        return [self._outputs[picture.label] for picture in self.pictures if picture.label]
+        return [self.outputs[picture.label] for picture in self.pictures if picture.label]
 
     @property
     def right(self) -> int:
@@ -82,10 +82,11 @@ class Sample:
 
     def _take(self, count: int) -> None:
         pixels = sum(picture.raster.size // 3 for picture in self.pictures)
-        new = []
+        new, resized = [], self.model.model.preprocessing.resized
         for picture in islice(self._unread, count if pixels < MOST_PIXELS else 0):
-            new.append(picture)
-            if (pixels := pixels + picture.raster.size // 3) >= MOST_PIXELS:
+            # Resizing it again changes nothing, and a phone's photos would not all fit.
+            new.append(replace(picture, raster=resized(picture.raster)))
+            if (pixels := pixels + new[-1].raster.size // 3) >= MOST_PIXELS:
                 break
         self.pictures += new
         self.predictions += self.model.predict(new) if new else []

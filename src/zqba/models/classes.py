@@ -1,11 +1,12 @@
 """Matching the data's labels to a model's outputs."""
 
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 
-from zqba.errors import InputError
+from zqba.errors import InputError, SetupWarning
 from zqba.images import Label, plain_name
 from zqba.models.model import Model
 
@@ -30,7 +31,8 @@ def match_labels(labels: Collection[Label], model: Model, outputs: int) -> Outpu
     """The output that each label stands for. A label that is unknown or ambiguous is an error."""
     numbered = all(label.index is not None for label in labels)
     by_wordnet_id = all(WORDNET_ID.match(str(label)) for label in labels)
-    classes = output_names(model, outputs, needed=bool(labels) and (by_wordnet_id or not numbered))
+    needed = bool(labels) and (by_wordnet_id or not numbered or _named_as_imagenet(labels, outputs))
+    classes = output_names(model, outputs, needed=needed)
     if classes is None:
         return {label: _by_number(label, model, outputs) for label in labels}
 
@@ -55,10 +57,15 @@ def match_labels(labels: Collection[Label], model: Model, outputs: int) -> Outpu
 
     def output_for(label: Label) -> int:
         found = sorted(candidates[label])
+        found = [i for i in found if _terms(classes[i]) == _terms(str(label))] or found
         if len(found) == 1 and (label.name is not None or numbers_are_names):
             return found[0]
         if same_numbering or label.name is None:
-            return _by_number(label, model, outputs)
+            output = _by_number(label, model, outputs)
+            if label.name is not None and output not in found:
+                message = f"{label.name!r} is matched by its number to {classes[output]!r}."
+                warnings.warn(message, SetupWarning, stacklevel=1)
+            return output
         if found:
             choices = " or ".join(f"{output} ({classes[output]})" for output in found)
             raise InputError(
@@ -94,6 +101,14 @@ def output_names(model: Model, outputs: int, *, needed: bool = False) -> Sequenc
     return [*["(background)"] * (outputs - len(classes)), *classes]
 
 
+def _named_as_imagenet(labels: Collection[Label], outputs: int) -> bool:
+    """A part of ImageNet, such as Imagenette, numbers its own classes from 0."""
+    if outputs < IMAGENET_OUTPUTS or not all(label.name for label in labels):
+        return False
+    known = set().union(*map(_terms, imagenet_classes()))
+    return all(_terms(str(label)) <= known for label in labels)
+
+
 def _by_number(label: Label, model: Model, outputs: int) -> int:
     if label.index is None:
         background = " If output 0 is a background class, add ,offset=1."
@@ -112,7 +127,7 @@ def _by_number(label: Label, model: Model, outputs: int) -> int:
 
 def _terms(name: str) -> set[str]:
     """A name's synonyms. In a name such as "n01440764-tench", the id counts as one."""
-    plain = plain_name(name)
+    plain = str(int(name)) if name.isdecimal() else plain_name(name)
     if leading_id := WORDNET_ID.match(plain):
         plain = f"{leading_id[0]},{plain[leading_id.end() :]}"
     return {term.strip() for term in plain.split(",") if term.strip()} or {plain}

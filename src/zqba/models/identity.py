@@ -28,8 +28,8 @@ class Identity:
         return cls(record["fingerprint"], record.get("response"))
 
     def matches(self, other: "Identity") -> bool:
-        if self.fingerprint and other.fingerprint:
-            return self.fingerprint == other.fingerprint
+        if self.fingerprint and self.fingerprint == other.fingerprint:
+            return True
         if not self.response or not other.response or len(self.response) != len(other.response):
             return False
         gap = np.abs(np.subtract(self.response, other.response)).max()

@@ -34,6 +34,8 @@ class Model:
     remote: bool = False
 
     def __post_init__(self) -> None:
+        if not isinstance(self.preprocessing, Preprocessing):
+            raise InputError("preprocessing must be a zqba.Preprocessing, not a transform.")
         if isinstance(self.classes, Mapping | str):
             raise InputError("classes must be a list of names, in the order of the outputs.")
         if self.classes is not None:

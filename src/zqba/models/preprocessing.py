@@ -42,6 +42,12 @@ class Preprocessing:
         filter_name = str(getattr(self.interpolation, "name", self.interpolation)).lower()
         object.__setattr__(self, "interpolation", filter_name)
 
+        for size in (size for size in (self.resize, self.crop) if size is not None):
+            sides = np.asarray(size)
+            if sides.shape not in ((), (2,)) or sides.dtype.kind != "i" or sides.min() < 1:
+                raise InputError(
+                    f"A size is a whole number above 0 or (height, width), not {size}."
+                )
         if filter_name.upper() not in PIL.Image.Resampling.__members__:
             known = ", ".join(PIL.Image.Resampling.__members__).lower()
             raise InputError(f"Unknown interpolation {filter_name!r}. Use one of {known}.")
@@ -61,17 +67,25 @@ class Preprocessing:
             return self.crop, self.crop
         return self.crop or self.resized_size(size)
 
-    def frame(self, raster: Raster) -> Raster:
-        """Resizes and crops in 8 bits with Pillow, to the pixel as timm and torchvision do."""
-        size = raster.shape[0], raster.shape[1]
-        (height, width), (crop_height, crop_width) = self.resized_size(size), self.framed_size(size)
-        if size == (height, width) == (crop_height, crop_width):
+    def resized(self, raster: Raster) -> Raster:
+        """In 8 bits with Pillow, to the pixel as timm and torchvision do."""
+        height, width = self.resized_size((raster.shape[0], raster.shape[1]))
+        if (height, width) == raster.shape[:2]:
             return raster
         resample = PIL.Image.Resampling[self.interpolation.upper()]
-        image = PIL.Image.fromarray(raster).resize((width, height), resample)
+        return np.asarray(PIL.Image.fromarray(raster).resize((width, height), resample))
+
+    def frame(self, raster: Raster) -> Raster:
+        """Resizes and crops."""
+        raster = self.resized(raster)
+        height, width = raster.shape[:2]
+        crop_height, crop_width = self.framed_size((height, width))
+        if (height, width) == (crop_height, crop_width):
+            return raster
         whole: Callable[[float], int] = math.floor if self.crop_rounds_down else round
         top, left = whole((height - crop_height) / 2), whole((width - crop_width) / 2)
-        return np.asarray(image.crop((left, top, left + crop_width, top + crop_height)))
+        box = left, top, left + crop_width, top + crop_height
+        return np.asarray(PIL.Image.fromarray(raster).crop(box))
 
     def normalise(self, inputs: Inputs) -> Tensor:
         mean, std = self._as_tensors(inputs)
@@ -83,7 +97,7 @@ class Preprocessing:
 
     def in_words(self) -> str:
         def sides(size: int | Size) -> str:
-            return f"{size[1]}x{size[0]}" if isinstance(size, tuple) else f"{size}x{size}"
+            return f"{size[0]}x{size[1]}" if isinstance(size, tuple) else f"{size}x{size}"
 
         steps = ["each image's own size"]
         if isinstance(self.resize, int):

@@ -103,6 +103,11 @@ class Runner:
         """Scores for inputs that are already framed."""
         unsquashing = Unsquashing()
         scores = self._scores(inputs, {**unsquashing.rewrites, **(rewrites or {})})
+        if max(scores.shape[1], 2) != self.outputs:
+            raise InputError(
+                f"{self.name} gave {self.outputs} scores for one image and {scores.shape[1]} for "
+                "another. Check that it is a classifier, and that it did not change."
+            )
         if (logits := unsquashing.behind(scores)) is not None:
             return as_logits(logits, probabilities=False)
         if self._probabilities and not look_like_probabilities(scores):

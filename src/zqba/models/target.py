@@ -45,4 +45,5 @@ def _lacks_classifier(network: object) -> bool:
     children = list(network.named_children()) if isinstance(network, nn.Module) else []
     name, last = children[-1] if children else ("", None)
     emptied = name in ("fc", "classifier", "head", "heads") and isinstance(last, nn.Identity)
-    return emptied or getattr(network, "num_classes", None) == 0
+    wraps_one = isinstance(network, nn.Sequential) and _lacks_classifier(last)
+    return emptied or wraps_one or getattr(network, "num_classes", None) == 0

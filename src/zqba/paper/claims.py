@@ -1,7 +1,8 @@
-"""The paper's claims, each as comparisons between measurements that should all come out true."""
+"""The paper's claims, each as comparisons that should all come out true."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import pairwise, product
+from itertools import pairwise, product, starmap
 from statistics import mean
 from typing import get_args
 
@@ -13,30 +14,49 @@ from zqba.paper.experiments import reference_trial
 from zqba.paper.lab import Lab
 from zqba.paper.tables import NOT_RUN, Table
 from zqba.paper.trials import GAUSSIAN, PAPER_ATTACKS, Outcome, Trial, paper_trial
+from zqba.results import sign_test
+from zqba.results.comparison import SIGNIFICANCE
 
-Comparisons = Iterator[bool]
+Comparisons = Iterator[bool | None]  # None where the images at hand cannot tell.
 
 CIFARS, TINY = ("cifar10", "cifar100"), "tiny-imagenet"
 HEAT_MAPS = [kind for kind in published.MAP_KINDS if kind != "guided"]
+SAME_SSIM = 0.005  # The paper prints two digits.
 AS_GOOD_POINTS = 2
 
 
 def claims(lab: Lab) -> Table:
     def verdict(comparisons: Comparisons) -> str:
         results = list(comparisons)
-        true, count = sum(results), len(results)
-        word = "held" if true == count else "mostly held" if 2 * true > count else "did not hold"
-        return f"{word} ({true} of {count})" if results else NOT_RUN
+        true, false, close = (results.count(value) for value in (True, False, None))
+        if not results:
+            return NOT_RUN
+        if close == len(results):
+            word = "not shown"
+        else:
+            word = "held" if true == len(results) else "partly held" if true > false else "failed"
+        return f"{word} ({true}, {false}, {close})"
 
     rows = [
         (claim, *(verdict(compare(lab, attack)) for attack in PAPER_ATTACKS))
         for claim, compare in CLAIMS.items()
     ]
     note = (
-        "In brackets: in how many of the measured cases the claim was true. A case compares two "
-        "measurements as they stand, so one that is close could go the other way with another seed."
+        "In brackets: the measured cases for the claim, against it, and too close to call. Two "
+        "accuracies on the same images differ if McNemar's test gives p < 0.05; other cases are "
+        "taken as they stand. `zqba` holds SSIM to 0.95 by construction."
     )
     return Table("claims", "The paper's claims", note, ("Claim", *PAPER_ATTACKS), rows)
+
+
+def _is_lower(right: str, other_right: str) -> bool | None:
+    pairs = Counter(zip(right, other_right, strict=True))
+    lost, gained = pairs["0", "1"], pairs["1", "0"]
+    return lost > gained if sign_test(lost, gained) < SIGNIFICANCE else None
+
+
+def _is_stronger(outcome: Outcome, other: Outcome) -> bool | None:
+    return _is_lower(outcome.right_after, other.right_after)
 
 
 def _measured(lab: Lab, *trials: Trial) -> Iterator[list[Outcome]]:
@@ -67,19 +87,19 @@ def _keeps_ssim(lab: Lab, attack: str) -> Comparisons:
 
 def _crosses_networks(lab: Lab, attack: str) -> Comparisons:
     for trial in _transfers(attack):
-        yield from (outcome.drop > 0 for (outcome,) in _measured(lab, trial))
+        yield from (_is_lower(o.right_after, o.right_before) for (o,) in _measured(lab, trial))
 
 
 def _beats_noise(lab: Lab, attack: str) -> Comparisons:
     for trial in _transfers(attack):
         for maps, noise in _measured(lab, trial, trial.with_maps(GAUSSIAN)):
-            yield maps.accuracy < noise.accuracy
+            yield _is_stronger(maps, noise)
 
 
 def _best_source(lab: Lab, attack: str, dataset: str, target: str, claimed: str) -> Comparisons:
-    outcomes = {s: lab.measure(paper_trial(dataset, target, attack, s)) for s in NETWORKS}
-    if (best := outcomes[claimed]) is not None:
-        yield all(best.accuracy <= other.accuracy for other in outcomes.values() if other)
+    for rival in (source for source in NETWORKS if source != claimed):
+        trials = (paper_trial(dataset, target, attack, source) for source in (claimed, rival))
+        yield from starmap(_is_stronger, _measured(lab, *trials))
 
 
 def _smallest_is_best(lab: Lab, attack: str) -> Comparisons:
@@ -101,7 +121,9 @@ def _relative_drops(lab: Lab, attack: str) -> Iterator[list[float]]:
 
 
 def _crosses_datasets(lab: Lab, attack: str) -> Comparisons:
-    return (drop > 0 for drops in _relative_drops(lab, attack) for drop in drops)
+    for network, (source, dataset) in product(NETWORKS, published.TRANSFERS):
+        for (outcome,) in _measured(lab, paper_trial(dataset, network, attack, source=source)):
+            yield _is_lower(outcome.right_after, outcome.right_before)
 
 
 def _enlarging_is_stronger(lab: Lab, attack: str) -> Comparisons:
@@ -115,7 +137,7 @@ def _more_classes_suffer_more(lab: Lab, attack: str) -> Comparisons:
 def _beats_one_query(lab: Lab, attack: str) -> Comparisons:
     for dataset, baseline in product(DATASETS, ("square", "zoo")):
         trials = reference_trial(dataset, attack), experiments.one_query_trial(dataset, baseline)
-        yield from (ours.accuracy < other.accuracy for ours, other in _measured(lab, *trials))
+        yield from starmap(_is_stronger, _measured(lab, *trials))
 
 
 def _against_heat_maps(lab: Lab, attack: str) -> Iterator[list[Outcome]]:
@@ -125,11 +147,13 @@ def _against_heat_maps(lab: Lab, attack: str) -> Iterator[list[Outcome]]:
 
 
 def _guided_is_stronger(lab: Lab, attack: str) -> Comparisons:
-    return (guided.accuracy < heat.accuracy for guided, heat in _against_heat_maps(lab, attack))
+    return starmap(_is_stronger, _against_heat_maps(lab, attack))
 
 
 def _guided_is_fainter(lab: Lab, attack: str) -> Comparisons:
-    return (guided.ssim > heat.ssim for guided, heat in _against_heat_maps(lab, attack))
+    """Where the budget holds both at its floor, SSIM says nothing of the maps."""
+    for guided, heat in _against_heat_maps(lab, attack):
+        yield None if abs(guided.ssim - heat.ssim) < SAME_SSIM else guided.ssim > heat.ssim
 
 
 def _random_will_do(lab: Lab, attack: str) -> Comparisons:
@@ -157,15 +181,15 @@ CLAIMS: dict[str, Callable[[Lab, str], Comparisons]] = {
     "Mean SSIM is 0.95 or more": _keeps_ssim,
     "Maps from another network lower accuracy (Table 2)": _crosses_networks,
     "They lower it more than noise does (implied; the paper has no control)": _beats_noise,
-    "On CIFAR, the smallest network gives the strongest maps": _smallest_is_best,
-    "On Tiny ImageNet, the target's own architecture does": _own_is_best,
+    "On CIFAR, the smallest network gives the strongest maps †": _smallest_is_best,
+    "On Tiny ImageNet, the target's own architecture does †": _own_is_best,
     "Maps from another dataset lower accuracy (Table 3)": _crosses_datasets,
     "Enlarged maps cost a larger share of it than shrunken ones": _enlarging_is_stronger,
     "CIFAR-100 loses a larger share than CIFAR-10": _more_classes_suffer_more,
-    "It beats Square and ZOO at one query (Table 4)": _beats_one_query,
-    "Guided maps are stronger than heat maps (Table 5)": _guided_is_stronger,
-    "Guided maps keep a higher SSIM than heat maps": _guided_is_fainter,
-    f"Random selection is within {AS_GOOD_POINTS} points of the best (Table 6)": _random_will_do,
-    "More weight lowers both accuracy and SSIM (Figure 3)": _weight_trades_off,
+    "It beats Square and ZOO at one query (Table 4) †": _beats_one_query,
+    "Guided maps are stronger than heat maps (Table 5) †": _guided_is_stronger,
+    "Guided maps keep a higher SSIM than heat maps †": _guided_is_fainter,
+    f"Random selection is within {AS_GOOD_POINTS} points of the best (Table 6) †": _random_will_do,
+    "More weight lowers both accuracy and SSIM (Figure 3) †": _weight_trades_off,
     "0.4 is the largest weight with SSIM of 0.95": _weight_is_the_limit,
 }

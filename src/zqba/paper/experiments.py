@@ -61,17 +61,17 @@ def zero_query_rivals(dataset: str) -> list[Trial]:
 
 
 def square_accuracies(lab: Lab, dataset: str) -> list[float]:
-    """Accuracy after 1, 2, ... queries of one long search under the default budget."""
+    """Accuracy after 0, 1, 2, ... queries of one long search under the default budget."""
     queries = lab.profile.queries
     trial = Trial(dataset, REFERENCE_NETWORK, "square", queries=queries, few_images=True)
     outcome = lab.measure(trial)
     assert outcome is not None
     return [
         100 * (1 - bisect_right(outcome.queries_to_fail, spent) / outcome.images)
-        for spent in range(1, queries + 1)
+        for spent in range(queries + 1)
     ]
 
 
 def queries_to_match(accuracies: list[float], rival: float) -> int | None:
-    reached = (spent for spent, accuracy in enumerate(accuracies, 1) if accuracy <= rival + 1e-9)
+    reached = (spent for spent, accuracy in enumerate(accuracies) if accuracy <= rival + 1e-9)
     return next(reached, None)

@@ -73,14 +73,17 @@ def queries_needed(lab: Lab) -> Figure:
     figure = Figure(figsize=(11, 3.8), layout="constrained")
     for axes, dataset in zip(figure.subplots(1, len(DATASETS)), DATASETS.values(), strict=True):
         accuracies = experiments.square_accuracies(lab, dataset.name)
-        axes.semilogx(range(1, len(accuracies) + 1), accuracies, "k", label="square")
+        axes.plot(accuracies, "k", label="square")
+        axes.set_xscale("symlog", linthresh=1, linscale=0.4)
         for colour, trial in enumerate(experiments.zero_query_rivals(dataset.name)):
             outcome = lab.measure(trial)
             assert outcome is not None
             axes.axhline(outcome.accuracy, color=f"C{colour}", linestyle="--", label=trial.attack)
-            if needed := experiments.queries_to_match(accuracies, outcome.accuracy):
+            if (needed := experiments.queries_to_match(accuracies, outcome.accuracy)) is not None:
                 axes.plot(needed, outcome.accuracy, f"C{colour}o")
-        axes.set(title=dataset.title, xlabel="Queries an image", ylabel="Accuracy (%)")
+        axes.set(
+            title=dataset.title, xlabel="Queries an image", xlim=(0, None), ylabel="Accuracy (%)"
+        )
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center")
     return figure
 

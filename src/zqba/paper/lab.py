@@ -3,8 +3,9 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,12 @@ from zqba.banks.storage import load_bank
 from zqba.budget import Budget
 from zqba.datasets import Images, Stream, first_picture, open_images
 from zqba.datasets.named import DATASETS
+from zqba.errors import InputError
 from zqba.evaluation.rounds import Round
 from zqba.evaluation.scoring import score
 from zqba.images import Picture
+from zqba.journal import UNFINISHED, resumable
+from zqba.models.checkpoints import load_checkpoint
 from zqba.models.classes import OutputsByLabel, match_labels
 from zqba.models.running import Running
 from zqba.models.target import Target
@@ -29,6 +33,7 @@ from zqba.outputs import staged_file
 from zqba.paper.profiles import Profile
 from zqba.paper.trials import GAUSSIAN, Maps, Outcome, Trial
 from zqba.progress import say
+from zqba.results import correctness
 from zqba.verbs.arming import arm
 from zqba.verbs.bank import bank as take_maps
 from zqba.verbs.train import train
@@ -44,7 +49,10 @@ class Lab:
         self.outcomes: dict[Trial, Outcome] = {}
         self._folder, self._data, self._running = folder, data, Running(device)
         self.images = cache(self._open)
-        self._target = lru_cache(LOADED_TARGETS)(self._load_target)
+        self._digest = cache(self._checkpoint_digest)
+        self._target = lru_cache(LOADED_TARGETS)(
+            partial(self._load_target, kind=_RememberingTarget)
+        )
 
     def has(self, dataset: str, network: str) -> bool:
         return (dataset, network) in self.profile.epochs
@@ -63,6 +71,8 @@ class Lab:
                 seed=self.seed,
                 device=self._running.device,
             )
+        if load_checkpoint(path).training["epochs"] != self.profile.epochs[dataset, network]:
+            raise InputError(f"{path} was trained for other epochs than this profile's. Move it.")
         return path
 
     def bank_images(self, dataset: str) -> Images:
@@ -81,7 +91,8 @@ class Lab:
             provenance: dict[str, Any] = {"surrogates": []}
             return replace(real, kind=GAUSSIAN, maps=torch.from_numpy(noise), provenance=provenance)
         path = self._folder / "banks" / f"{maps.dataset}-{maps.network}-{maps.kind}.safetensors"
-        if not path.exists():
+        surrogate, _ = self._target(maps.dataset, maps.network)
+        if not (path.exists() and surrogate.identity.matches(load_bank(path).identities[0])):
             say(f"Taking {maps.kind} maps from {maps.network} on {maps.dataset}")
             learns = maps.kind == "learned"
             take_maps(
@@ -109,17 +120,23 @@ class Lab:
             ]
             return 100 * float(np.mean(hits))
 
-        return self._kept([dataset, network], compute) if self.has(dataset, network) else None
+        if not self.has(dataset, network):
+            return None
+        accuracy: float = self._kept([dataset, network, self._digest(dataset, network)], compute)
+        return accuracy
 
     def measure(self, trial: Trial) -> Outcome | None:
         """None where the profile leaves the target or the surrogate out."""
-        surrogate = trial.maps and (trial.maps.dataset, trial.maps.network)
-        if not self.has(trial.dataset, trial.target) or (surrogate and not self.has(*surrogate)):
+        models = [(trial.dataset, trial.target)]
+        models += [(trial.maps.dataset, trial.maps.network)] if trial.maps else []
+        if not all(self.has(*model) for model in models):
             return None
         if not ATTACKS[trial.attack].keeps_budget:
             trial = replace(trial, min_ssim=0.0, max_linf=255)  # One step serves every budget.
         if trial not in self.outcomes:
-            fields = self._kept(asdict(trial), lambda: asdict(self._run(trial)))
+            # With the weights in its key, a step is redone when a model is trained again.
+            question = asdict(trial) | {"models": [self._digest(*model) for model in models]}
+            fields = self._kept(question, lambda: asdict(self._run(trial)))
             self.outcomes[trial] = Outcome(**fields)
         return self.outcomes[trial]
 
@@ -138,9 +155,15 @@ class Lab:
         images = self.test_images(trial.dataset, count)
         surrogates = [self.checkpoint(maps.dataset, maps.network)] if maps else []
         (crafter,) = arm([trial.attack], kit, surrogates, images, self._running)
-        target, outputs = self._target(trial.dataset, trial.target)
-        run = score(Stream(images), {target: outputs}, [Round(crafter, [target])])
+        # What a target remembers is gone after a stop, and a resumed search must take equal steps.
+        load = partial(self._load_target, kind=Target) if trial.queries else self._target
+        target, outputs = load(trial.dataset, trial.target)
+        job = {"trial": asdict(trial), "target": target.record()}
+        # Only a query attack takes long enough to be worth resuming within the step.
+        with resumable(self._folder / UNFINISHED, job) if trial.queries else nullcontext():
+            run = score(Stream(images), {target: outputs}, [Round(crafter, [target])])
         (result,), rows = run.results, run.rows.to_pylist()
+        before, after = correctness(run.rows)
         failed = [row["queries"] for row in rows if row["prediction"] != row["label"]]
         return Outcome(
             images=result.images,
@@ -149,6 +172,8 @@ class Lab:
             ssim=result.ssim_mean,
             ssim_min=result.ssim_min,
             white_box=result.white_box,
+            right_before=_as_digits(before),
+            right_after=_as_digits(after),
             queries_to_fail=sorted(failed) if trial.queries else [],
         )
 
@@ -161,13 +186,23 @@ class Lab:
                 staging.write_text(json.dumps({"question": question, "answer": answer}))
         return json.loads(path.read_text())["answer"]
 
+    def _checkpoint_digest(self, dataset: str, network: str) -> str:
+        with self.checkpoint(dataset, network).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
     def _open(self, dataset: str, split: str) -> Images:
         return open_images(f"{dataset}:{split}", data=self._data)
 
-    def _load_target(self, dataset: str, network: str) -> tuple[Target, OutputsByLabel]:
+    def _load_target(
+        self, dataset: str, network: str, kind: type[Target]
+    ) -> tuple[Target, OutputsByLabel]:
         images, path = self.test_images(dataset, None), self.checkpoint(dataset, network)
-        target = _RememberingTarget(path, first_picture(images).raster, self._running)
+        target = kind(path, first_picture(images).raster, self._running)
         return target, match_labels(images.classes(), target.model, target.outputs)
+
+
+def _as_digits(flags: np.ndarray) -> str:
+    return "".join("01"[flag] for flag in flags.tolist())
 
 
 class _RememberingTarget(Target):

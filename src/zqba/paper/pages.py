@@ -13,14 +13,17 @@ from zqba.paper.tables import WHITE_BOX, Row, Table
 from zqba.reports.templates import render
 
 PAGE = "index.html"
+LEGEND = f"{WHITE_BOX} White-box: the maps come from the target itself."
 
 
-def write_table(table: Table, folder: Path) -> None:
+def write_table(table: Table, profile: Profile, folder: Path) -> None:
     def line(cells: Row) -> str:
         return f"| {' | '.join(cells)} |"
 
     rule = "|---" * len(table.header) + "|"
-    lines = [f"## {table.title}", "", table.note, "", line(table.header), rule]
+    marked = any(WHITE_BOX in cell for row in table.rows for cell in row)
+    note = " ".join(filter(None, (profile.warning, table.note, LEGEND * marked)))
+    lines = [f"## {table.title}", "", note, "", line(table.header), rule]
     with staged_file(folder / f"{table.name}.md") as staging:
         staging.write_text("\n".join([*lines, *map(line, table.rows), ""]), encoding="utf-8")
     with (

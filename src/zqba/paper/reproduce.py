@@ -52,7 +52,7 @@ def reproduce(
     tables = []
     for make in (*TABLES, claims):
         tables.append(make(lab))
-        write_table(tables[-1], folder)
+        write_table(tables[-1], lab.profile, folder)
     figures = {name: draw(lab) for name, draw in FIGURES.items()}
     measurements = [asdict(trial) | asdict(outcome) for trial, outcome in lab.outcomes.items()]
     REPRODUCTION.write_index(folder, {"settings": settings, "measurements": measurements})
@@ -73,8 +73,17 @@ def _claim(folder: Path, settings: dict[str, object]) -> None:
 
 
 def _data_digest(lab: Lab) -> str:
-    splits = ((d.name, split) for d in DATASETS.values() for split in ("train", d.held_out))
-    return _digest([lab.images(*split).entries for split in splits])
+    splits = [
+        lab.images(d.name, split) for d in DATASETS.values() for split in ("train", d.held_out)
+    ]
+    whole = (count for dataset in DATASETS.values() for count in dataset.sizes)
+    for images, count in zip(splits, whole, strict=True):
+        if len(images) != count and lab.profile.training_images is None:
+            raise InputError(
+                f"{images.name} has {len(images):,} images here, and the paper's has {count:,}. "
+                "Give --data the whole datasets, or use --profile smoke."
+            )
+    return _digest([images.entries for images in splits])
 
 
 def _digest(value: object) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
+from operator import add
 from typing import cast
 
 import torch
@@ -61,7 +62,8 @@ def across_networks(lab: Lab) -> Table:
             for target, printed in by_target.items():
                 name = f"{DATASETS[dataset].title}, {NETWORKS[target].summary}"
                 clean = published.CLEAN[target][list(DATASETS).index(dataset)]
-                yield name, PAPER, _number(clean), "", *map(_number, printed)
+                marks = (WHITE_BOX * (source == target) for source in NETWORKS)
+                yield name, PAPER, _number(clean), "", *map(add, map(_number, printed), marks)
                 if not lab.has(dataset, target):
                     yield "", "ours", *[NOT_RUN] * (len(NETWORKS) + 2)
                     continue
@@ -87,10 +89,12 @@ def across_datasets(lab: Lab) -> Table:
             if not lab.has("tiny-imagenet", network):
                 yield "", "ours", *[NOT_RUN] * len(printed)
                 continue
+            attacked = (paper_trial(dataset, network, "zqba") for _, dataset in published.TRANSFERS)
+            yield "", "ours, clean", *(_clean(lab, trial) for trial in attacked)
             for attack in PAPER_ATTACKS:
                 trials = [
-                    paper_trial(attacked, network, attack, source=source)
-                    for source, attacked in published.TRANSFERS
+                    paper_trial(dataset, network, attack, source=source)
+                    for source, dataset in published.TRANSFERS
                 ]
                 yield from _with_control(lab, attack, trials)
 
@@ -123,7 +127,8 @@ def baselines(lab: Lab) -> Table:
 
     note = (
         "Square and ZOO run at the paper's epsilon, 8 levels on CIFAR and 4 on Tiny ImageNet, with "
-        "no floor on SSIM. Queries are counted at the target."
+        "no floor on SSIM. Queries are counted at the target. The paper's figure for ZOO on Tiny "
+        "ImageNet is above its own clean accuracy, and so may be from another model."
     )
     title = f"Table 4: against query attacks, on {REFERENCE}"
     return Table("table-4", title, note, ("Attack", "", *TITLES), list(rows()))
@@ -181,10 +186,12 @@ def queries_needed(lab: Lab) -> Table:
         assert outcome is not None
         accuracies = experiments.square_accuracies(lab, trial.dataset)
         needed = experiments.queries_to_match(accuracies, outcome.accuracy)
-        return f"{needed or f'over {lab.profile.queries}'} ({outcome.accuracy:.1f}%)"
+        count = f"over {lab.profile.queries}" if needed is None else needed
+        return f"{count} ({outcome.accuracy:.1f}%)"
 
     by_attack = zip(*map(experiments.zero_query_rivals, DATASETS), strict=True)
-    rows = [(trials[0].attack, *map(cell, trials)) for trials in by_attack]
+    clean = (f"0 ({experiments.square_accuracies(lab, dataset)[0]:.1f}%)" for dataset in DATASETS)
+    rows = [("none", *clean), *((trials[0].attack, *map(cell, trials)) for trials in by_attack)]
     note = (
         f"Queries an image until Square brings {REFERENCE} down to the accuracy in brackets, on "
         f"{lab.profile.query_images:,} images. All attacks keep the default budget, and the "

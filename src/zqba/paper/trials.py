@@ -49,6 +49,8 @@ class Outcome:
     ssim: float
     ssim_min: float
     white_box: bool
+    right_before: str  # A 1 or a 0 for each image.
+    right_after: str
     queries_to_fail: Sequence[int]  # For each image that a query attack left misclassified.
 
     @property

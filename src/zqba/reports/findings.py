@@ -1,13 +1,15 @@
 """What a run says about one target, beyond its table."""
 
 import base64
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import PIL.Image
 
-from zqba.results import Result, correctness, wording
+from zqba.results import Result, correctness, gallery, wording
 from zqba.results.run import Run
 
 WEAKEST_SHOWN = 8
@@ -23,6 +25,7 @@ class ClassScore(NamedTuple):
 class Shown(NamedTuple):
     image: str
     png: str  # In base64.
+    small: bool
     before: str
     after: str
     ssim: float
@@ -96,7 +99,8 @@ class Findings:
             (row,) = rows.slice(rows["image"].index(example.image).as_py(), 1).to_pylist()
             before, after = self._name(row["clean_prediction"]), self._name(row["prediction"])
             png = base64.b64encode(example.strip).decode()
-            shown.append(Shown(example.image, png, before, after, row["ssim"]))
+            small = PIL.Image.open(io.BytesIO(example.strip)).height < gallery.LONGEST_SIDE / 2
+            shown.append(Shown(example.image, png, small, before, after, row["ssim"]))
         return shown
 
     def _name(self, output: Any) -> str:

@@ -43,7 +43,7 @@ def compare(first: Run, second: Run) -> Comparison:
         raise InputError("These runs have no attack in common. Give both the same --attack.")
     if first.results[0].metric == "agreement":
         differences = [difference for difference in differences if difference.attack != CLEAN]
-    return Comparison(_corrected(differences), list(_notes(first, second)))
+    return Comparison(_corrected(differences), list(_notes(first, second, differences)))
 
 
 def _require_same_images(first: Run, second: Run) -> None:
@@ -91,18 +91,29 @@ def _corrected(differences: list[Difference]) -> list[Difference]:
     return differences
 
 
-def _notes(first: Run, second: Run) -> Iterator[str]:
+def _notes(first: Run, second: Run, differences: Sequence[Difference]) -> Iterator[str]:
     yield (
         "p is from McNemar's exact test on the images that only one run has right. A difference "
         "is called real at 5% over all rows, by Holm's correction."
     )
-    budgets = {
-        (attack["min_ssim"], attack["max_linf"])
-        for run in (first, second)
-        for attack in run.settings["attacks"]
+    ours, theirs = (
+        {a["name"]: a for a in run.settings["attacks"][::-1]} for run in (first, second)
+    )
+    changed = {
+        key
+        for name in ours.keys() & theirs.keys()
+        for key in ours[name].keys() & theirs[name].keys()
+        if ours[name][key] != theirs[name][key]
     }
-    if len(budgets) > 1:
-        yield "The runs have different budgets, which may be all that the test has found."
+    if changed:
+        yield (
+            f"The attacks differ in {', '.join(sorted(changed))}, which may be all that the test "
+            "has found."
+        )
+    paired = {target for difference in differences for target in difference.targets}
+    targets = {result.target for result in (*first.results, *second.results)}
+    if left_out := [*sorted(targets - paired), *sorted(ours.keys() ^ theirs.keys())]:
+        yield f"Left out, with nothing to pair with in the other run: {', '.join(left_out)}."
     for mark, note in wording.NOTES.items():
         results = (*first.results, *second.results)
         marked = sorted({f"{r.attack} on {r.target}" for r in results if mark in wording.marks(r)})

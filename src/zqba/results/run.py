@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from zqba.defaults import require_rate
-from zqba.errors import Skipped
+from zqba.errors import InputError, Skipped
 from zqba.extras import import_extra
 from zqba.results import Result, wording
 from zqba.results.gallery import Example
@@ -36,6 +36,10 @@ class Run:
     def below(self, accuracy: float) -> list[Result]:
         """The results within the budget whose accuracy is lower. Any of them fails a gate."""
         require_rate("--fail-under", accuracy)
+        if not any(result.keeps_budget for result in self.results):
+            raise InputError(
+                "No attack of this run kept the budget, so there is nothing to gate on."
+            )
         return [r for r in self.results if r.keeps_budget and r.accuracy < accuracy]
 
     def rows_of(self, result: Result) -> pa.Table:

@@ -50,7 +50,7 @@ def train(
 
     Args:
         dataset: A name such as "cifar10", or labelled images in any form that `evaluate` takes.
-            Of a folder that has a `train` folder, only that is used.
+            Of a folder with `train` beside `test` or `val`, only `train` is used.
         network: A name from `zqba list`.
         output: The safetensors file to write. With it, a stopped training goes on when repeated.
         epochs: Passes over the images.

@@ -11,7 +11,7 @@ import weakref
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from zqba.errors import InputError
 from zqba.extras import import_extra
@@ -65,7 +65,10 @@ class Connection:
 
     def without_token(self, text: str) -> str:
         """A server may quote the request's headers in its reply."""
-        return text.replace(self._token, "[token]") if self._token else text
+        spellings = self._token, self._token.replace("/", "\\/"), quote(self._token, safe="")
+        for spelling in filter(None, spellings):
+            text = text.replace(spelling, "[token]")
+        return text
 
     def _exchange(
         self, method: str, url: str, body: bytes | None, headers: dict[str, str], retries: int
@@ -84,6 +87,7 @@ class Connection:
                 if reply.status == 200:
                     return json.loads(reply.body)
                 said = self.without_token(reply.body[: 2**16].decode(errors="replace"))
+                said = "not authorised" if reply.status in (401, 403) else said
                 fault = f"answered {reply.status} ({textwrap.shorten(said, 200)}). "
                 fault += FIXES.get(reply.status, "Check the URL and the server's log.")
                 wait = wait if reply.wait is None else reply.wait

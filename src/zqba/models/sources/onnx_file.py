@@ -42,7 +42,8 @@ def load_onnx(path: Path, settings: Settings) -> Model:
     shape = [side if isinstance(side, int) and side > 0 else None for side in images.shape]
     network = Adapted(run, Signature(shape or [None] * 4, DTYPES[images.type]), path.name)
     recorded = _recorded(session.get_modelmeta().custom_metadata_map)
-    return with_settings(Model(network), {k: v for k, v in recorded.items() if k not in settings})
+    stated = {key: settings[key] for key in PREPROCESSING_KEYS if key in settings}
+    return with_settings(Model(network), {**recorded, **stated})
 
 
 def _session(path: Path) -> Any:

@@ -17,7 +17,10 @@ from zqba.models.sources.connection import Connection
 from zqba.models.sources.settings import Settings, positive, setting
 from zqba.models.sources.signature import Adapted, Signature, choose_output, require_one_input
 
-MODEL_URL = re.compile(r"((https?://[^?#@]+/v2)/models/[^/?#]+(?:/versions/[^/?#]+)?)(?:/infer)?/?")
+HOST, NAME = r"(?:[\w.-]+|\[[\da-fA-F:]+\])(?::\d{1,5})?", r"/[^/?#@=,\s]+"
+MODEL_URL = re.compile(
+    rf"((https?://{HOST}(?:{NAME})*/v2)/models{NAME}(?:/versions{NAME})?)(?:/infer)?/?"
+)
 DTYPES = {"FP32": torch.float32, "FP16": torch.float16, "FP64": torch.float64, "UINT8": torch.uint8}
 # The protocol does not tell a client the server's largest batch, and few are below this.
 BATCH = 8

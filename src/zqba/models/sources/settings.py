@@ -4,13 +4,14 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from zqba.errors import InputError, describe
 from zqba.images import Size
 from zqba.models.model import Model
-from zqba.models.preprocessing import IMAGENET
+from zqba.models.preprocessing import IMAGENET, Preprocessing
 from zqba.text_files import read_text
 
 T = TypeVar("T")
@@ -19,15 +20,15 @@ Settings = Mapping[str, str]
 PREPROCESSING_KEYS = ("size", "crop", "interpolation", "mean", "std", "range")
 SERVER_KEYS = ("batch", "rate", "timeout", "retries", "token")
 KEYS = (*PREPROCESSING_KEYS, "classes", "offset", "name", "output", *SERVER_KEYS)
-MAX_SIDE = 8192
+MAX_SIDE, MAX_NUMBER = 8192, 10**6
+# The second half passes over a name such as `run,lr=0.1/model.onnx`.
+DIVIDER = re.compile(r",\s*([A-Za-z_-]+)\s*=(?![^,]*\.(?:onnx|pt2|safetensors|py:))")
 
 
 def split_settings(specification: str) -> tuple[str, Settings]:
     """Only a comma before `key=` divides, so a path or a list of numbers may hold others."""
-    source, *parts = re.split(
-        r",\s*([a-z_-]+)=(?![^,]*\.(?:onnx|pt2|safetensors|py:))", specification
-    )
-    settings = dict(zip(parts[::2], parts[1::2], strict=True))
+    source, *parts = DIVIDER.split(specification)
+    settings = dict(zip(map(str.lower, parts[::2]), parts[1::2], strict=True))
     if unknown := settings.keys() - KEYS:
         raise InputError(f"A model has no setting {min(unknown)}=. It has {', '.join(KEYS)}.")
     return source, settings
@@ -47,19 +48,25 @@ def setting(settings: Settings, key: str, parse: Callable[[str], T], default: T)
 def with_settings(model: Model, settings: Settings) -> Model:
     """What is stated replaces what the model brought, and the rest stays."""
     own = model.preprocessing
-    mean = setting(settings, "mean", lambda text: _colour(text, IMAGENET.mean), own.mean)
-    std = setting(settings, "std", lambda text: _colour(text, IMAGENET.std), own.std)
     white = setting(settings, "range", positive, 1.0)
-    if "mean" in settings and max(mean) > white:
+    # A model's own mean and std are for 0..1 already, as are ImageNet's.
+    own_std = [1 / white] * 3 if own.std == Preprocessing.std else own.std
+    mean = setting(settings, "mean", partial(_colour, IMAGENET.mean, white), own.mean)
+    if "mean" in settings and max(mean) > 1:
         raise InputError("This mean is for pixels in 0..255. Add range=255, or divide it by 255.")
     preprocessing = replace(
         own,
         resize=setting(settings, "size", _size, own.resize),
-        crop=setting(settings, "crop", _size, own.crop),
+        # The model's own crop went with its own size.
+        crop=setting(settings, "crop", _size, None if "size" in settings else own.crop),
         interpolation=settings.get("interpolation", own.interpolation),
-        mean=[value / white for value in mean],
-        std=[value / white for value in std],
+        mean=mean,
+        std=setting(settings, "std", partial(_colour, IMAGENET.std, white), own_std),
     )
+    square = MAX_SIDE, MAX_SIDE
+    sides = zip(preprocessing.framed_size(square), preprocessing.resized_size(square), strict=True)
+    if "crop" in settings and any(crop > side for crop, side in sides):
+        raise InputError("This crop is larger than the resized image. Give a larger size=.")
     return replace(
         model,
         preprocessing=preprocessing,
@@ -70,8 +77,8 @@ def with_settings(model: Model, settings: Settings) -> Model:
 
 
 def positive(text: str) -> float:
-    if not 0 < (value := float(text)) < float("inf"):
-        raise ValueError("it must be above 0")
+    if not 0 < (value := float(text)) <= MAX_NUMBER:
+        raise ValueError(f"it must be above 0, and at most {MAX_NUMBER:,}")
     return value
 
 
@@ -82,17 +89,17 @@ def _size(text: str) -> int | Size:
     return sides[0] if len(sides) == 1 else (sides[0], sides[1])
 
 
-def _colour(text: str, imagenet: Any) -> Any:
+def _colour(imagenet: Any, white: float, text: str) -> Any:
     if text == "imagenet":
         return imagenet
-    values = [float(value) for value in text.strip("[]()").split(",")]
+    values = [float(value) / white for value in text.strip("[]()").split(",")]
     return values * 3 if len(values) == 1 else values
 
 
 def _class_names(text: str) -> Any:
     """A JSON list or index-to-name object, a file of either or of lines, or names with commas."""
     path = Path(text).expanduser()
-    if path.suffix.lower() in (".txt", ".json", ".csv", ".names"):
+    if not text.startswith(("[", "{")) and ("," not in text or text.endswith((".txt", ".json"))):
         text = read_text(path).strip()
         if not text.startswith(("[", "{")):
             lines = [line.strip() for line in text.splitlines()]
