@@ -97,7 +97,7 @@ class Budget:
         for _ in range(CLIP_LOWERINGS):
             if not (excess := overshoot(shrunk_change(strength))).any():
                 break
-            ray.lower_clip(F.max_pool2d(excess, 3, stride=1, padding=1))
+            ray.lower_clip(_widened(excess))
         return ray.pixels(_largest_strength(loss_at_both_sizes, permitted, strength, strength))
 
 
@@ -124,6 +124,13 @@ class _Ray:
     def _change(self, strength: Floats) -> Levels:
         factor = torch.from_numpy(strength).float().to(self._direction.device).view(-1, 1, 1, 1)
         return (self._direction * factor).round_().clamp_(self._lowest, self._highest)
+
+
+def _widened(values: Levels) -> Levels:
+    """The largest in each 3x3 square. For three planes, `max_pool2d` is far slower."""
+    padded = F.pad(values, (1, 1, 1, 1))
+    rows = padded[:, :, :-2].maximum(padded[:, :, 1:-1]).maximum(padded[:, :, 2:])
+    return rows[..., :-2].maximum(rows[..., 1:-1]).maximum(rows[..., 2:])
 
 
 def _unit_deviation(direction: Maps) -> Maps:

@@ -23,6 +23,8 @@ C2 = (0.03 * 255) ** 2
 MID_GREY = 128
 # Large images are worked through in strips of about this many values, which stay in the cache.
 STRIP_VALUES = 2**19
+# With fewer planes than this, as in one photo, a CPU's vector registers would be mostly empty.
+VECTOR_LANES = 16
 
 
 class _Strip(NamedTuple):
@@ -88,12 +90,23 @@ def blur(images: Tensor) -> Tensor:
 def window_mean(planes: Tensor) -> Tensor:
     """The mean under every window that lies inside planes shaped (1, count, H, W)."""
     count = planes.shape[1]
-    column = _gaussian_column(count, planes.device)
-    return F.conv2d(F.conv2d(planes, column, groups=count), column.mT, groups=count)
+    if count >= VECTOR_LANES or not planes.is_cpu:
+        column = _gaussian_column(count, planes.device)
+        return F.conv2d(F.conv2d(planes, column, groups=count), column.mT, groups=count)
+    by_row = planes[0].permute(1, 2, 0)
+    return _down_columns(_down_columns(by_row).transpose(0, 1)).permute(2, 1, 0)[None]
 
 
 def window_weights() -> Tensor:
     return torch.outer(_gaussian(), _gaussian())
+
+
+def _down_columns(values: Tensor) -> Tensor:
+    """The window along the first axis, with every column of every plane as its own channel."""
+    channels = values[0].numel()
+    columns = values.reshape(1, len(values), 1, channels).permute(0, 3, 1, 2)
+    means = F.conv2d(columns, _gaussian_column(channels, values.device), groups=channels)
+    return means.permute(0, 2, 3, 1).reshape(-1, *values.shape[1:])
 
 
 def _loss_map(strip: _Strip, change: Tensor) -> Tensor:
