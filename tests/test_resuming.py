@@ -120,10 +120,10 @@ def test_a_record_that_was_cut_short_is_redone(stopped, project):
     assert contents("run") == contents("unbroken")
 
 
-@pytest.mark.parametrize("change", ["seed", "targets", "images", "image after it"])
+@pytest.mark.parametrize("change", ["seed", "target", "images", "image after it"])
 def test_a_change_is_named_and_nothing_is_mixed(stopped, project, data, change):
     options = {"seed": 1} if change == "seed" else {}
-    if change == "targets":
+    if change == "target":
         (project / "surrogate.safetensors").replace("target.safetensors")
     elif change == "images":
         (project / "images/0/000.png").unlink()

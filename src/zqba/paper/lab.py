@@ -38,7 +38,7 @@ from zqba.verbs.arming import arm
 from zqba.verbs.bank import bank as take_maps
 from zqba.verbs.train import train
 
-LOADED_TARGETS = 4
+LOADED_TARGETS = 8
 
 
 class Lab:

@@ -132,7 +132,8 @@ def evaluate(
         return measure()
     models = [describe_target(ready, opened) for ready in bare]
     attacks = [played.crafter.record() for played in rounds]
-    described = job(arguments, opened, targets=models, attacks=attacks)
+    # By their records and not their settings, so that a longer time-out keeps the finished work.
+    described = job(arguments | {"target": models}, opened, attacks=attacks)
     with resumable(folder / UNFINISHED, described) as staging:
         write_run(run := measure(), staging)
         RUN_FOLDER.publish(staging, folder)
