@@ -22,7 +22,7 @@ SERVER_KEYS = ("batch", "rate", "timeout", "retries", "token")
 KEYS = (*PREPROCESSING_KEYS, "classes", "offset", "name", "output", *SERVER_KEYS)
 MAX_SIDE, MAX_NUMBER = 8192, 10**6
 # The second half passes over a name such as `run,lr=0.1/model.onnx`.
-DIVIDER = re.compile(r",\s*([A-Za-z_-]+)\s*=(?![^,]*\.(?:onnx|pt2|safetensors|py:))")
+DIVIDER = re.compile(r",\s*([A-Za-z_-]+)\s*=(?![^,]*[/\\][^,]*\.(?:onnx|pt2|safetensors|py:))")
 
 
 def split_settings(specification: str) -> tuple[str, Settings]:
