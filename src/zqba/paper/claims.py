@@ -31,10 +31,8 @@ def claims(lab: Lab) -> Table:
         true, false, close = (results.count(value) for value in (True, False, None))
         if not results:
             return NOT_RUN
-        if close == len(results):
-            word = "not shown"
-        else:
-            word = "held" if true == len(results) else "partly held" if true > false else "failed"
+        word = "partly held" if true > false else "did not hold" if false else "not shown"
+        word = "held" if true == len(results) else word
         return f"{word} ({true}, {false}, {close})"
 
     rows = [
