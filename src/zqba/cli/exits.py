@@ -22,6 +22,8 @@ def exit_status() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+            # Pillow warns from 89 megapixels, which phones exceed, and zqba has its own limit.
+            warnings.filterwarnings("ignore", "Image size .* exceeds limit")
             yield
     except BrokenPipeError:
         raise  # A reader such as `head` has left, and typer ends quietly.
