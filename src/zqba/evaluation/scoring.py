@@ -15,7 +15,7 @@ from zqba.images import Picture
 from zqba.journal import Arrays, kept
 from zqba.models.classes import OutputsByLabel, output_names
 from zqba.models.target import Defended, Target
-from zqba.results import ROW_SCHEMA, Result, summarise
+from zqba.results import ROW_SCHEMA, Result, summarise, true_classes
 from zqba.results.gallery import Example, drawn
 from zqba.results.run import Run
 
@@ -118,7 +118,7 @@ class _Tally:
         if not isinstance(target, Defended):
             return result
         bare = self._table(target.bare)
-        truth = bare["label" if result.metric == "accuracy" else "clean_prediction"].to_numpy()
+        truth = true_classes(bare)
         before, after = ((t["clean_prediction"].to_numpy() == truth).mean() for t in (bare, rows))
         return replace(result, defence=str(target.defence), defence_cost=float(before - after))
 

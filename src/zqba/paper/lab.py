@@ -162,9 +162,9 @@ class Lab:
         # Only a query attack takes long enough to be worth resuming within the step.
         with resumable(self._folder / UNFINISHED, job) if trial.queries else nullcontext():
             run = score(Stream(images), {target: outputs}, [Round(crafter, [target])])
-        (result,), rows = run.results, run.rows.to_pylist()
+        (result,) = run.results
         before, after = correctness(run.rows)
-        failed = [row["queries"] for row in rows if row["prediction"] != row["label"]]
+        failed = run.rows["queries"].to_numpy()[~after].tolist()
         return Outcome(
             images=result.images,
             clean_accuracy=100 * result.clean_accuracy,

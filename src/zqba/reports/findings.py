@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import PIL.Image
 
-from zqba.results import Result, correctness, gallery, wording
+from zqba.results import Result, correctness, gallery, true_classes, wording
 from zqba.results.run import Run
 
 WEAKEST_SHOWN = 8
@@ -48,10 +48,9 @@ class Findings:
 
     def answer(self) -> list[str]:
         result, word = self.strongest, self.strongest.metric
-        marks = "".join(f" ({mark})" for mark in wording.marks(result))
         sentences = [
             f"{word.capitalize()} goes from {result.clean_accuracy:.1%} to {result.accuracy:.1%} "
-            f"under {result.attack}{marks}."
+            f"under {wording.attack_name(result)}."
         ]
         if result.success_rate is not None:
             low, high = result.success_interval
@@ -72,10 +71,8 @@ class Findings:
     def weakest_classes(self) -> list[ClassScore]:
         """By the share that flips, pulled towards a half where a class has few images."""
         rows = self.run.rows_of(self.strongest)
-        truth = rows["label" if self.strongest.metric == "accuracy" else "clean_prediction"]
-        classes, groups, images = np.unique(
-            truth.to_numpy(), return_inverse=True, return_counts=True
-        )
+        truth = true_classes(rows)
+        classes, groups, images = np.unique(truth, return_inverse=True, return_counts=True)
         before, after = correctness(rows)
         right, still, flipped = (np.bincount(groups, w) for w in (before, after, before & ~after))
         ranked = np.argsort(-(flipped + 1) / (right + 2), kind="stable")

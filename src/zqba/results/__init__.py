@@ -53,9 +53,15 @@ class Result:
     )
 
 
+def true_classes(rows: pa.Table) -> np.ndarray:
+    """The labels or, without them, the clean predictions."""
+    column = "label" if rows["label"].null_count == 0 else "clean_prediction"
+    return np.asarray(rows[column].to_numpy())
+
+
 def correctness(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
     """Which images were right before the attack, and which after."""
-    truth = rows["label" if rows["label"].null_count == 0 else "clean_prediction"].to_numpy()
+    truth = true_classes(rows)
     return rows["clean_prediction"].to_numpy() == truth, rows["prediction"].to_numpy() == truth
 
 
