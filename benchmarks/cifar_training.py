@@ -22,7 +22,7 @@ def trained(build: Callable[[], nn.Module], class_folders: Path, cache: Path) ->
     if not file.exists():
         pictures = list(readable_pictures(open_images(class_folders)))
         names = sorted({picture.label.name for picture in pictures})
-        pixels = stack((picture.raster for picture in pictures), torch.device("cpu")).contiguous()
+        pixels = stack(picture.raster for picture in pictures).contiguous()
         train(network, pixels, torch.tensor([names.index(p.label.name) for p in pictures]))
         cache.mkdir(parents=True, exist_ok=True)
         save_file(network.state_dict(), file)

@@ -57,7 +57,7 @@ def library_attacks(
         return (attack(inputs, labels) - inputs).detach()
 
     def propose(batch: Batch, _kit: Kit, *, shaped: bool) -> Proposal:
-        return Proposal(change(tuple(batch.pictures)) * (shaping(batch.reference) if shaped else 1))
+        return Proposal(change(tuple(batch.pictures)) * (shaping(batch.pixels) if shaped else 1))
 
     return [
         LibraryAttack(name + suffix, "", "", propose=partial(propose, shaped=shaped))

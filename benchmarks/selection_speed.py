@@ -1,37 +1,31 @@
-"""Times the choice of a map by similarity, through `zqba.perturb`, for 32 px images."""
+"""The choice of a map by similarity, through `zqba.perturb`, for 32 px images."""
 
-import argparse
-import time
+from functools import partial
 
 import numpy as np
 import torch
+from timing import Job, images_per_second, print_row
 
 import zqba
 from zqba.images import Label
 
+MAPS = 10_000
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=10_000)
-    parser.add_argument("--maps", type=int, default=10_000)
-    options = parser.parse_args()
-    # Every pair is computed, so the time does not depend on what the images show.
-    random = np.random.default_rng(0)
-    images = random.integers(256, size=(options.images, 32, 32, 3), dtype=np.uint8)
+
+def selection(rasters: np.ndarray) -> None:
+    # Every pair is computed, so the time does not depend on what the bank's images show.
     bank = zqba.Bank(
         kind="guided",
-        maps=torch.randn(options.maps, 3, 32, 32),
-        labels=[Label(index=index % 10) for index in range(options.maps)],
-        source_digests=[""] * options.maps,
+        maps=torch.randn(MAPS, 3, 32, 32),
+        labels=[Label(index=index % 10) for index in range(MAPS)],
+        source_digests=[""] * MAPS,
         provenance={"surrogates": []},
-        thumbnails=torch.randint(256, (options.maps, 3, 32, 32), dtype=torch.uint8),
+        thumbnails=torch.randint(256, (MAPS, 3, 32, 32), dtype=torch.uint8),
     )
-    labels = np.arange(options.images) % 10
-    for select in ("random", "most-similar-rmse", "most-similar-pearson", "most-similar-ssim"):
-        started = time.perf_counter()
-        zqba.perturb(images, labels=labels, bank=bank, select=select, progress=False)
-        print(f"{select}: {time.perf_counter() - started:.1f} s", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+    perturb = partial(zqba.perturb, rasters, labels=np.arange(len(rasters)) % 10, progress=False)
+    jobs = {
+        select: Job(partial(perturb, bank=bank, select=select), len(rasters))
+        for select in ("random", "most-similar-rmse", "most-similar-pearson", "most-similar-ssim")
+    }
+    for select, rate in images_per_second(jobs, rounds=1, warm_up=False).items():
+        print_row(f"`zqba`, `--select {select}`, {MAPS:,} maps", f"{rate:,.0f}")

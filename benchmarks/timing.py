@@ -13,15 +13,17 @@ class Job(NamedTuple):
     images: int
 
 
-def images_per_second(jobs: Mapping[str, Job]) -> dict[str, float]:
-    """Median rates after a warm-up. The jobs take turns, so a slow spell hits them all."""
+def images_per_second(
+    jobs: Mapping[str, Job], rounds: int = ROUNDS, *, warm_up: bool = True
+) -> dict[str, float]:
+    """Median rates. The jobs take turns, so a slow spell hits them all."""
     seconds: dict[str, list[float]] = {name: [] for name in jobs}
-    for _ in range(1 + ROUNDS):
+    for _ in range(warm_up + rounds):
         for name, job in jobs.items():
             start = time.perf_counter()
             job.run()
             seconds[name].append(time.perf_counter() - start)
-    return {name: jobs[name].images / median(times[1:]) for name, times in seconds.items()}
+    return {name: jobs[name].images / median(times[warm_up:]) for name, times in seconds.items()}
 
 
 def print_row(*cells: object) -> None:
@@ -31,3 +33,12 @@ def print_row(*cells: object) -> None:
 def print_heading(*cells: str) -> None:
     print_row(*cells)
     print_row(*["---"] * len(cells))
+
+
+def print_ratio(work: str, ours: float, peer: str, theirs: float) -> None:
+    """From two rates in images a second."""
+    print_row(work, figure(ours), peer, figure(theirs), f"{ours / theirs:.2f}x")
+
+
+def figure(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"

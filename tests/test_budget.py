@@ -21,7 +21,7 @@ DIRECTIONS = {
 
 def fit(rasters, direction, budget, **options):
     proposal = Proposal(torch.from_numpy(direction).float(), **options)
-    return unstack(budget.fit(Batch([], stack(rasters, "cpu")), proposal))
+    return unstack(budget.fit(Batch([], stack(rasters)), proposal))
 
 
 @pytest.mark.parametrize("kind", DIRECTIONS)

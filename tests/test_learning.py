@@ -16,14 +16,14 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 import zqba
-from zqba import relaxation
 from zqba.banks.storage import shipped_bank
 from zqba.budget import Budget, Proposal
 from zqba.images import Batch, Label, stack
 from zqba.models.rewrites import Rewriting
 from zqba.models.softening import BRANCH_DAMPING, softened_gradients
+from zqba.relaxation import FIRST_STRENGTH, Relaxation
 from zqba.shaping import shaping
-from zqba.ssim import Reference
+from zqba.ssim import differentiable_ssim
 
 
 @pytest.fixture(scope="module")
@@ -43,27 +43,29 @@ def success(data, target, **options):
 
 def test_shaping_moves_more_at_the_same_ssim():
     random = np.random.default_rng(0)
-    batch = Batch([], stack([textured(random, 48, 48, contrast=20)], "cpu"))
+    batch = Batch([], stack([textured(random, 48, 48, contrast=20)]))
     noise = torch.from_numpy(random.standard_normal((1, 3, 48, 48), np.float32))
     plain, shaped = (
-        (Budget().fit(batch, Proposal(d)) - batch.reference.levels).square().mean()
-        for d in (noise, noise * shaping(batch.reference))
+        (Budget().fit(batch, Proposal(d)) - batch.pixels.float()).square().mean()
+        for d in (noise, noise * shaping(batch.pixels))
     )
     assert shaped > 1.5 * plain
 
 
 def test_the_relaxed_fit_lands_on_the_budget_and_its_gradient_stays_there():
     random = np.random.default_rng(0)
-    clean = Reference(stack([textured(random, 32, 32, contrast=20)], "cpu"))
+    clean = stack([textured(random, 32, 32, contrast=20)])
+    relaxation = Relaxation(Budget(), clean, torch.device("cpu"))
     direction = torch.from_numpy(random.standard_normal((1, 3, 32, 32), np.float32))
     direction.requires_grad_()
-    strength = torch.full((1, 1, 1, 1), relaxation.FIRST_STRENGTH)
+    strength = torch.full((1, 1, 1, 1), FIRST_STRENGTH)
     for _ in range(2):
-        strength = relaxation.closer_strength(Budget(), clean, direction, strength)
-    ssim = clean.ssim(relaxation.fitted_change(Budget(), clean, direction, strength))
+        strength = relaxation.closer_strength(direction, strength)
+    ssim = differentiable_ssim(clean, clean + relaxation.fitted_change(direction, strength))
     assert ssim.item() == pytest.approx(0.95, abs=5e-4)
     (held,) = torch.autograd.grad(ssim, direction)
-    (free,) = torch.autograd.grad(clean.ssim(strength * direction), direction)
+    unfitted = differentiable_ssim(clean, clean + strength * direction)
+    (free,) = torch.autograd.grad(unfitted, direction)
     assert held.norm() < 0.1 * free.norm()
 
 

@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from scipy.stats import pearsonr
 from support import grainy_rasters, skimage_ssim, textured
 
@@ -18,11 +17,10 @@ REFERENCES = {
 
 
 @pytest.mark.parametrize("metric", SIMILARITIES)
-def test_all_pairs_equal_the_reference(metric, monkeypatch):
-    monkeypatch.setattr("zqba.similarity.OTHERS_PER_BLOCK", 3)
+def test_all_pairs_equal_the_reference(metric):
     random = np.random.default_rng(0)
     rasters = [textured(random, 32, 32, c, level) for c in (3, 70) for level in (10, 128, 245)]
-    pixels = stack(rasters, torch.device("cpu"))
+    pixels = stack(rasters)
     expected = [[REFERENCES[metric](a, b) for b in rasters[1:]] for a in rasters[:4]]
     assert SIMILARITIES[metric](pixels[:4], pixels[1:]).numpy() == pytest.approx(
         np.array(expected), abs=1e-4

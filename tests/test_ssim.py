@@ -1,15 +1,16 @@
 import numpy as np
 import pytest
 import torch
+from scipy.ndimage import gaussian_filter
 from support import skimage_ssim, textured, torchmetrics_ssim
 
 from zqba.images import stack
-from zqba.ssim import Reference
+from zqba.ssim import blur, differentiable_ssim
+from zqba.ssim import ssim as batch_ssim
 
 
 def ssim(firsts, seconds):
-    clean, changed = stack(firsts, "cpu"), stack(seconds, "cpu")
-    return Reference(clean).ssim(changed.float() - clean).tolist()
+    return batch_ssim(stack(firsts), stack(seconds)).tolist()
 
 
 def noisy(random, raster, deviation):
@@ -38,20 +39,32 @@ def test_matches_each_library_where_it_is_the_stricter(inside, border):
     assert ssim([clean], [changed]) == pytest.approx([cropped if inside else reflected], abs=1e-4)
 
 
-def test_a_large_image_is_worked_in_strips_without_seams():
+@pytest.mark.parametrize(
+    "size", [(701, 610), (65, 129), (67, 131), (64, 128), (11, 400), (300, 11)]
+)
+def test_tiles_leave_no_seams(size):
     random = np.random.default_rng(0)
-    clean = textured(random, 701, 610)
+    clean = textured(random, *size)
     changed = noisy(random, clean, np.full(clean.shape, 6))
     expected = min(skimage_ssim(clean, changed), torchmetrics_ssim(clean, changed))
-    assert len(Reference(stack([clean], "cpu"))._strips) > 1
     assert ssim([clean], [changed]) == pytest.approx([expected], abs=1e-5)
+    blurred = gaussian_filter(clean.astype(float), (1.5, 1.5, 0), mode="mirror", truncate=3.5)
+    assert np.allclose(blur(stack([clean]).float())[0].permute(1, 2, 0), blurred, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "shapes", [[(1, 3, 20, 20), (1, 3, 20, 21)], [(1, 3, 10, 20)] * 2, [(1, 1, 20, 20)] * 2]
+)
+def test_shapes_that_the_loops_would_overrun_are_refused(shapes):
+    with pytest.raises(ValueError, match=r"compare|window"):
+        batch_ssim(*(torch.zeros(shape, dtype=torch.uint8) for shape in shapes))
 
 
 def test_a_dim_pair_scores_the_same_beside_a_bright_one():
     random = np.random.default_rng(0)
     dim, bright = textured(random, 20, 20, 2, 10), textured(random, 20, 20, 90, 200)
     changed = noisy(random, dim, np.full(dim.shape, 2))
-    assert ssim([dim, bright], [changed, bright])[0] == pytest.approx(ssim([dim], [changed])[0])
+    assert ssim([dim, bright], [changed, bright])[0] == ssim([dim], [changed])[0]
 
 
 @pytest.mark.parametrize("level", [0, 77, 255])
@@ -60,11 +73,18 @@ def test_equal_flat_images_score_exactly_one(level):
     assert ssim([flat], [flat]) == [1]
 
 
-def test_gradient_predicts_a_finite_difference():
+@pytest.mark.parametrize(("inside", "border"), [(5, 1), (1, 9)])
+def test_the_gradient_predicts_a_finite_difference(inside, border):
     random = np.random.default_rng(0)
-    reference = Reference(stack([textured(random, 20, 24)], "cpu"))
-    change = torch.from_numpy(random.normal(0, 5, (1, 3, 20, 24))).float().requires_grad_()
-    (gradient,) = torch.autograd.grad(reference.ssim(change).sum(), change)
-    step = 0.05 * gradient.sign()
-    difference = (reference.ssim(change + step) - reference.ssim(change - step)).item() / 2
-    assert difference == pytest.approx((gradient * step).sum().item(), rel=0.01)
+    clean = stack([textured(random, 20, 24)])
+    deviation = np.full(clean.shape, border)
+    deviation[..., 4:-4, 4:-4] = inside
+    changed = (clean + torch.from_numpy(random.normal(0, deviation)).float()).requires_grad_()
+    score = differentiable_ssim(clean, changed)
+    assert score.item() == pytest.approx(batch_ssim(clean, changed).item(), abs=1e-6)
+    (gradient,) = torch.autograd.grad(score.sum(), changed)
+    for rows in (slice(None), slice(0, 1)):
+        step = torch.zeros_like(gradient)
+        step[:, :, rows] = 0.3 * gradient[:, :, rows].sign()
+        difference = (batch_ssim(clean, changed + step) - batch_ssim(clean, changed - step)) / 2
+        assert difference.item() == pytest.approx((gradient * step).sum().item(), rel=0.02)

@@ -16,13 +16,13 @@ if TYPE_CHECKING:
     from zqba.reports.run_folder import load_run as load_run
     from zqba.results import Result as Result
     from zqba.results.comparison import Comparison as Comparison
+    from zqba.results.perturbed import Perturbed as Perturbed
     from zqba.results.run import Run as Run
     from zqba.verbs.bank import bank as bank
     from zqba.verbs.check import Check as Check
     from zqba.verbs.check import check as check
     from zqba.verbs.demo import demo as demo
     from zqba.verbs.evaluate import evaluate as evaluate
-    from zqba.verbs.perturb import Perturbed as Perturbed
     from zqba.verbs.perturb import perturb as perturb
     from zqba.verbs.report import report as report
     from zqba.verbs.train import train as train
@@ -48,7 +48,7 @@ _MODULES = {
     "SetupWarning": "errors",
     "demo": "verbs.demo",
     "evaluate": "verbs.evaluate",
-    "Perturbed": "verbs.perturb",
+    "Perturbed": "results.perturbed",
     "perturb": "verbs.perturb",
     "Checkpoint": "models.checkpoints",
     "train": "verbs.train",

@@ -5,8 +5,8 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TypeVar
+from functools import cached_property, lru_cache
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import PIL.Image
@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from zqba.ssim import Reference, interleave
-from zqba.tensors import Levels, Pixels, Raster, Rows
+from zqba.cores import on_all_cores
+from zqba.tensors import Pixels, Raster, Rows, as_lines, from_lines
 
 T = TypeVar("T")
 Size = tuple[int, int]  # height, width
@@ -41,10 +41,19 @@ class Label:
         return self.index is not None and self.index == other.index
 
 
+@lru_cache(maxsize=2**16)
 def plain_name(name: str) -> str:
     """A class name without the differences that folder names introduce."""
     spaced = unicodedata.normalize("NFC", name).replace("_", " ").replace("-", " ")
     return " ".join(spaced.casefold().split())
+
+
+class Entry(NamedTuple):
+    """An image that has been listed, and not yet read."""
+
+    id: str  # A relative path, unique in its set.
+    label: Label | None
+    position: int  # In the source, so it survives taking a subset.
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,16 +83,8 @@ class Batch:
     def size(self) -> Size:
         return size_of(self.pixels)
 
-    @cached_property
-    def reference(self) -> Reference:
-        return Reference(self.pixels)
-
     def take(self, rows: Rows) -> "Batch":
-        return Batch([self.pictures[row] for row in rows], self.pixels[rows])
-
-    def change_to(self, attacked: Pixels) -> Levels:
-        """Attacked versions of these pictures are first shrunk to this size, if they are larger."""
-        return interleave(resize_pixels(attacked, self.size)) - self.reference.levels
+        return Batch([self.pictures[row] for row in rows], rows_of(self.pixels, rows))
 
     def at_scale(self, short_side: int) -> "Batch":
         """These pictures with their short side brought down to `short_side`, if it is longer."""
@@ -104,12 +105,22 @@ def scaled_size(size: Size, short_side: int) -> Size:
     return size[0] * short_side // min(size), size[1] * short_side // min(size)
 
 
-def stack(rasters: Iterable[Raster], device: torch.device) -> Pixels:
-    return torch.from_numpy(np.stack(list(rasters))).to(device).permute(0, 3, 1, 2)
+def stack(rasters: Iterable[Raster]) -> Pixels:
+    return torch.from_numpy(np.array(list(rasters), order="C")).permute(0, 3, 1, 2)
 
 
 def unstack(pixels: Pixels) -> list[Raster]:
-    return list(pixels.permute(0, 2, 3, 1).contiguous().cpu().numpy())
+    return list(pixels.permute(0, 2, 3, 1).contiguous().numpy())
+
+
+def rows_of(pixels: Pixels, rows: Rows) -> Pixels:
+    """`pixels[rows]`, which NumPy copies many times faster than torch."""
+    return from_lines(as_lines(pixels)[rows])
+
+
+def distance(first: Pixels, second: Pixels) -> Pixels:
+    """By how many levels each value differs."""
+    return first.maximum(second).sub_(first.minimum(second))
 
 
 def resize(images: Tensor, size: Size) -> Tensor:
@@ -123,15 +134,22 @@ def resize_pixels(pixels: Pixels, size: Size) -> Pixels:
     """What a target's own resizing makes of these pixels: bicubic, by Pillow, in 8 bits."""
     if size_of(pixels) == size:
         return pixels
-    images = map(PIL.Image.fromarray, unstack(pixels))
-    resized = (image.resize(size[::-1], PIL.Image.Resampling.BICUBIC) for image in images)
-    return stack(map(np.asarray, resized), pixels.device)
+    return stack(resize_raster(raster, size) for raster in unstack(pixels))
+
+
+def resize_raster(raster: Raster, size: Size, interpolation: str = "bicubic") -> Raster:
+    if raster.shape[:2] == size:
+        return raster
+    resample = PIL.Image.Resampling[interpolation.upper()]
+    return np.asarray(PIL.Image.fromarray(raster).resize(size[::-1], resample))
 
 
 def map_by_size(
     rasters: Sequence[Raster],
     capacity: Callable[[Size], int],
     function: Callable[[list[int]], Iterable[T]],
+    *,
+    parallel: bool = False,
 ) -> list[T]:
     """Calls `function` on the positions of rasters that can be stacked, `capacity` at a time.
 
@@ -140,10 +158,15 @@ def map_by_size(
     positions_by_size = defaultdict(list)
     for position, raster in enumerate(rasters):
         positions_by_size[raster.shape[0], raster.shape[1]].append(position)
+    groups = [
+        positions[start : start + step]
+        for size, positions in positions_by_size.items()
+        for step in [max(capacity(size), 1)]
+        for start in range(0, len(positions), step)
+    ]
     results: dict[int, T] = {}
-    for size, positions in positions_by_size.items():
-        step = max(capacity(size), 1)
-        for start in range(0, len(positions), step):
-            group = positions[start : start + step]
-            results.update(zip(group, function(group), strict=True))
+    for group, found in zip(
+        groups, (on_all_cores if parallel else map)(function, groups), strict=True
+    ):
+        results.update(zip(group, found, strict=True))
     return [results[position] for position in range(len(rasters))]

@@ -7,6 +7,7 @@ outcome replaces those of the steps inside it, which keeps the file small.
 
 import hashlib
 import json
+import os
 import shutil
 import struct
 import warnings
@@ -33,6 +34,16 @@ HEADER = struct.Struct("<HIQI")  # Depth, the step's name, and the outcome's len
 _current: ContextVar["_Journal | None"] = ContextVar("journal", default=None)
 
 
+def prefixed(name: object, arrays: Arrays) -> Arrays:
+    """For putting several sets of arrays into one. `part` takes one out again."""
+    return {f"{name}/{key}": array for key, array in arrays.items()}
+
+
+def part(name: object, arrays: Arrays) -> Arrays:
+    prefix = f"{name}/"
+    return {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
+
+
 def kept(
     step: str, compute: Callable[[], Arrays], sound: Callable[[Arrays], bool] = lambda _: True
 ) -> Arrays:
@@ -42,6 +53,12 @@ def kept(
     """
     journal = _current.get()
     return compute() if journal is None else journal.kept(step, compute, sound)
+
+
+def has_more() -> bool:
+    """Whether finished steps from before a stop lie ahead."""
+    journal = _current.get()
+    return journal is not None and journal.has_more()
 
 
 def confirm(description: str, content: bytes) -> None:
@@ -108,6 +125,9 @@ def _announce(folder: Path, own: Path, job: Mapping[str, object]) -> None:
 class _Journal:
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._depth = file, 0
+
+    def has_more(self) -> bool:
+        return self._file.tell() < os.fstat(self._file.fileno()).st_size
 
     def kept(
         self, step: str, compute: Callable[[], Arrays], sound: Callable[[Arrays], bool]

@@ -43,11 +43,17 @@ class FolderFormat:
     index_name: str
     listed_files: Callable[[dict[str, Any]], Collection[str]]
 
-    def write_index(self, folder: Path, content: Mapping[str, object]) -> None:
+    def write_index(
+        self,
+        folder: Path,
+        content: Mapping[str, object],
+        as_json: Callable[[Any], object] | None = None,
+    ) -> None:
+        """`as_json` converts other objects one at a time, so a long list is never held twice."""
         index = {"format": self.name, "format_version": self.version, **content}
-        text = json.dumps(index, indent=2, allow_nan=False)
-        with staged_file(folder / self.index_name) as staging:
-            staging.write_text(text + "\n", encoding="utf-8")
+        with staged_file(folder / self.index_name) as staging, staging.open("w") as file:
+            json.dump(index, file, indent=2, allow_nan=False, default=as_json)
+            file.write("\n")
 
     def read_index(self, folder: Path) -> dict[str, Any]:
         """Empty if the folder is not of this format."""
@@ -85,17 +91,18 @@ class FolderFormat:
 
     def publish(self, staging: Path, folder: Path) -> None:
         """Moves the files of `staging` into `folder`, in the place of an earlier output."""
-        old, new = self.replaceable_files(folder), _all_files(staging)
+        old, new = self.replaceable_files(folder), set(_files(staging))
         # Killed in the middle, the folder has no index, and this list says which files are ours.
         with staged_file(folder / MOVING) as listing:
-            listing.write_text(json.dumps(sorted(old | new)))
+            listing.write_text(json.dumps([*old, *new]))
         for name in reversed(self._index_last(old)):
             (folder / name).unlink()
-            for parent in Path(name).parents[:-1]:
-                with suppress(OSError):
-                    (folder / parent).rmdir()
+        for parent in reversed(_folders(old)):
+            with suppress(OSError):
+                (folder / parent).rmdir()
+        for parent in _folders(new):
+            (folder / parent).mkdir(exist_ok=True)
         for name in self._index_last(new):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (staging / name).replace(folder / name)
         (folder / MOVING).unlink()
 
@@ -112,7 +119,7 @@ class FolderFormat:
                 ours = {self.index_name, *self.listed_files(index)}
         with suppress(OSError, ValueError, TypeError):
             ours.update(json.loads((folder / MOVING).read_bytes()))
-        present = _visible_files(folder)
+        present = set(_files(folder, hidden=is_system_file))
         if foreign := present - ours:
             raise InputError(
                 f"{folder} holds {min(foreign)}, which this command did not write. "
@@ -132,15 +139,16 @@ def is_system_file(name: str) -> bool:
     return name.startswith(".") or name.casefold() in {"thumbs.db", "desktop.ini", "__macosx"}
 
 
-def _all_files(folder: Path) -> set[str]:
-    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
-
-
-def _visible_files(folder: Path) -> set[str]:
-    names = set()
+def _files(folder: Path, hidden: Callable[[str], bool] = lambda _: False) -> Iterator[str]:
+    """By relative path. A link to a folder counts as a file."""
     for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if not is_system_file(name)]
+        folders[:] = [name for name in folders if not hidden(name)]
         links = [name for name in folders if Path(parent, name).is_symlink()]
-        relative = Path(parent).relative_to(folder)
-        names |= {(relative / n).as_posix() for n in files + links if not is_system_file(n)}
-    return names
+        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+        yield from (prefix + name for name in files + links if not hidden(name))
+
+
+def _folders(files: Collection[str]) -> list[Path]:
+    """Those that hold the files, each after its own parent."""
+    direct = {Path(parent) for parent in {name.rpartition("/")[0] for name in files}}
+    return sorted({above for parent in direct for above in (parent, *parent.parents)} - {Path()})

@@ -17,10 +17,11 @@ class Spool:
     def __exit__(self, *_: object) -> None:
         self._file.close()
 
-    def append(self, array: np.ndarray) -> None:
-        self._shape, self._dtype = array.shape, array.dtype
-        self._file.write(np.ascontiguousarray(array).data)
-        self._count += 1
+    def extend(self, arrays: np.ndarray) -> None:
+        """Adds those along the first axis."""
+        self._shape, self._dtype = arrays.shape[1:], arrays.dtype
+        self._file.write(np.ascontiguousarray(arrays).data)
+        self._count += len(arrays)
 
     def stacked(self) -> np.ndarray:
         """All of them along a new first axis, memory-mapped. It outlives the spool."""

@@ -19,10 +19,10 @@ def noise(batch: Batch, kit: Kit) -> Proposal:
     draws = np.stack(
         [random.standard_normal((3, *small.size), np.float32) for random in generators]
     )
-    return Proposal(shaping(small.reference) * torch.from_numpy(draws).to(batch.pixels.device))
+    return Proposal(shaping(small.pixels) * torch.from_numpy(draws))
 
 
 def checkerboard(batch: Batch, _kit: Kit) -> Proposal:
     small = batch.at_scale(PHOTO_SCALE)
     rows, columns = (1.0 - 2 * (torch.arange(side) % 2) for side in small.size)
-    return Proposal(shaping(small.reference) * torch.outer(rows, columns).to(batch.pixels.device))
+    return Proposal(shaping(small.pixels) * torch.outer(rows, columns))

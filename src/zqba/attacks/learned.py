@@ -12,4 +12,4 @@ def learned(batch: Batch, kit: Kit) -> Proposal:
     assert kit.bank.scale is not None
     # A target shrinks a large photo before it looks, so the pattern is laid on a shrunken copy.
     small = batch.at_scale(kit.bank.scale)
-    return Proposal(shaping(small.reference) * lay_patterns(kit.bank, small))
+    return Proposal(shaping(small.pixels) * lay_patterns(kit.bank, small))

@@ -21,5 +21,5 @@ class Oracle:
         np.add.at(self.spent, rows, 1)
         if self.spent.max() > self.cap:
             raise RuntimeError(f"An attack asked for more than its {self.cap} queries")
-        logits, right = self._logits(pixels).cpu(), self._classes[rows, None]
+        logits, right = self._logits(pixels), self._classes[rows, None]
         return logits.gather(1, right)[:, 0] - logits.scatter(1, right, -torch.inf).amax(dim=1)

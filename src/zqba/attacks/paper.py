@@ -1,7 +1,5 @@
 """ZQBA: Zero Query Black-box Adversarial Attack. Adds the map of an image of another class."""
 
-import torch
-
 from zqba.attacks.kit import Kit
 from zqba.attacks.selection import select_maps
 from zqba.budget import Proposal
@@ -30,7 +28,7 @@ def zqba_released(batch: Batch, kit: Kit) -> Pixels:
 
 def _chosen_maps(batch: Batch, kit: Kit) -> Maps:
     assert kit.bank is not None
-    return kit.bank.maps[select_maps(batch, kit)].to(batch.pixels.device, torch.float32)
+    return kit.bank.maps[select_maps(batch, kit)].float()
 
 
 def _centre(maps: Maps) -> Maps:

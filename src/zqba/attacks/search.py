@@ -4,7 +4,8 @@ import numpy as np
 import torch
 
 from zqba.attacks.oracle import Oracle
-from zqba.budget import FIRST_GUESS, Budget
+from zqba.budget import Budget, Proposal
+from zqba.budget.strengths import FIRST_GUESS
 from zqba.images import Batch
 from zqba.shaping import shaping
 from zqba.tensors import Maps, PerImage, Pixels, Rows
@@ -18,7 +19,7 @@ class Search:
 
     def __init__(self, batch: Batch, budget: Budget, oracle: Oracle) -> None:
         self._budget, self._oracle = budget, oracle
-        self._remaining, self._shaping = batch, shaping(batch.reference)
+        self._remaining, self._shaping = batch, shaping(batch.pixels)
         self._strengths = np.full(len(batch.pixels), FIRST_GUESS)
         self._margins = torch.full((len(batch.pixels),), torch.inf)
         self.best: Pixels = batch.pixels.clone()
@@ -28,7 +29,7 @@ class Search:
         """Spends a query on each of `rows`, and says which came closer to flipping than before."""
         rows = self.rows
         pixels, self._strengths[rows] = self._budget.refit(
-            self._remaining, self._shaping * directions, self._strengths[rows]
+            self._remaining, Proposal(self._shaping * directions), self._strengths[rows]
         )
         margins = self._oracle.margins(rows, pixels)
         better = margins < self._margins[rows]

@@ -9,8 +9,8 @@ from zqba import seeds
 from zqba.attacks.kit import Kit
 from zqba.banks.bank import Bank
 from zqba.errors import InputError
-from zqba.images import Batch, Picture
-from zqba.similarity import SIMILARITIES, thumbnails
+from zqba.images import Batch, Picture, stack
+from zqba.similarity import SIMILARITIES, thumbnail
 
 SOURCES_PER_COMPARISON = 2048
 
@@ -26,9 +26,10 @@ def select_maps(batch: Batch, kit: Kit) -> list[int]:
             "`zqba bank`, or use --select random."
         )
     end, _, metric = kit.select.split("-")
-    images, sources = thumbnails(batch.pixels), bank.thumbnails.split(SOURCES_PER_COMPARISON)
-    alike = torch.cat([SIMILARITIES[metric](images, few.to(images)) for few in sources], dim=1)
-    merits = (alike if end == "most" else -alike).cpu().numpy()
+    images = stack(thumbnail(picture.raster) for picture in batch.pictures)
+    sources = bank.thumbnails.split(SOURCES_PER_COMPARISON)
+    alike = torch.cat([SIMILARITIES[metric](images, few) for few in sources], dim=1)
+    merits = (alike if end == "most" else -alike).numpy()
     return [
         _best_other_map(bank, picture, row)
         for picture, row in zip(batch.pictures, merits, strict=True)

@@ -37,7 +37,7 @@ def square(batch: Batch, kit: Kit, oracle: Oracle) -> Pixels:
             side = square_side(query - 1, oracle.cap, batch.size)
             for row, candidate in zip(rows, candidates, strict=True):
                 _redraw_square(candidate, side, generators[row])
-        better = search.attempt(torch.from_numpy(candidates).to(batch.pixels.device)).numpy()
+        better = search.attempt(torch.from_numpy(candidates)).numpy()
         signs[rows[better]] = candidates[better]
     return search.best
 

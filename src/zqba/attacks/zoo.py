@@ -36,7 +36,7 @@ def zoo(batch: Batch, kit: Kit, oracle: Oracle) -> Pixels:
             scale = np.sqrt(square[at] / (1 - SQUARE_DECAY ** visits[at])) + 1e-12
             direction[at] -= mean[at] / (1 - MEAN_DECAY ** visits[at]) / scale
         directions = torch.from_numpy(direction[search.rows]).view(-1, 3, *batch.size)
-        search.attempt(directions.to(batch.pixels.device))
+        search.attempt(directions)
     return search.best
 
 
@@ -49,5 +49,5 @@ def slopes(oracle: Oracle, row: int, image: torch.Tensor, values: Rows) -> np.nd
         probes[torch.arange(len(probes)), few.repeat(2)] = ends.flatten()
         margins = oracle.margins(np.full(len(probes), row), probes.view(-1, *image.shape))
         above, below = margins.view(2, -1)
-        found.append((above - below) / (ends[0] - ends[1]).cpu())
+        found.append((above - below) / (ends[0] - ends[1]))
     return torch.cat(found).numpy()

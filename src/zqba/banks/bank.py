@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor
@@ -54,11 +55,14 @@ class Bank:
         """Those of the surrogates that it was made from."""
         return [Identity.from_record(surrogate) for surrogate in self.provenance["surrogates"]]
 
-    def record(self) -> dict[str, Any]:
-        """What a run or a manifest keeps about this bank."""
+    @cached_property
+    def digest(self) -> str:
         sample = self.maps[:: len(self) // DIGESTED_MAPS + 1].contiguous().numpy()
         keys = None if self.keys is None else self.keys.tolist()
         rest = json.dumps([list(map(str, self.labels)), self.source_digests, self.scale, keys])
-        digest = hashlib.sha256(sample.tobytes() + rest.encode()).hexdigest()[:16]
+        return hashlib.sha256(sample.tobytes() + rest.encode()).hexdigest()[:16]
+
+    def record(self) -> dict[str, Any]:
+        """What a run or a manifest keeps about this bank."""
         shape = list(self.maps.shape)
-        return {"kind": self.kind, "shape": shape, "digest": digest, **self.provenance}
+        return {"kind": self.kind, "shape": shape, "digest": self.digest, **self.provenance}

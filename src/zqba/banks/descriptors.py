@@ -1,5 +1,6 @@
 """Choosing a pattern for an unlabelled image from a coarse summary of its colours and edges."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -15,11 +16,19 @@ RIDGE = 10.0
 
 def describe(pixels: Pixels) -> Tensor:
     """Per image: colour, and edges in several directions, in each cell of a grid; and a 1."""
-    thumbnails = resize(pixels.float().contiguous(), THUMBNAIL)
-    grey = thumbnails.mean(dim=1, keepdim=True)
-    edges = torch.cat([(grey - grey.roll(o, (2, 3))).abs().sqrt() for o in EDGE_OFFSETS], dim=1)
-    cells = F.adaptive_avg_pool2d(torch.cat([thumbnails / 25, edges], dim=1), GRID)
-    return F.pad(cells.flatten(1).cpu().double(), (0, 1), value=1)
+    thumbnails = resize(pixels.contiguous().float(), THUMBNAIL).numpy()
+    grey = thumbnails.mean(axis=1, keepdims=True)
+    edges = (np.sqrt(np.abs(grey - np.roll(grey, offset, (2, 3)))) for offset in EDGE_OFFSETS)
+    cells = np.concatenate([_cell_means(thumbnails) / 25, *map(_cell_means, edges)], axis=1)
+    return F.pad(torch.from_numpy(cells).flatten(1).double(), (0, 1), value=1)
+
+
+def _cell_means(planes: np.ndarray) -> np.ndarray:
+    side = THUMBNAIL[0] // GRID
+    bands = np.einsum("ncabw->ncaw", planes.reshape(*planes.shape[:2], GRID, side, -1))
+    return np.asarray(
+        np.einsum("ncabw->ncab", bands.reshape(*bands.shape[:3], GRID, side)) / side**2
+    )
 
 
 def fit_keys(descriptors: Tensor, groups: Tensor) -> Tensor:

@@ -17,7 +17,6 @@ from zqba.datasets import Images, Stream, sample_sizes
 from zqba.defences import Defence
 from zqba.errors import InputError
 from zqba.images import Label, Size, resize_pixels, scaled_size, size_of, stack, unstack
-from zqba.models.devices import CPU
 from zqba.models.preprocessing import Preprocessing
 from zqba.models.surrogate import Surrogate
 from zqba.progress import progress_bar
@@ -54,7 +53,7 @@ def learn_bank(
     chunks = []
     for pictures in stream:
         labels += [picture.label for picture in pictures]
-        chunks.append(stack((framing.frame(picture.raster) for picture in pictures), CPU))
+        chunks.append(stack(framing.frame(picture.raster) for picture in pictures))
     pixels = torch.cat(chunks)
     opinions = [_opinion(surrogate, pixels, file_size) for surrogate in surrogates]
     lesson = Lesson(pixels, file_size, opinions, budget, defences)

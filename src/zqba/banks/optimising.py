@@ -11,17 +11,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from zqba import relaxation
 from zqba.banks.patterns import tiled
 from zqba.budget import Budget
 from zqba.defences import Defence
+from zqba.frequencies import filtered
 from zqba.images import Size, size_of
 from zqba.journal import Arrays, kept
 from zqba.models.margins import Margins
 from zqba.models.surrogate import Surrogate
 from zqba.models.views import Jitter
+from zqba.relaxation import FIRST_STRENGTH, Relaxation, unit
 from zqba.shaping import shaping
-from zqba.ssim import Reference, interleave
 from zqba.tensors import Maps, PerImage, Pixels
 
 # A few hundred photos teach a small repeated tile far more than a full-size pattern.
@@ -66,7 +66,7 @@ def optimise_patterns(
         stretch = range(steps)[first : first + STEPS_PER_SAVE]
         learner.restore(kept("learning", partial(learner.take, stretch)))
         advance(len(stretch))
-    return relaxation.unit(_smoothed(learner.weights.detach())).cpu()
+    return unit(_smoothed(learner.weights.detach())).cpu()
 
 
 class _Learner:
@@ -81,9 +81,7 @@ class _Learner:
         start = _start(int(groups.max()) + 1, tile, self._repeats, random)
         self.weights = start.to(device).requires_grad_()
         self._optimiser = torch.optim.Adam([self.weights], betas=(0.9, 0.99))
-        self._strengths = start.new_full((len(groups), 1, 1, 1), relaxation.FIRST_STRENGTH).to(
-            device
-        )
+        self._strengths = torch.full((len(groups), 1, 1, 1), FIRST_STRENGTH, device=device)
         self._grouped = np.flatnonzero(groups.numpy() >= 0)
         fitting = max(BATCH_PIXELS // math.prod(size), 1)
         self._batch_size = min(fitting, BATCH_IMAGES, len(self._grouped))
@@ -114,17 +112,17 @@ class _Learner:
         self._optimiser.state[self.weights] = {"step": step, **tensors}
 
     def _step(self, step: int) -> None:
-        budget, random, weights = self._lesson.budget, self._random, self.weights
+        random, weights = self._random, self.weights
         chosen = torch.from_numpy(random.choice(self._grouped, self._batch_size, replace=False))
-        clean = Reference(self._lesson.pixels[chosen].to(self._device))
+        clean = self._lesson.pixels[chosen]
+        relaxation = Relaxation(self._lesson.budget, clean, self._device)
         patterns = _smoothed(weights).index_select(0, self._groups[chosen].to(self._device))
         if self._repeats:
             patterns = patterns.roll(random.integers(TILE, size=2).tolist(), (2, 3))
-        direction = relaxation.unit(interleave(tiled(patterns, self._size)) * shaping(clean))
-        strength = relaxation.closer_strength(budget, clean, direction, self._strengths[chosen])
+        direction = unit(shaping(clean).to(self._device) * tiled(patterns, self._size))
+        strength = relaxation.closer_strength(direction, self._strengths[chosen])
         self._strengths[chosen] = strength
-        change = relaxation.fitted_change(budget, clean, direction, strength)
-        inputs = relaxation.as_inputs(clean, change)
+        inputs = relaxation.inputs(relaxation.fitted_change(direction, strength))
 
         opinion, margins = self._turns[step % len(self._turns)]
         # Images that have clearly flipped stop pulling, which leaves the pattern to the rest.
@@ -157,8 +155,4 @@ def _start(count: int, tile: Size, repeats: bool, random: np.random.Generator) -
 
 def _smoothed(weights: Maps) -> Maps:
     """Gives low frequencies larger steps. They cost less SSIM, and carry over better."""
-    height, width = size_of(weights)
-    frequency = torch.hypot(torch.fft.fftfreq(height)[:, None], torch.fft.rfftfreq(width))
-    gain = (frequency + 0.06).rsqrt().to(weights.device)
-    smoothed: Maps = torch.fft.irfft2(torch.fft.rfft2(weights) * gain, (height, width))
-    return smoothed
+    return filtered(weights, lambda frequency: (frequency + 0.06).rsqrt())

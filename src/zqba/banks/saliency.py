@@ -1,19 +1,23 @@
 """The paper's banks: one saliency map for each image."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import compress
 
 import numpy as np
 import torch
 
+from zqba.banks import map_kind
 from zqba.banks.bank import MAX_BANK_BYTES, Bank
 from zqba.datasets import Stream
 from zqba.errors import InputError, Skipped
-from zqba.images import resize, stack
+from zqba.images import Picture, Size, resize
 from zqba.journal import Arrays, kept
-from zqba.models.devices import CPU
+from zqba.models.identity import Identity
 from zqba.models.rewrites import Rewrite
 from zqba.models.surrogate import Surrogate
-from zqba.similarity import thumbnails
+from zqba.similarity import thumbnail
 from zqba.spool import Spool
 from zqba.tensors import Inputs, Maps
 
@@ -29,48 +33,78 @@ def gradient_maps(
     return surrogate.gradient(top_logits, inputs)
 
 
-def saliency_bank(stream: Stream, surrogate: Surrogate, kind: str, saliency: Saliency) -> Bank:
+@dataclass(frozen=True)
+class MapTaker:
+    """The work on a chunk: each image's map and its thumbnail."""
+
+    surrogate: Surrogate
+    kind: str
+
+    @property
+    def identities(self) -> list[Identity]:
+        return [self.surrogate.identity]
+
+    def __call__(self, pictures: Sequence[Picture]) -> tuple[list[np.ndarray], np.ndarray]:
+        saliency, rasters = map_kind(self.kind).load(), [picture.raster for picture in pictures]
+
+        def of_batch(inputs: Inputs) -> np.ndarray:
+            def compute() -> Arrays:
+                return {"maps": saliency(self.surrogate, inputs).contiguous().cpu().numpy()}
+
+            return kept("maps", compute)["maps"]
+
+        sources = np.array([thumbnail(raster) for raster in rasters]).transpose(0, 3, 1, 2)
+        return self.surrogate.map(of_batch, rasters), sources
+
+
+def saliency_bank(stream: Stream, taker: MapTaker) -> Bank:
     """Maps in input order, all at the first one's size. Those that carry nothing are skipped."""
-
-    def as_arrays(inputs: Inputs) -> np.ndarray:
-        def compute() -> Arrays:
-            return {"maps": saliency(surrogate, inputs).contiguous().cpu().numpy()}
-
-        return kept("maps", compute)["maps"]
-
     labels, digests, empty = [], [], []
     size = None
     # The maps wait on disk, since a bank of photos outgrows memory long before its images do.
     with Spool() as spool, Spool() as sources:
-        for pictures in stream:
-            maps = surrogate.map(as_arrays, [picture.raster for picture in pictures])
-            for picture, values in zip(pictures, maps, strict=True):
-                if not 0 < values.max() - values.min() < np.inf:
-                    empty.append(Skipped(picture.id, "its map is constant or not finite"))
-                    continue
-                if size is None:
-                    size = values.shape[1:]
-                    _require_room(len(stream.images), values.nbytes)
-                if values.shape[1:] != size:
-                    values = resize(torch.from_numpy(values)[None], size)[0].numpy()
-                spool.append(values)
-                sources.append(thumbnails(stack([picture.raster], CPU))[0].numpy())
-                labels.append(picture.label)
-                digests.append(picture.digest)
+        for chunk in stream.map(taker):
+            taken = kept("chunk", partial(_at_one_size, chunk.outcome, size))
+            for entry, digest, usable in zip(
+                chunk.entries, chunk.digests, taken["usable"], strict=True
+            ):
+                if usable:
+                    labels.append(entry.label)
+                    digests.append(digest)
+                else:
+                    empty.append(Skipped(entry.id, "its map is constant or not finite"))
+            if len(maps := taken["maps"]):
+                size = maps.shape[2:]
+                _require_room(len(stream.images), maps[0].nbytes)
+                spool.extend(maps)
+                sources.extend(taken["thumbnails"])
         if size is None:
             raise InputError(
-                f"Every map from {surrogate.name} is constant or not finite, so the bank would be "
-                "empty. Check that its weights are loaded and that it normalises its input."
+                f"Every map from {taker.surrogate.name} is constant or not finite, so the bank "
+                "would be empty. Check that its weights are loaded and that it normalises its "
+                "input."
             )
         return Bank(
-            kind=kind,
+            kind=taker.kind,
             maps=torch.from_numpy(spool.stacked()),
             labels=labels,
             source_digests=digests,
-            provenance={"images": stream.images.name, "surrogates": [surrogate.record()]},
+            provenance={"images": stream.images.name, "surrogates": [taker.surrogate.record()]},
             skipped=stream.skipped + empty,
             thumbnails=torch.from_numpy(sources.stacked()),
         )
+
+
+def _at_one_size(
+    take: Callable[[], tuple[list[np.ndarray], np.ndarray]], size: Size | None
+) -> Arrays:
+    maps, sources = take()
+    usable = np.array([0 < np.ptp(values) < np.inf for values in maps])
+    maps = list(compress(maps, usable))
+    for position, values in enumerate(maps):
+        if values.shape[1:] != (size := size or values.shape[1:]):
+            maps[position] = resize(torch.from_numpy(values)[None], size)[0].numpy()
+    return {"usable": usable, "maps": np.array(maps), "thumbnails": sources[usable]}
 
 
 def _require_room(count: int, bytes_per_map: int) -> None:

@@ -68,6 +68,7 @@ def bank(
     batch_size: options.BatchSize = None,
     device: options.Device = None,
     precision: options.Precision = "auto",
+    ray: options.Ray = None,
 ) -> None:
     """Take maps from a surrogate, or learn patterns on it, once."""
     made = zqba.bank(**locals())
@@ -105,6 +106,7 @@ def perturb(
     batch_size: options.BatchSize = None,
     device: options.Device = None,
     precision: options.Precision = "auto",
+    ray: options.Ray = None,
 ) -> None:
     """Write attacked copies of images."""
     done = zqba.perturb(**locals())
@@ -154,6 +156,7 @@ def evaluate(
     batch_size: options.BatchSize = None,
     device: options.Device = None,
     precision: options.Precision = "auto",
+    ray: options.Ray = None,
 ) -> None:
     """Measure how much accuracy targets lose."""
     defaults.require_rate("--fail-under", fail_under)

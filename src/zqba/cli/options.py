@@ -81,3 +81,11 @@ Precision = Annotated[
         help="auto uses bfloat16 where faster, but never for a target.", rich_help_panel=RUNNING
     ),
 ]
+Ray = Annotated[
+    str | None,
+    Option(
+        metavar="ADDRESS",
+        help="Work on this Ray cluster: HOST:PORT or auto.",
+        rich_help_panel=RUNNING,
+    ),
+]

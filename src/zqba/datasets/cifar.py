@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from zqba.datasets.collection import Entry, Images, row_id
+from zqba.datasets.collection import Images, row_id
 from zqba.datasets.downloads import Archive
 from zqba.errors import InputError
-from zqba.images import Label
+from zqba.images import Entry, Label
 
 Contents = tuple[NDArray[np.uint8], Sequence[int], Sequence[str]]  # Rasters, labels, class names.
 

@@ -5,22 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import PIL.Image
 
 from zqba import seeds
 from zqba.errors import InputError
-from zqba.images import Label
+from zqba.images import Entry, Label
 from zqba.tensors import Raster
 
 Undecoded = Path | bytes | PIL.Image.Image | Raster
-
-
-class Entry(NamedTuple):
-    id: str  # A relative path, unique in its set.
-    label: Label | None
-    position: int  # In the source, so it survives taking a subset.
 
 
 @dataclass(frozen=True)

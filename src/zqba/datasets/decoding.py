@@ -8,9 +8,9 @@ import PIL.Image
 import pillow_heif
 from PIL import ImageCms, ImageOps
 
-from zqba.datasets.collection import Entry, Undecoded
+from zqba.datasets.collection import Undecoded
 from zqba.errors import InputError, Skipped, describe
-from zqba.images import Picture
+from zqba.images import Entry, Picture
 from zqba.ssim import WINDOW
 from zqba.tensors import Raster
 

@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from zqba.datasets.collection import Entry, Images
+from zqba.datasets.collection import Images
 from zqba.datasets.decoding import SUFFIXES
 from zqba.errors import InputError
-from zqba.images import Label
+from zqba.images import Entry, Label
 from zqba.outputs import IMAGE_FOLDER, is_system_file
 
 

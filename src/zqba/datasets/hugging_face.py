@@ -7,9 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from zqba.datasets.collection import Entry, Images, Undecoded, row_id
+from zqba.datasets.collection import Images, Undecoded, row_id
 from zqba.errors import InputError
-from zqba.images import Label
+from zqba.images import Entry, Label
 
 LABEL_COLUMNS = ("label", "labels", "fine_label")
 LAST_RESORTS = ("class", "target", "category")

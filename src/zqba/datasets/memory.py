@@ -10,10 +10,10 @@ import numpy as np
 import PIL.Image
 import torch
 
-from zqba.datasets.collection import Entry, Images, Undecoded, row_id
+from zqba.datasets.collection import Images, Undecoded, row_id
 from zqba.datasets.folders import folder_label, path_id
 from zqba.errors import InputError
-from zqba.images import Label
+from zqba.images import Entry, Label
 from zqba.tensors import Raster
 
 CHANNEL_COUNTS = (1, 3, 4)

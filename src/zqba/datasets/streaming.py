@@ -1,27 +1,36 @@
-"""Decoding in the background, a bounded distance ahead of the computation."""
+"""One pass over a set of images, in chunks, so that memory stays level."""
 
-from collections import deque
-from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-
-import torch
+from functools import cached_property, partial
+from typing import Generic, NamedTuple, TypeVar
 
 from zqba.datasets.collection import Images
-from zqba.datasets.decoding import decode
-from zqba.errors import InputError, Skipped
-from zqba.images import Picture, Size
+from zqba.datasets.reading import decoded, first_picture
+from zqba.errors import Skipped
+from zqba.images import Entry, Picture
 from zqba.journal import confirm
 from zqba.progress import progress_bar
 
-# A chunk ends at whichever comes first, so memory is level for images of any size.
-CHUNK_IMAGES = 512
+Outcome = TypeVar("Outcome")
+Work = Callable[[Sequence[Picture]], Outcome]
+
+# A shard is a fixed number of images, which hold about CHUNK_PIXELS if they are like the first.
+# It is one chunk, or several where its images turn out far larger.
+CHUNK_IMAGES, LEAST_SHARD_IMAGES = 512, 16
 CHUNK_PIXELS = 2**22
-SIZE_SAMPLE = 15
+
+
+class Chunk(NamedTuple, Generic[Outcome]):
+    entries: Sequence[Entry]  # Of the images that could be read.
+    digests: Sequence[str]
+    skipped: Sequence[Skipped]
+    outcome: Callable[[], Outcome]  # Of the work on them, which a resumed job need not ask for.
 
 
 class Stream:
-    """One pass over a set of images, in chunks. Unreadable ones gather in `skipped`."""
+    """Unreadable images gather in `skipped`."""
 
     def __init__(self, images: Images, activity: str = "", *, progress: bool = False) -> None:
         self.skipped: list[Skipped] = []
@@ -30,73 +39,48 @@ class Stream:
         self._progress = progress
 
     def __iter__(self) -> Iterator[list[Picture]]:
+        return (chunk.outcome() for chunk in self.map(list))
+
+    def map(self, work: Work[Outcome]) -> Iterator[Chunk[Outcome]]:
+        """The chunks in input order. What `work` makes of one must not depend on the others."""
         bar = progress_bar(self._activity, len(self.images), visible=self._progress)
-        with (
-            bar as advance,
-            closing(self._chunks(advance)) as chunks,
-            ThreadPoolExecutor(1) as pool,
-        ):
+        with bar as advance, closing(self._chunks(work)) as chunks:
+            for chunk in chunks:
+                self.skipped += chunk.skipped
+                if chunk.entries:
+                    digests = "".join(chunk.digests).encode()
+                    confirm(f"{chunk.entries[0].id} or an image after it", digests)
+                    yield chunk
+                advance(len(chunk.entries) + len(chunk.skipped))
+
+    @cached_property
+    def _shard_size(self) -> int:
+        fitting = 3 * CHUNK_PIXELS // first_picture(self.images).raster.size
+        return min(max(fitting, LEAST_SHARD_IMAGES), CHUNK_IMAGES)
+
+    def _chunks(self, work: Work[Outcome]) -> Generator[Chunk[Outcome]]:
+        return chunks_of(self.images, self._shard_size, work)
+
+
+def chunks_of(images: Images, shard_size: int, work: Work[Outcome]) -> Generator[Chunk[Outcome]]:
+    """Any run of whole shards is cut into the same chunks. Decoding stays one chunk ahead."""
+    with closing(_cut(images, shard_size, work)) as chunks, ThreadPoolExecutor(1) as pool:
+        upcoming = pool.submit(next, chunks, None)
+        while chunk := upcoming.result():
             upcoming = pool.submit(next, chunks, None)
-            while chunk := upcoming.result():
-                upcoming = pool.submit(next, chunks, None)
-                digests = "".join(picture.digest for picture in chunk)
-                confirm(f"{chunk[0].id} or an image after it", digests.encode())
-                yield chunk
-                advance(len(chunk))
-        if len(self.skipped) == len(self.images):
-            raise _nothing_readable(self.images, self.skipped[0])
-
-    def _chunks(self, advance: Callable[[int], None]) -> Generator[list[Picture]]:
-        chunk: list[Picture] = []
-        pixels = 0
-        for decoded in _decoded(self.images):
-            if isinstance(decoded, Skipped):
-                self.skipped.append(decoded)
-                advance(1)
-                continue
-            chunk.append(decoded)
-            pixels += decoded.raster.size // 3
-            if len(chunk) == CHUNK_IMAGES or pixels >= CHUNK_PIXELS:
-                yield chunk
-                chunk, pixels = [], 0
-        yield chunk
+            yield chunk
 
 
-def readable_pictures(images: Images) -> Iterator[Picture]:
-    """The images that can be read, for a look at a few. A later `Stream` reports the rest."""
-    return (decoded for decoded in _decoded(images) if isinstance(decoded, Picture))
-
-
-def first_picture(images: Images) -> Picture:
-    first = next(readable_pictures(images), None) or next(_decoded(images))
-    if isinstance(first, Skipped):
-        raise _nothing_readable(images, first)
-    return first
-
-
-def sample_sizes(images: Images) -> list[Size]:
-    """The sizes of a few images, which stand for the set."""
-    pictures = readable_pictures(images.sample(SIZE_SAMPLE))
-    sizes = [picture.raster.shape[:2] for picture in pictures]
-    return sizes or [first_picture(images).raster.shape[:2]]
-
-
-def _decoded(images: Images) -> Iterator[Picture | Skipped]:
-    undecoded = images.read([entry.position for entry in images.entries])
-    work = zip(images.entries, undecoded, strict=True)
-    # More decoders than spare cores only take turns with the models, at a cost to both.
-    workers = min(torch.get_num_threads() // 2, 8)
-    if workers <= 1:
-        yield from (decode(*item) for item in work)
-        return
-    with ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[Picture | Skipped]] = deque()
-        for item in work:
-            pending.append(pool.submit(decode, *item))
-            if len(pending) > workers:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
-
-
-def _nothing_readable(images: Images, first: Skipped) -> InputError:
-    return InputError(f"No image in {images.name} can be used. {first.id}: {first.reason}.")
+def _cut(images: Images, shard_size: int, work: Work[Outcome]) -> Generator[Chunk[Outcome]]:
+    entries, pictures, skipped, pixels = [], [], [], 0
+    for count, (entry, found) in enumerate(zip(images.entries, decoded(images), strict=True), 1):
+        if isinstance(found, Skipped):
+            skipped.append(found)
+        else:
+            entries.append(entry)
+            pictures.append(found)
+            pixels += found.raster.size // 3
+        if count % shard_size == 0 or count == len(images) or pixels >= 2 * CHUNK_PIXELS:
+            digests = [picture.digest for picture in pictures]
+            yield Chunk(entries, digests, skipped, partial(work, pictures))
+            entries, pictures, skipped, pixels = [], [], [], 0

@@ -2,10 +2,10 @@
 
 from pathlib import Path, PurePosixPath
 
-from zqba.datasets.collection import Entry, Images
+from zqba.datasets.collection import Images
 from zqba.datasets.folders import open_folder
 from zqba.errors import InputError
-from zqba.images import Label
+from zqba.images import Entry, Label
 
 CLASS_LIST, ANNOTATIONS = "wnids.txt", "val_annotations.txt"
 

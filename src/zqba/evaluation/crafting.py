@@ -1,43 +1,57 @@
 """From an attack's proposal to finished 8-bit images, which are then measured afresh."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from zqba.attacks import Attack, QueryAttack
 from zqba.attacks.kit import Kit
 from zqba.attacks.oracle import Oracle
 from zqba.budget import Proposal
-from zqba.images import Batch, Picture, Size, map_by_size, resize_pixels, size_of, stack, unstack
+from zqba.images import (
+    Batch,
+    Picture,
+    Size,
+    distance,
+    map_by_size,
+    resize_pixels,
+    size_of,
+    stack,
+    unstack,
+)
 from zqba.journal import Arrays, kept
+from zqba.models.identity import Identity
+from zqba.models.runner import Runner
 from zqba.models.target import Target
-from zqba.tensors import IMAGE_AXES, Pixels
+from zqba.ssim import ssim
+from zqba.tensors import Pixels, Raster, as_lines
 
-# Fitting is memory-bound, so on a CPU a batch should stay in the cache.
+# Without a model, a batch should stay in one core's cache. With one, it should keep that busy.
+MODEL_FREE_BATCH_PIXELS = 2**17
 CPU_BATCH_PIXELS = 2**18
 ACCELERATOR_BATCH_PIXELS = 2**22
 
-MEASURES = "ssim", "psnr", "linf", "queries"  # The fields of `Crafted` after its picture.
 
+class Crafted(NamedTuple):
+    """An attacked image and how far it is from the clean one."""
 
-@dataclass(frozen=True)
-class Crafted:
-    """An attacked picture and how far it is from the clean one."""
-
-    picture: Picture
+    raster: Raster
     ssim: float
-    psnr: float  # Infinite for an unchanged picture.
+    psnr: float  # Infinite for an unchanged image.
     linf: int
     queries: int
 
 
+MEASURES = Crafted._fields[1:]
+
+
 def measures_of(crafted: Sequence[Crafted]) -> Arrays:
-    return {name: np.array([getattr(image, name) for image in crafted]) for name in MEASURES}
+    _, *columns = zip(*crafted, strict=True)
+    return dict(zip(MEASURES, map(np.array, columns), strict=True))
 
 
 @dataclass(frozen=True)
@@ -46,10 +60,16 @@ class Crafter:
 
     attack: Attack
     kit: Kit
-    device: torch.device
+
+    @property
+    def identities(self) -> list[Identity]:
+        """Of the surrogates and the bank that it holds."""
+        banks = [Identity(self.kit.bank.digest, None)] if self.kit.bank else []
+        return [surrogate.identity for surrogate in self.kit.surrogates] + banks
 
     def craft(self, pictures: Sequence[Picture]) -> list[Crafted]:
-        return self._in_batches(pictures, lambda batch, _: self._propose_and_fit(batch))
+        models = list(self.kit.surrogates)
+        return _in_batches(pictures, lambda batch, _: self._propose_and_fit(batch), models)
 
     def query(
         self, pictures: Sequence[Picture], classes: Sequence[int], target: Target
@@ -64,7 +84,7 @@ class Crafter:
             attacked = self.attack.load_query()(batch, self.kit, oracle)
             return self._measured(batch, attacked) | {"queries": oracle.spent}
 
-        return self._in_batches(pictures, search)
+        return _in_batches(pictures, search, [target])
 
     def knows(self, target: Target) -> bool:
         """Whether the attack was prepared on this very network, which makes it white-box."""
@@ -88,25 +108,6 @@ class Crafter:
             "steps": int(self.kit.steps) if self.kit.surrogates else 0,
         }
 
-    def _capacity(self, size: Size) -> int:
-        pixels = CPU_BATCH_PIXELS if self.device.type == "cpu" else ACCELERATOR_BATCH_PIXELS
-        return pixels // math.prod(size)
-
-    def _in_batches(
-        self, pictures: Sequence[Picture], attack: Callable[[Batch, list[int]], Arrays]
-    ) -> list[Crafted]:
-        def craft_group(group: list[int]) -> list[Crafted]:
-            few = [pictures[position] for position in group]
-            batch = Batch(few, stack((picture.raster for picture in few), self.device))
-            outcome = kept("craft", partial(attack, batch, group))
-            columns = few, outcome["rasters"], *(outcome[name].tolist() for name in MEASURES)
-            return [
-                Crafted(replace(picture, raster=raster), *measures)
-                for picture, raster, *measures in zip(*columns, strict=True)
-            ]
-
-        return map_by_size([picture.raster for picture in pictures], self._capacity, craft_group)
-
     def _propose_and_fit(self, batch: Batch) -> Arrays:
         outcome = self.attack.load()(batch, self.kit)
         if not isinstance(outcome, Proposal):
@@ -118,19 +119,44 @@ class Crafter:
 
     def _measured(self, clean: Batch, attacked: Pixels) -> Arrays:
         """Trusts neither the attack nor the fit."""
-        change = clean.change_to(attacked)
-        ssim = clean.reference.ssim(change).numpy()
-        squared_error = change.square().sum(dim=3).cpu().double().mean(dim=(1, 2)) / clean.size[1]
-        linf = change.abs_().amax(IMAGE_AXES).int().cpu().numpy()
-        for picture, *measures in zip(clean.pictures, ssim, linf, strict=True):
-            if self.attack.keeps_budget and not self.kit.budget.allows(*measures):
+        scores = ssim(clean.pixels, attacked)
+        moved = as_lines(distance(clean.pixels, attacked)).reshape(len(scores), -1)
+        linf = moved.max(axis=1).astype(np.int32)
+        squared_error = np.einsum("ij,ij->i", moved, moved, dtype=np.int64) / moved.shape[1]
+        if self.attack.keeps_budget:
+            for row in np.flatnonzero(~self.kit.budget.allows(scores, linf)).tolist():
                 raise RuntimeError(
-                    f"{self.attack.name} broke the budget on {picture.id}: {measures}"
+                    f"{self.attack.name} broke the budget on {clean.pictures[row].id}: "
+                    f"SSIM {scores[row]}, largest change {linf[row]}"
                 )
+        with np.errstate(divide="ignore"):
+            psnr = 10 * np.log10(255**2 / squared_error)
         return {
-            "rasters": attacked.permute(0, 2, 3, 1).contiguous().cpu().numpy(),
-            "ssim": ssim,
-            "psnr": 10 * torch.log10(255**2 / squared_error).numpy(),
+            "rasters": attacked.permute(0, 2, 3, 1).contiguous().numpy(),
+            "ssim": scores,
+            "psnr": psnr,
             "linf": linf,
-            "queries": np.zeros(len(ssim), np.int64),
+            "queries": np.zeros(len(scores), np.int64),
         }
+
+
+def _in_batches(
+    pictures: Sequence[Picture],
+    attack: Callable[[Batch, list[int]], Arrays],
+    models: Sequence[Runner],
+) -> list[Crafted]:
+    """A model uses every core itself, and is slow enough for each batch to be worth keeping."""
+
+    def capacity(size: Size) -> int:
+        on_cpu = all(model.device.type == "cpu" for model in models)
+        pixels = CPU_BATCH_PIXELS if on_cpu else ACCELERATOR_BATCH_PIXELS
+        return (pixels if models else MODEL_FREE_BATCH_PIXELS) // math.prod(size)
+
+    def craft_group(group: list[int]) -> Iterable[Crafted]:
+        few = [pictures[position] for position in group]
+        compute = partial(attack, Batch(few, stack(picture.raster for picture in few)), group)
+        outcome = kept("craft", compute) if models else compute()
+        return list(map(Crafted, outcome["rasters"], *(outcome[m].tolist() for m in MEASURES)))
+
+    rasters = [picture.raster for picture in pictures]
+    return map_by_size(rasters, capacity, craft_group, parallel=not models)

@@ -10,7 +10,7 @@ import numpy as np
 from zqba.attacks import QueryAttack
 from zqba.evaluation.crafting import Crafted, Crafter, measures_of
 from zqba.images import Picture
-from zqba.journal import Arrays
+from zqba.journal import Arrays, prefixed
 from zqba.models.target import Target
 from zqba.results import gallery
 
@@ -51,15 +51,17 @@ class Round:
             truth = truths[target]
             if asks:
                 crafted = self._query(pictures, truth, target)
-            predictions = np.array(target.predict([image.picture for image in crafted]))
+            predictions = target.classes_of([image.raster for image in crafted])
             part = measures_of(crafted)
             flipped = (truth.clean == truth.right) & (predictions != truth.right) & (not self.swept)
             positions = {picture.id: at for at, picture in enumerate(pictures) if flipped[at]}
             for image in positions.keys() & gallery.drawn([*shown[target], *positions]):
                 at = positions[image]
-                png = gallery.strip(pictures[at].raster, crafted[at].picture.raster)
+                png = gallery.strip(pictures[at].raster, crafted[at].raster)
                 part[str(at)] = np.frombuffer(png, np.uint8)
-            outcome |= {f"{number}/{k}": v for k, v in {"prediction": predictions, **part}.items()}
+            part |= {"prediction": predictions, "clean_prediction": truth.clean}
+            part |= {} if truth.labels is None else {"label": truth.labels}
+            outcome |= prefixed(number, part)
         return outcome
 
     def _query(self, pictures: Sequence[Picture], truths: Truths, target: Target) -> list[Crafted]:
@@ -68,6 +70,6 @@ class Round:
         chosen = list(compress(pictures, right))
         found = iter(self.crafter.query(chosen, truths.right[right].tolist(), target))
         return [
-            next(found) if attacked else Crafted(picture, ssim=1.0, psnr=np.inf, linf=0, queries=0)
-            for picture, attacked in zip(pictures, right, strict=True)
+            next(found) if attacked else Crafted(p.raster, ssim=1.0, psnr=np.inf, linf=0, queries=0)
+            for p, attacked in zip(pictures, right, strict=True)
         ]

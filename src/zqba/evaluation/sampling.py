@@ -89,7 +89,7 @@ class Sample:
             if (pixels := pixels + new[-1].raster.size // 3) >= MOST_PIXELS:
                 break
         self.pictures += new
-        self.predictions += self.model.predict(new) if new else []
+        self.predictions += self.model.predict(new).tolist() if new else []
 
     @staticmethod
     def _read(images: Images) -> Iterator[Picture]:

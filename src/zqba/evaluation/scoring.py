@@ -1,51 +1,47 @@
-"""Scoring targets on clean and attacked images, a chunk at a time."""
+"""Gathering what each chunk found into a run."""
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
-import numpy as np
 import pyarrow as pa
 
-from zqba.datasets import Stream
-from zqba.evaluation.rounds import Round, Truths
-from zqba.images import Picture
-from zqba.journal import Arrays, kept
-from zqba.models.classes import OutputsByLabel, output_names
+from zqba.datasets.streaming import Chunk, Stream
+from zqba.evaluation.plan import Plan
+from zqba.evaluation.rounds import Round
+from zqba.journal import Arrays, kept, part
+from zqba.models.classes import output_names
 from zqba.models.target import Defended, Target
 from zqba.results import ROW_SCHEMA, Result, summarise, true_classes
 from zqba.results.gallery import Example, drawn
 from zqba.results.run import Run
 
-Targets = Mapping[Target, OutputsByLabel]
 
-
-def score(stream: Stream, targets: Targets, rounds: Sequence[Round]) -> Run:
-    tally = _Tally(targets, rounds)
-    for pictures in stream:
-        tally.add(pictures)
+def score(stream: Stream, plan: Plan) -> Run:
+    tally = _Tally(plan)
+    for chunk in stream.map(plan):
+        tally.add(chunk)
     return replace(tally.run(stream.images.name), skipped=stream.skipped)
 
 
 class _Tally:
-    def __init__(self, targets: Targets, rounds: Sequence[Round]) -> None:
-        self._targets, self._rounds, self._names = targets, rounds, _distinct_names(list(targets))
+    def __init__(self, plan: Plan) -> None:
+        self._targets, self._rounds = plan.targets, plan.rounds
+        self._names = _distinct_names(list(plan.targets))
         self._rows: dict[tuple[Target, Round], list[pa.RecordBatch]] = defaultdict(list)
         self._strips: dict[tuple[Target, Round], dict[str, bytes]] = defaultdict(dict)
         self._digest = 0  # A sum, so that the order of the images does not matter.
 
-    def add(self, pictures: Sequence[Picture]) -> None:
-        for picture in pictures:
-            described = f"{picture.id} {picture.label} {picture.digest}".encode()
+    def add(self, chunk: Chunk[Arrays]) -> None:
+        for entry, digest in zip(chunk.entries, chunk.digests, strict=True):
+            described = f"{entry.id} {entry.label} {digest}".encode()
             self._digest += int.from_bytes(hashlib.sha256(described).digest()[:8])
-        truths = {target: self._truths(target, pictures) for target in self._targets}
-        for played in self._rounds:
-            shown = {target: list(self._strips[target, played]) for target in played.targets}
-            outcome = kept("round", partial(played.play, pictures, truths, shown))
-            for number, target in enumerate(played.targets):
-                self._note(played, target, pictures, truths[target], _part(outcome, number))
+        ids = pa.array([entry.id for entry in chunk.entries], pa.string())
+        outcome = kept("chunk", chunk.outcome)
+        for number, played in enumerate(self._rounds):
+            for place, target in enumerate(played.targets):
+                self._note(played, target, ids, part(f"{number}/{place}", outcome))
 
     def run(self, images: str) -> Run:
         main = [key for key in self._keys() if not key[1].swept]
@@ -74,19 +70,7 @@ class _Tally:
             (t, played) for t in self._targets for played in self._rounds if t in played.targets
         ]
 
-    def _truths(self, target: Target, pictures: Sequence[Picture]) -> Truths:
-        clean = kept("clean", lambda: {"classes": np.array(target.predict(pictures))})["classes"]
-        outputs = self._targets[target]
-        return Truths(np.array([outputs[p.label] for p in pictures]) if outputs else None, clean)
-
-    def _note(
-        self,
-        played: Round,
-        target: Target,
-        pictures: Sequence[Picture],
-        truths: Truths,
-        part: Arrays,
-    ) -> None:
+    def _note(self, played: Round, target: Target, ids: pa.Array, found: Arrays) -> None:
         attack = played.crafter.attack
         same_for_all = {
             "target": self._names[target],
@@ -97,14 +81,12 @@ class _Tally:
             "white_box": played.crafter.knows(target),
         }
         columns = {
-            **{name: [value] * len(pictures) for name, value in same_for_all.items()},
-            **({} if truths.labels is None else {"label": truths.labels}),
-            "image": [picture.id for picture in pictures],
-            "clean_prediction": truths.clean,
-            **{name: values for name, values in part.items() if name in ROW_SCHEMA.names},
+            **{name: [value] * len(ids) for name, value in same_for_all.items()},
+            **{name: values for name, values in found.items() if name in ROW_SCHEMA.names},
+            "image": ids,
         }
         self._rows[target, played].append(pa.record_batch(columns, schema=ROW_SCHEMA))
-        new = {pictures[int(k)].id: png.tobytes() for k, png in part.items() if k.isdecimal()}
+        new = {ids[int(k)].as_py(): png.tobytes() for k, png in found.items() if k.isdecimal()}
         strips = self._strips[target, played] | new
         self._strips[target, played] = {image: strips[image] for image in drawn(list(strips))}
 
@@ -135,11 +117,6 @@ class _Tally:
             names[output] = own[output].partition(",")[0] if own else str(label)
         listed = {str(output): name for output, name in sorted(names.items())}
         return target.record() | {"name": self._names[target], "class_names": listed}
-
-
-def _part(outcome: Arrays, number: int) -> Arrays:
-    prefix = f"{number}/"
-    return {k.removeprefix(prefix): array for k, array in outcome.items() if k.startswith(prefix)}
 
 
 def _distinct_names(targets: Sequence[Target]) -> dict[Target, str]:

@@ -9,7 +9,7 @@ import PIL.Image
 from torch import Tensor
 
 from zqba.errors import InputError
-from zqba.images import Size, scaled_size
+from zqba.images import Size, resize_raster, scaled_size
 from zqba.tensors import Inputs, Raster
 
 
@@ -69,11 +69,8 @@ class Preprocessing:
 
     def resized(self, raster: Raster) -> Raster:
         """In 8 bits with Pillow, to the pixel as timm and torchvision do."""
-        height, width = self.resized_size((raster.shape[0], raster.shape[1]))
-        if (height, width) == raster.shape[:2]:
-            return raster
-        resample = PIL.Image.Resampling[self.interpolation.upper()]
-        return np.asarray(PIL.Image.fromarray(raster).resize((width, height), resample))
+        size = self.resized_size((raster.shape[0], raster.shape[1]))
+        return resize_raster(raster, size, self.interpolation)
 
     def frame(self, raster: Raster) -> Raster:
         """Resizes and crops."""
@@ -84,8 +81,10 @@ class Preprocessing:
             return raster
         whole: Callable[[float], int] = math.floor if self.crop_rounds_down else round
         top, left = whole((height - crop_height) / 2), whole((width - crop_width) / 2)
+        if crop_height <= height and crop_width <= width:
+            return raster[top : top + crop_height, left : left + crop_width]
         box = left, top, left + crop_width, top + crop_height
-        return np.asarray(PIL.Image.fromarray(raster).crop(box))
+        return np.asarray(PIL.Image.fromarray(raster).crop(box))  # Pillow pads with black.
 
     def normalise(self, inputs: Inputs) -> Tensor:
         mean, std = self._as_tensors(inputs)

@@ -89,8 +89,11 @@ class Runner:
             framed, self.capacity, lambda group: function(self._inputs(framed[i] for i in group))
         )
 
-    def predict(self, pictures: Sequence[Picture]) -> list[int]:
-        return self.logits_of([picture.raster for picture in pictures]).argmax(dim=1).tolist()
+    def predict(self, pictures: Sequence[Picture]) -> np.ndarray:
+        return self.classes_of([picture.raster for picture in pictures])
+
+    def classes_of(self, rasters: Sequence[Raster]) -> np.ndarray:
+        return self.logits_of(rasters).argmax(dim=1).numpy()
 
     @torch.no_grad()
     def logits_of(self, rasters: Sequence[Raster]) -> Logits:
@@ -136,7 +139,7 @@ class Runner:
         return read_scores(output, len(inputs), self.name)
 
     def _inputs(self, framed: Iterable[Raster]) -> Inputs:
-        return stack(framed, self.device).contiguous().float().div_(255)
+        return stack(framed).to(self.device).contiguous().float().div_(255)
 
     def _reproduces(self, plain: Tensor, inputs: Inputs) -> bool:
         """A trace cannot see everything, such as a detour through NumPy, so check the outcome."""

@@ -25,13 +25,22 @@ class Target(Runner):
                 "to measure. Choose weights that were trained to classify."
             )
 
+    @property
+    def bare(self) -> "Target":
+        """This target without any defence."""
+        return self
+
 
 class Defended(Target):
     """A target that sees each image only after a defence has changed it."""
 
     def __init__(self, bare: Target, defence: Defence) -> None:
         vars(self).update(vars(bare))  # The same network, which is already prepared.
-        self.bare, self.defence = bare, defence
+        self._bare, self.defence = bare, defence
+
+    @property
+    def bare(self) -> Target:
+        return self._bare
 
     def logits_of(self, rasters: Sequence[Raster]) -> Logits:
         return self.bare.logits_of([defend(self.defence, raster) for raster in rasters])

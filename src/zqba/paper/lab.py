@@ -21,6 +21,7 @@ from zqba.budget import Budget
 from zqba.datasets import Images, Stream, first_picture, open_images
 from zqba.datasets.named import DATASETS
 from zqba.errors import InputError
+from zqba.evaluation.plan import Plan
 from zqba.evaluation.rounds import Round
 from zqba.evaluation.scoring import score
 from zqba.images import Picture
@@ -92,19 +93,20 @@ class Lab:
             return replace(real, kind=GAUSSIAN, maps=torch.from_numpy(noise), provenance=provenance)
         path = self._folder / "banks" / f"{maps.dataset}-{maps.network}-{maps.kind}.safetensors"
         surrogate, _ = self._target(maps.dataset, maps.network)
-        if not (path.exists() and surrogate.identity.matches(load_bank(path).identities[0])):
-            say(f"Taking {maps.kind} maps from {maps.network} on {maps.dataset}")
-            learns = maps.kind == "learned"
-            take_maps(
-                self.images(maps.dataset, "train") if learns else self.bank_images(maps.dataset),
-                self.checkpoint(maps.dataset, maps.network),
-                maps=maps.kind,
-                output=path,
-                steps=self.profile.learning_steps,
-                limit=10 * self.profile.bank_images,
-                seed=self.seed,
-                device=self._running.device,
-            )
+        if path.exists() and surrogate.identity.matches((stored := load_bank(path)).identities[0]):
+            return stored
+        say(f"Taking {maps.kind} maps from {maps.network} on {maps.dataset}")
+        learns = maps.kind == "learned"
+        take_maps(
+            self.images(maps.dataset, "train") if learns else self.bank_images(maps.dataset),
+            self.checkpoint(maps.dataset, maps.network),
+            maps=maps.kind,
+            output=path,
+            steps=self.profile.learning_steps,
+            limit=10 * self.profile.bank_images,
+            seed=self.seed,
+            device=self._running.device,
+        )
         return load_bank(path)
 
     def clean_accuracy(self, dataset: str, network: str) -> float | None:
@@ -161,7 +163,7 @@ class Lab:
         job = {"trial": asdict(trial), "target": target.record()}
         # Only a query attack takes long enough to be worth resuming within the step.
         with resumable(self._folder / UNFINISHED, job) if trial.queries else nullcontext():
-            run = score(Stream(images), {target: outputs}, [Round(crafter, [target])])
+            run = score(Stream(images), Plan({target: outputs}, [Round(crafter, [target])]))
         (result,) = run.results
         before, after = correctness(run.rows)
         failed = run.rows["queries"].to_numpy()[~after].tolist()
@@ -212,8 +214,8 @@ class _RememberingTarget(Target):
         super().__init__(*arguments)
         self._known: dict[str, int] = {}
 
-    def predict(self, pictures: Sequence[Picture]) -> list[int]:
+    def predict(self, pictures: Sequence[Picture]) -> np.ndarray:
         if new := [picture for picture in pictures if picture.digest not in self._known]:
             digests = [picture.digest for picture in new]
             self._known.update(zip(digests, super().predict(new), strict=True))
-        return [self._known[picture.digest] for picture in pictures]
+        return np.array([self._known[picture.digest] for picture in pictures])

@@ -69,7 +69,7 @@ def read_examples(stream: Stream, classes: Classes, side: int) -> Examples:
         for pictures in stream:
             for picture in pictures:
                 assert picture.label is not None
-                spool.append(framing.frame(picture.raster))
+                spool.extend(framing.frame(picture.raster)[None])
                 targets.append(classes.outputs[picture.label])
                 keys.append(picture.digest)
                 digest.update(f"{picture.digest}{targets[-1]}".encode())

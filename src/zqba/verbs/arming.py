@@ -56,6 +56,7 @@ def arm(
     images: Images,
     running: Running,
 ) -> list[Crafter]:
+    choose_device(running.device)  # A wrong name is refused even where no model runs.
     attacks = [attack_named(name) for name in dict.fromkeys(names)]
     _require_matching_inputs(attacks, kit.bank, surrogates)
     asking = [attack.name for attack in attacks if isinstance(attack, QueryAttack)]
@@ -77,7 +78,6 @@ def arm(
             replace(
                 kit, bank=banks[attack.bank_of], surrogates=ready if attack.needs_surrogate else {}
             ),
-            choose_device(running.device),
         )
         for attack in attacks
     ]

@@ -10,10 +10,11 @@ from zqba import defaults
 from zqba.banks import map_kind
 from zqba.banks.bank import Bank
 from zqba.banks.learning import learn_bank
-from zqba.banks.saliency import saliency_bank
+from zqba.banks.saliency import MapTaker, saliency_bank
 from zqba.banks.storage import BANK, save_bank
 from zqba.budget import Budget
-from zqba.datasets import LabelsLike, Stream, first_picture, open_images
+from zqba.cluster import cluster_at, stream_on
+from zqba.datasets import LabelsLike, first_picture, open_images
 from zqba.errors import InputError
 from zqba.journal import UNFINISHED, resumable
 from zqba.models.devices import torch_settings
@@ -43,6 +44,7 @@ def bank(
     batch_size: int | None = None,
     device: str | None = None,
     precision: defaults.Precision = "auto",
+    ray: str | None = None,
     progress: bool = True,
 ) -> Bank:
     """Takes maps from a surrogate, for attacks to use later on other images and models.
@@ -65,6 +67,7 @@ def bank(
         batch_size: Images per pass of the surrogate. By default, what suits the device.
         device: Such as "cpu" or "cuda:1". By default, CUDA where there is one.
         precision: "auto" lets the surrogate run in bfloat16 where that is faster.
+        ray: The address of a Ray cluster to do the work, such as "auto".
         progress: Show a bar on standard error.
     """
     arguments, defences = recorded(locals()), defences_named(defence)
@@ -77,6 +80,11 @@ def bank(
         raise InputError("Give one surrogate or, with --maps learned, several.")
     if defences and kind.function:
         raise InputError("Only learned maps can be prepared for a defence. Add --maps learned.")
+    if ray is not None and not kind.function:
+        raise InputError(
+            "Learning is one sequence of steps, which no cluster can share. Leave --ray out."
+        )
+    cluster = cluster_at(ray, device)
     path = None if output is None else Path(output).expanduser()
     if path is not None:
         BANK.require_replaceable(path)
@@ -84,10 +92,13 @@ def bank(
     sample = first_picture(opened).raster
     surrogates = [Surrogate(model, sample, running) for model in models]
 
+    def prepare() -> MapTaker:
+        return MapTaker(Surrogate(models[0], sample, running), maps)
+
     def make() -> Bank:
         if kind.function:
-            stream = Stream(opened, "Taking maps", progress=progress)
-            return saliency_bank(stream, surrogates[0], maps, kind.load())
+            stream = stream_on(cluster, opened, "Taking maps", prepare, progress=progress)
+            return saliency_bank(stream, MapTaker(surrogates[0], maps))
         return learn_bank(
             opened, surrogates, budget, defences=defences, steps=steps, seed=seed, progress=progress
         )

@@ -10,7 +10,9 @@ from zqba import defaults
 from zqba.attacks import ATTACKS
 from zqba.attacks.kit import Kit
 from zqba.budget import Budget
-from zqba.datasets import LabelsLike, Stream, open_images
+from zqba.cluster import cluster_at, stream_on
+from zqba.datasets import LabelsLike, open_images
+from zqba.evaluation.plan import Plan
 from zqba.evaluation.scoring import score
 from zqba.journal import UNFINISHED, resumable
 from zqba.models.devices import torch_settings
@@ -66,6 +68,7 @@ def evaluate(
     batch_size: int | None = None,
     device: str | None = None,
     precision: defaults.Precision = "auto",
+    ray: str | None = None,
     progress: bool = True,
 ) -> Run:
     """Measures how much accuracy each target loses to each attack.
@@ -99,39 +102,47 @@ def evaluate(
         batch_size: Images per pass of a model. By default, what suits the model and device.
         device: Such as "cpu" or "cuda:1". By default, CUDA where there is one.
         precision: "auto" lets surrogates run in bfloat16 where that is faster.
+        ray: The address of a Ray cluster to do the work, such as "auto".
         progress: Show a bar on standard error.
     """
     arguments = recorded(locals())
-    kit = Kit(Budget(min_ssim, max_linf), seed, weight, steps, open_bank(bank), select, queries)
+    budget, cluster = Budget(min_ssim, max_linf), cluster_at(ray, device)
     running, defences = Running(device, batch_size, precision), defences_named(defence)
-    surrogates = one_or_more(surrogate)
-    names = one_or_more(attack) or strongest_attacks(kit.bank, bool(surrogates))
-    names += [name for name, known in ATTACKS.items() if known.control and controls]
     folder = None if output is None else Path(output).expanduser()
     if folder is not None:
         RUN_FOLDER.replaceable_files(folder)
     opened = open_images(images, labels, limit, use_labels=use_labels, data=data)
 
-    crafters = arm(names, kit, surrogates, opened, running)
-    bare = ready_targets(target, opened, running)
+    def prepare() -> Plan:
+        kit = Kit(budget, seed, weight, steps, open_bank(bank), select, queries)
+        surrogates = one_or_more(surrogate)
+        names = one_or_more(attack) or strongest_attacks(kit.bank, bool(surrogates))
+        names += [name for name, known in ATTACKS.items() if known.control and controls]
+        crafters = arm(names, kit, surrogates, opened, running)
+        targets = with_defences(ready_targets(target, opened, running), defences)
+        rounds = [played for crafter in crafters for played in rounds_of(crafter, list(targets))]
+        rounds += white_box_rounds(targets, kit, opened, running) if white_box else []
+        rounds += sweep_rounds(list(rounds)) if sweep else []
+        return Plan(targets, rounds)
+
+    plan = prepare()
+    bare = {ready: outputs for ready, outputs in plan.targets.items() if ready.bare is ready}
     if queries:
-        require_local(bare)
+        require_local(bare, "Run square and zoo on a local copy of the model.")
+    if cluster:
+        require_local(bare, "Leave --ray out, or give a copy of the model.")
     if checks:
         require_sound(bare, opened)
-    targets = with_defences(bare, defences)
-    rounds = [played for crafter in crafters for played in rounds_of(crafter, list(targets))]
-    rounds += white_box_rounds(targets, kit, opened, running) if white_box else []
-    rounds += sweep_rounds(list(rounds)) if sweep else []
 
     def measure() -> Run:
-        run = score(Stream(opened, "Evaluating", progress=progress), targets, rounds)
+        run = score(stream_on(cluster, opened, "Evaluating", prepare, progress=progress), plan)
         origin = {"arguments": arguments, "versions": versions()}
         return replace(run, settings={**run.settings, **origin})
 
     if folder is None:
         return measure()
     models = [describe_target(ready, opened) for ready in bare]
-    attacks = [played.crafter.record() for played in rounds]
+    attacks = [played.crafter.record() for played in plan.rounds]
     # By their records and not their settings, so that a longer time-out keeps the finished work.
     described = job(arguments | {"target": models}, opened, attacks=attacks)
     with resumable(folder / UNFINISHED, described) as staging:

@@ -12,7 +12,7 @@ import torch
 
 from zqba.datasets import Images
 
-UNRECORDED = ("output", "progress")  # They change no result.
+UNRECORDED = ("output", "progress", "ray")  # They change no result.
 
 
 def recorded(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,65 +1,29 @@
 """`zqba.perturb`"""
 
-import math
 import os
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-import PIL.Image
-import torch
 
 from zqba import defaults
 from zqba.attacks.kit import Kit
 from zqba.budget import Budget
-from zqba.datasets import LabelsLike, Stream, open_images
-from zqba.errors import InputError, Skipped
+from zqba.cluster import cluster_at, stream_on
+from zqba.cores import on_all_cores
+from zqba.datasets import LabelsLike, open_images
+from zqba.errors import InputError
 from zqba.evaluation.crafting import Crafter, measures_of
-from zqba.images import Label, Picture
-from zqba.journal import UNFINISHED, Arrays, kept, resumable
+from zqba.images import Picture
+from zqba.journal import Arrays
 from zqba.models.devices import torch_settings
+from zqba.models.identity import Identity
 from zqba.models.running import Running
 from zqba.models.sources import ModelLike
-from zqba.outputs import IMAGE_FOLDER
-from zqba.reports.image_folder import png_names, write_png
-from zqba.tensors import Raster
+from zqba.reports.image_folder import as_png, write_images
+from zqba.results.perturbed import Perturbed, perturbed_images
 from zqba.verbs.arming import BankLike, arm, bank_attack, defences_named, one_or_more, open_bank
 from zqba.verbs.jobs import job, recorded
-
-
-@dataclass(frozen=True, eq=False)
-class PerturbedImage:
-    """One attacked image and how far it is from the clean one."""
-
-    id: str
-    label: Label | None
-    ssim: float
-    psnr: float
-    linf: int
-    path: Path | None  # Where it was written. Without an output folder it is held in memory.
-    _raster: Raster | None = field(default=None, repr=False)
-
-    @property
-    def pixels(self) -> Raster:
-        """uint8 RGB, shaped (H, W, 3)."""
-        if self.path is not None:
-            with PIL.Image.open(self.path) as image:
-                return np.array(image)
-        assert self._raster is not None
-        return self._raster
-
-
-@dataclass(frozen=True)
-class Perturbed:
-    """The attacked images, in input order."""
-
-    attack: str
-    images: Sequence[PerturbedImage] = field(repr=False)
-    skipped: Sequence[Skipped]
 
 
 @torch_settings()
@@ -84,6 +48,7 @@ def perturb(
     batch_size: int | None = None,
     device: str | None = None,
     precision: defaults.Precision = "auto",
+    ray: str | None = None,
     progress: bool = True,
 ) -> Perturbed:
     """Attacks images without any target. Other arguments are those of `evaluate`.
@@ -97,87 +62,49 @@ def perturb(
         output: The folder for PNGs and a manifest. Without it, the images stay in memory.
     """
     arguments = recorded(locals())
-    kit = Kit(Budget(min_ssim, max_linf), seed, weight, steps, open_bank(bank), select)
-    kit = replace(kit, defences=defences_named(defence))
-    surrogates = one_or_more(surrogate)
-    made_for = bank_attack(kit.bank)
-    name = attack or ("refined" if surrogates and made_for == "learned" else made_for)
+    budget, cluster = Budget(min_ssim, max_linf), cluster_at(ray, device)
+    running, defences = Running(device, batch_size, precision), defences_named(defence)
     opened = open_images(images, labels, limit, use_labels=use_labels, data=data)
-    (crafter,) = arm([name], kit, surrogates, opened, Running(device, batch_size, precision))
-    if kit.defences and not crafter.attack.needs_surrogate:
-        raise InputError(
-            f"{name} does not adapt to a defence. Use --attack refined, or learn a bank with "
-            "`zqba bank --maps learned --defence`."
-        )
-    stream = Stream(opened, "Perturbing", progress=progress)
-    if output is None:
-        crafted = (image for pictures in stream for image in crafter.craft(pictures))
-        perturbed = [
-            PerturbedImage(
-                c.picture.id, c.picture.label, c.ssim, c.psnr, c.linf, None, c.picture.raster
+
+    def prepare() -> _Perturber:
+        kit = Kit(budget, seed, weight, steps, open_bank(bank), select, defences=defences)
+        surrogates, made_for = one_or_more(surrogate), bank_attack(kit.bank)
+        name = attack or ("refined" if surrogates and made_for == "learned" else made_for)
+        (crafter,) = arm([name], kit, surrogates, opened, running)
+        if defences and not crafter.attack.needs_surrogate:
+            raise InputError(
+                f"{name} does not adapt to a defence. Use --attack refined, or learn a bank with "
+                "`zqba bank --maps learned --defence`."
             )
-            for c in crafted
-        ]
+        return _Perturber(crafter, encodes=output is not None)
+
+    perturber = prepare()
+    stream = stream_on(cluster, opened, "Perturbing", prepare, progress=progress)
+    if output is None:
+        chunks = stream.map(perturber)
+        done = [image for c in chunks for image in perturbed_images(c.entries, *c.outcome())]
     else:
-        described = job(arguments, opened, attacks=crafter.record())
-        perturbed = _write(stream, crafter, Path(output).expanduser(), described)
-    return Perturbed(crafter.attack.name, perturbed, stream.skipped)
+        record = perturber.crafter.record()
+        described = job(arguments, opened, attacks=record)
+        done = write_images(stream, perturber, Path(output).expanduser(), described, record)
+    return Perturbed(perturber.crafter.attack.name, done, stream.skipped)
 
 
-def _write(
-    stream: Stream, crafter: Crafter, output: Path, described: Mapping[str, object]
-) -> list[PerturbedImage]:
-    for source in stream.images.paths:
-        if _overlap(source.resolve(), output.resolve()):
-            raise InputError(f"{output} and {source} overlap. Give -o a folder apart from it.")
-    IMAGE_FOLDER.replaceable_files(output)
-    names = png_names([entry.id for entry in stream.images.entries])
-    perturbed = []
-    with resumable(output / UNFINISHED, described) as staging:
-        for pictures in stream:
-            paths = [staging / names[picture.id] for picture in pictures]
-            write = partial(_write_chunk, crafter, pictures, paths)
-            written = kept("files", write, partial(_are_whole, paths))
-            measures = (written[name].tolist() for name in ("ssim", "psnr", "linf"))
-            for picture, ssim, psnr, linf in zip(pictures, *measures, strict=True):
-                path = output / names[picture.id]
-                perturbed.append(PerturbedImage(picture.id, picture.label, ssim, psnr, linf, path))
-        # An image that was written before a stop may have become unreadable since.
-        for skipped in stream.skipped:
-            (staging / names[skipped.id]).unlink(missing_ok=True)
-        manifest = {
-            "source": stream.images.name,
-            "attack": crafter.record(),
-            "images": [_manifest_row(image, names[image.id]) for image in perturbed],
-            "skipped": [asdict(skipped) for skipped in stream.skipped],
-        }
-        IMAGE_FOLDER.write_index(staging, manifest)
-        IMAGE_FOLDER.publish(staging, output)
-    return perturbed
+@dataclass(frozen=True)
+class _Perturber:
+    """The work on a chunk: the measures, and each attacked image as a raster or a PNG."""
 
+    crafter: Crafter
+    encodes: bool
 
-def _write_chunk(crafter: Crafter, pictures: Sequence[Picture], paths: Sequence[Path]) -> Arrays:
-    crafted = crafter.craft(pictures)
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        list(pool.map(write_png, [image.picture for image in crafted], paths))
-    return measures_of(crafted) | {"bytes": np.array([path.stat().st_size for path in paths])}
+    @property
+    def identities(self) -> list[Identity]:
+        return self.crafter.identities
 
-
-def _are_whole(paths: Sequence[Path], written: Arrays) -> bool:
-    sizes = [path.stat().st_size if path.exists() else -1 for path in paths]
-    return np.array_equal(sizes, written["bytes"])
-
-
-def _overlap(first: Path, second: Path) -> bool:
-    return first.is_relative_to(second) or second.is_relative_to(first)
-
-
-def _manifest_row(image: PerturbedImage, file: str) -> dict[str, object]:
-    return {
-        "id": image.id,
-        "file": file,
-        "label": image.label and asdict(image.label),
-        "ssim": image.ssim,
-        "psnr": image.psnr if math.isfinite(image.psnr) else None,
-        "linf": image.linf,
-    }
+    def __call__(self, pictures: Sequence[Picture]) -> tuple[Arrays, Sequence[Any]]:
+        crafted = self.crafter.craft(pictures)
+        rasters = [image.raster for image in crafted]
+        if not self.encodes:
+            return measures_of(crafted), rasters
+        attacked = [replace(p, raster=raster) for p, raster in zip(pictures, rasters, strict=True)]
+        return measures_of(crafted), on_all_cores(as_png, attacked)

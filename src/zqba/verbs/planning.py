@@ -12,9 +12,8 @@ from zqba.banks.saliency import gradient_maps
 from zqba.datasets import Images, first_picture
 from zqba.errors import InputError, SetupWarning
 from zqba.evaluation.crafting import Crafter
+from zqba.evaluation.plan import Targets
 from zqba.evaluation.rounds import Round
-from zqba.evaluation.scoring import Targets
-from zqba.models.devices import choose_device
 from zqba.models.running import Running
 from zqba.models.surrogate import Surrogate
 from zqba.models.target import Defended, Target
@@ -45,8 +44,8 @@ def white_box_rounds(targets: Targets, kit: Kit, images: Images, running: Runnin
             opaque.append(bare.name)
             continue
         own = replace(kit, surrogates={itself: targets[bare]})
-        family = [t for t in targets if t is bare or (isinstance(t, Defended) and t.bare is bare)]
-        rounds += rounds_of(Crafter(WHITE_BOX, own, choose_device(running.device)), family)
+        family = [t for t in targets if t.bare is bare]
+        rounds += rounds_of(Crafter(WHITE_BOX, own), family)
     if opaque and not rounds:
         raise InputError(
             f"--white-box needs a torch model with gradients, and {opaque[0]} gives none. "

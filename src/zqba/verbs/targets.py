@@ -7,8 +7,8 @@ from zqba.datasets import Images, first_picture
 from zqba.defences import Defence
 from zqba.errors import InputError, SetupWarning
 from zqba.evaluation.checks import examine
+from zqba.evaluation.plan import Targets
 from zqba.evaluation.sampling import Sample
-from zqba.evaluation.scoring import Targets
 from zqba.models.classes import match_labels
 from zqba.models.running import Running
 from zqba.models.sources import ModelLike, load_models
@@ -35,11 +35,11 @@ def require_sound(targets: Targets, images: Images) -> None:
             warnings.warn(message, SetupWarning, stacklevel=4)
 
 
-def require_local(targets: Iterable[Target]) -> None:
+def require_local(targets: Iterable[Target], advice: str) -> None:
     for target in (target for target in targets if target.model.remote):
         raise InputError(
-            f"{target.name} is a server, which zqba uses only to score finished images. Run "
-            "square and zoo on a local copy of the model."
+            f"{target.name} is a server, which zqba uses only to score finished images, "
+            f"from this machine. {advice}"
         )
 
 

@@ -68,7 +68,7 @@ def _checked_preprocessing(processor: Any, name: str) -> Preprocessing:
     theirs = [processor(PIL.Image.fromarray(r), return_tensors="pt").pixel_values for r in rasters]
 
     def agrees(ours: Preprocessing, raster: Raster, expected: torch.Tensor) -> bool:
-        inputs = ours.normalise(stack([ours.frame(raster)], torch.device("cpu")) / 255)
+        inputs = ours.normalise(stack([ours.frame(raster)]) / 255)
         error = (inputs - expected).abs().mean() if inputs.shape == expected.shape else torch.inf
         return bool(error * max(ours.std) * 255 < TOLERATED_LEVELS)
 

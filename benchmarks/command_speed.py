@@ -1,0 +1,140 @@
+"""The command as a whole process: its time beside the bare model calls, and its memory."""
+
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from itertools import cycle, islice
+from pathlib import Path
+
+import PIL.Image
+import torch
+from crafting_speed import as_inputs, normalising, read
+from pytorch_grad_cam import GuidedBackpropReLUModel
+from timing import Job, figure, images_per_second, print_ratio, print_row
+
+from zqba.datasets import open_images
+from zqba.models.sources import load_model
+
+RESNET_50 = "timm:resnet50.a1_in1k"
+PEER_IMAGES = 200  # A peer takes as long for each image, so a part of the set gives its rate.
+# A child's peak counts its parent's memory at the fork, so a small process stands between.
+LAUNCHER = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=2); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
+
+
+def run(*words: object) -> None:
+    subprocess.run([sys.executable, *map(str, words)], check=True, capture_output=True)
+
+
+def zqba_command(*words: object) -> None:
+    run("-m", "zqba", *words)
+
+
+def peak_megabytes(*words: object) -> float:
+    command = [sys.executable, "-c", LAUNCHER, sys.executable, "-m", "zqba", *map(str, words)]
+    return int(subprocess.run(command, check=True, capture_output=True).stdout) / 1024
+
+
+def start_up() -> None:
+    jobs = {
+        "--help": Job(lambda: zqba_command("--help"), 1),
+        "list": Job(lambda: zqba_command("list"), 1),
+        "torch": Job(lambda: run("-c", "import torch"), 1),
+    }
+    rates = images_per_second(jobs, rounds=7)
+    for word in ("--help", "list"):
+        print_ratio(f"`zqba {word}`", rates[word], "`import torch`", rates["torch"])
+
+
+def papers_attack(name: str, checkpoint: Path, folder: Path) -> None:
+    network, inputs = normalising(load_model(checkpoint)), as_inputs(read(folder, PEER_IMAGES)[0])
+    guided = GuidedBackpropReLUModel(network.requires_grad_(True), "cpu")
+
+    def theirs() -> None:
+        for image in inputs.split(1):
+            guided(image.clone())
+            with torch.no_grad():
+                network(image), network(image)
+
+    def ours() -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            bank = Path(scratch, "bank.safetensors")
+            zqba_command("bank", folder, "--surrogate", checkpoint, "-o", bank)
+            attack = "--attack", "zqba", "--no-controls", "--bank", bank
+            zqba_command(
+                "evaluate", folder, "--target", checkpoint, *attack, "-o", f"{scratch}/run"
+            )
+
+    jobs = {"theirs": Job(theirs, len(inputs)), "ours": Job(ours, len(open_images(folder)))}
+    rates = images_per_second(jobs, rounds=1, warm_up=False)
+    print_ratio(f"`bank`, `evaluate`, {name}", rates["ours"], "the authors' calls", rates["theirs"])
+
+
+def write_photos(photos: Path, count: int, folder: Path) -> None:
+    """`count` JPEGs of 256 x 256. Where there are too few photos, they repeat."""
+    for number, (raster, name) in enumerate(
+        islice(cycle(zip(*read(photos, count, 256), strict=True)), count)
+    ):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        PIL.Image.fromarray(raster).save(folder / name / f"{number}.jpg", quality=95)
+
+
+def beside_forward_passes(folder: Path) -> None:
+    network, count = normalising(load_model(RESNET_50)), len(open_images(folder))
+    inputs = as_inputs(read(folder, PEER_IMAGES // 2, 224)[0])
+
+    def forward(batch: int) -> Job:
+        @torch.inference_mode()
+        def twice() -> None:
+            for few in inputs.split(batch):
+                network(few), network(few)
+
+        return Job(twice, len(inputs))
+
+    def command() -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            attack = "--attack", "learned", "--no-controls"
+            zqba_command("evaluate", folder, "--target", RESNET_50, *attack, "-o", scratch)
+
+    peers = {f"two passes, batches of {batch}": forward(batch) for batch in (4, 10, 50)}
+    rates = images_per_second(peers | {"ours": Job(command, count)}, rounds=1, warm_up=False)
+    fastest = max(peers, key=rates.get)
+    print_ratio("`evaluate`, `learned`, ResNet-50", rates["ours"], fastest, rates[fastest])
+
+
+def perturbing(cifar: Path, photos: Path) -> None:
+    """From files to files, with the default attack."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (large := Path(scratch, "large")).mkdir()
+        for number, raster in enumerate(read(photos, 4, 256)[0]):
+            PIL.Image.fromarray(raster).resize((4000, 3000)).save(large / f"{number}.jpg")
+        sets = {"CIFAR PNGs": cifar, "photos as they are": photos, "photos of 12 megapixels": large}
+        for name, folder in sets.items():
+            command = partial(zqba_command, "perturb", folder, "-o", Path(scratch, name))
+            job = Job(command, len(open_images(folder)))
+            (rate,) = images_per_second({name: job}, rounds=1, warm_up=False).values()
+            print_row(f"`zqba perturb`, {job.images:,} {name}", figure(rate))
+
+
+def link_copies(source: Path, copies: int, folder: Path) -> None:
+    for file in source.glob("*/*"):
+        (folder / file.parent.name).mkdir(parents=True, exist_ok=True)
+        for copy in range(copies):
+            (folder / file.parent.name / f"{copy}-{file.name}").symlink_to(file.absolute())
+
+
+def memory(name: str, source: Path, target: object) -> None:
+    """Peak resident memory with the images of `source`, and with ten copies of them."""
+    evaluate = "evaluate", "--target", target, "--attack", "learned", "--no-controls"
+    with tempfile.TemporaryDirectory() as scratch:
+        link_copies(source, 10, tenfold := Path(scratch, "tenfold"))
+        for words in (("perturb",), evaluate):
+            peaks = [
+                peak_megabytes(*words, folder, "-o", Path(scratch, f"{words[0]}-{number}"))
+                for number, folder in enumerate((source, tenfold))
+            ]
+            figures = *(f"{peak:,.0f}" for peak in peaks), f"{peaks[1] / peaks[0]:.2f}x"
+            print_row(f"`{words[0]}`, {len(open_images(source)):,} {name}", *figures)

@@ -1,0 +1,58 @@
+"""Holding the budget both on a large photo and on what a target sees after shrinking it."""
+
+import numpy as np
+from torch.nn import functional as F
+
+from zqba.budget.paths import Path
+from zqba.budget.strengths import largest_strength
+from zqba.images import distance, resize_pixels, rows_of, size_of
+from zqba.ssim import ssim
+from zqba.tensors import IMAGE_AXES, Floats, Pixels, Rows, as_lines, from_lines
+
+CLIP_LOWERINGS = 12
+FAILING_LOSS = 2.0
+
+
+def fit_at_both_sizes(
+    path: Path, small: Pixels, permitted: float, ceiling: Floats, guess: Floats
+) -> Floats:
+    """The strength for each image. It also lowers the path's clips where it must."""
+    # Shrinking is the slow part, so each image's latest is kept for the next question.
+    shrunk, shrunk_at = as_lines(small).copy(), np.zeros_like(ceiling)
+
+    def shrink(rows: Rows, strength: Floats) -> Pixels:
+        if len(stale := rows[shrunk_at[rows] != strength[rows]]):
+            shrunk[stale] = as_lines(resize_pixels(path.pixels(stale, strength), size_of(small)))
+            shrunk_at[stale] = strength[stale]
+        return from_lines(shrunk[rows])
+
+    def shrunk_loss(rows: Rows, strength: Floats) -> Floats:
+        return 1 - ssim(rows_of(small, rows), shrink(rows, strength))
+
+    def overshoot(rows: Rows, strength: Floats) -> tuple[Pixels, np.ndarray]:
+        moved = distance(rows_of(small, rows), shrink(rows, strength))
+        excess = moved.clamp_(min=path.max_linf).sub_(path.max_linf)
+        return excess, np.asarray(excess.numpy().any(IMAGE_AXES))
+
+    def loss_at_both_sizes(rows: Rows, strength: Floats) -> Floats:
+        loss = np.maximum(path.loss(rows, strength), shrunk_loss(rows, strength))
+        return np.where(overshoot(rows, strength)[1], FAILING_LOSS, loss)
+
+    strength = largest_strength(shrunk_loss, permitted, ceiling, guess)
+    strength = largest_strength(path.loss, permitted, strength, strength)
+    # Shrinking rings, which takes a change at the clip past it. There, the clip is lowered.
+    rows = np.arange(len(small))
+    for _ in range(CLIP_LOWERINGS):
+        excess, overshoots = overshoot(rows, strength)
+        if not len(rows := rows[overshoots]):
+            break
+        path.lower_clips(rows, _widened(rows_of(excess, np.flatnonzero(overshoots))))
+        shrunk_at[rows] = np.nan
+    return largest_strength(loss_at_both_sizes, permitted, strength, strength)
+
+
+def _widened(values: Pixels) -> Pixels:
+    """The largest in each 3x3 square. For three planes, `max_pool2d` is far slower."""
+    padded = F.pad(values, (1, 1, 1, 1))
+    rows = padded[:, :, :-2].maximum(padded[:, :, 1:-1]).maximum(padded[:, :, 2:])
+    return rows[..., :-2].maximum(rows[..., 1:-1]).maximum(rows[..., 2:])

@@ -1,0 +1,22 @@
+"""Loops over pixels, compiled by Numba on first use and then kept on disk.
+
+Numba notices a change only in the file of the loop that was called. So a loop calls no compiled
+function from another file, and reads no constant from one.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import numba
+
+Loop = TypeVar("Loop", bound=Callable[..., Any])
+
+
+def compiled(loop: Loop) -> Loop:
+    """Other threads run meanwhile, and sums may be reordered to fill vector registers."""
+    reordering = {"contract", "reassoc", "nsz"}
+    dispatcher: Any = numba.jit(loop, nogil=True, error_model="numpy", fastmath=reordering)
+    with suppress(RuntimeError):  # There is nowhere to write, as in a read-only container.
+        dispatcher.enable_caching()
+    return cast(Loop, dispatcher)
