@@ -48,8 +48,8 @@ def compare(name: str, build: Callable[[], nn.Module], side: int, count: int, ba
 def guided_maps() -> None:
     warnings.filterwarnings("ignore", module="captum")
     torch.manual_seed(0)
-    compare("ResNet-18, 32 px", cifar_resnet18, 32, count=384, batch=128)
+    compare("ResNet-18, 32 px", cifar_resnet18, 32, count=1024, batch=128)
     compare(
-        "MobileNetV2, 32 px", lambda: torchvision.models.mobilenet_v2(num_classes=10), 32, 4096, 256
+        "MobileNetV2, 32 px", lambda: torchvision.models.mobilenet_v2(num_classes=10), 32, 8192, 256
     )
-    compare("ResNet-18, 224 px", torchvision.models.resnet18, 224, count=96, batch=16)
+    compare("ResNet-18, 224 px", torchvision.models.resnet18, 224, count=256, batch=16)

@@ -53,6 +53,11 @@ def read_pngs(folder):
     return {f.relative_to(folder).as_posix(): np.asarray(PIL.Image.open(f)) for f in files}
 
 
+def contents(folder):
+    paths = Path(folder).rglob("*")
+    return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in paths}
+
+
 def pictures(source, **options):
     return [picture for chunk in Stream(open_images(source, **options)) for picture in chunk]
 

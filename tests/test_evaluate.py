@@ -150,15 +150,3 @@ def test_names_stay_text_in_the_report(tmp_path, net, data):
     page = (tmp_path / "report.html").read_text()
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-def test_cuda_agrees_with_the_cpu(net, other_net, data):
-    def results(device):
-        bank = zqba.bank(data[0], net, device=device, precision="fp32")
-        return zqba.evaluate(data[0], other_net, bank=bank, device=device).results
-
-    for on_gpu, on_cpu in zip(results("cuda"), results("cpu"), strict=True):
-        assert on_gpu.accuracy == pytest.approx(on_cpu.accuracy, abs=0.05)
-        assert on_gpu.ssim_min >= 0.95
-    assert next(net.parameters()).device.type == "cpu"

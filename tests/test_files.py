@@ -91,12 +91,12 @@ def test_nothing_of_the_users_is_overwritten(project, action):
 
 @pytest.mark.parametrize("output", ["out", "new"])
 def test_a_failed_write_leaves_things_as_they_were(project, monkeypatch, output):
-    def full_disk(picture, path):
+    def full_disk(path, content):
         raise OSError("No space left on device")
 
     zqba.perturb("images", attack="noise", output="out")
     before = files_in(project)
-    monkeypatch.setattr("zqba.verbs.perturb.write_png", full_disk)
+    monkeypatch.setattr("pathlib.Path.write_bytes", full_disk)
     with pytest.raises(OSError, match="No space"):
         zqba.perturb("images", attack="checkerboard", output=output)
     shutil.rmtree(project / output / ".zqba-unfinished")

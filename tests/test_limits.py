@@ -57,14 +57,21 @@ def test_many_banks_from_one_model_leave_nothing_behind(net, data):
     assert counts[1] <= counts[0]
 
 
-def test_ten_times_the_images_are_not_held_in_memory(net, tmp_path, monkeypatch):
+@pytest.mark.parametrize("verb", ["evaluate", "perturb"])
+def test_ten_times_the_images_are_not_held_in_memory(net, tmp_path, monkeypatch, verb):
     monkeypatch.setattr("zqba.datasets.streaming.CHUNK_IMAGES", 50)
     rasters, labels = grainy_rasters(20, seed=0, size=(48, 48))
-    write_class_folders(tmp_path, rasters * 100, labels * 100)
-    peaks = []
-    for limit in (20, 200, 2000):
+    write_class_folders(images := tmp_path / "images", rasters * 50, labels * 50)
+    options = {"target": net, "controls": False} if verb == "evaluate" else {}
+
+    def peak(limit):
         tracemalloc.start()
-        zqba.evaluate(tmp_path, net, attack="checkerboard", controls=False, limit=limit)
-        peaks.append(tracemalloc.get_traced_memory()[1])
+        output = tmp_path / "output"
+        getattr(zqba, verb)(images, attack="checkerboard", limit=limit, output=output, **options)
+        _, highest = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 1800 * rasters[0].nbytes / 10
+        return highest
+
+    # The lower of two, since imports and Python's own tables grow now and then.
+    few, many = (min(peak(limit), peak(limit)) for limit in (100, 1000))
+    assert many - few < 900 * rasters[0].nbytes / 8

@@ -22,7 +22,7 @@ from zqba.models.target import Target
 
 def predictions(network, rasters, **options):
     pictures = [Picture(str(number), None, raster) for number, raster in enumerate(rasters)]
-    return Target(network, rasters[0], Running(**options)).predict(pictures)
+    return Target(network, rasters[0], Running(**options)).predict(pictures).tolist()
 
 
 def state_of(network):

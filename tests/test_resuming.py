@@ -9,6 +9,7 @@ import filelock
 import numpy as np
 import PIL.Image
 import pytest
+from support import contents
 
 import zqba
 from zqba import journal
@@ -66,11 +67,6 @@ def in_child(project):
         return None if fatal_call else int((project / "calls").read_text())
 
     return run
-
-
-def contents(folder):
-    paths = Path(folder).rglob("*")
-    return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in paths}
 
 
 @pytest.mark.parametrize("command", COMMANDS.values(), ids=COMMANDS)

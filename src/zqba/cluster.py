@@ -5,13 +5,14 @@ Outcomes come back in order to the caller, who alone writes, so Ray can safely r
 """
 
 import logging
+import math
 import os
 import pickle
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+import sys
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from itertools import starmap
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -25,7 +26,6 @@ from zqba.models.devices import torch_settings
 from zqba.models.identity import Identity
 from zqba.progress import say
 
-RETRIES = 3  # Of one shard. By default, Ray would repeat for ever one that exhausts the memory.
 SAME_PATHS = "With --ray, every machine needs the same images, models and bank at the same paths."
 
 
@@ -110,18 +110,17 @@ def _connected(address: str) -> Iterator[Any]:
         raise InputError(
             f"Cannot join the Ray cluster at {address} ({describe(error)})."
         ) from error
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
     try:
-        yield ray
+        with redirect_stdout(sys.stderr):  # Ray prints news of lost nodes.
+            yield ray
     finally:
         ray.shutdown()
 
 
 def _run(ray: Any, job: _Job, device: str | None) -> Iterator[Chunk[Any]]:
-    shards = -(-len(job.images) // job.shard_size)
-    resources = ray.cluster_resources()
-    gpus = 0 if device == "cpu" else int(resources.get("GPU", 0))
-    cpus = int(resources.get("CPU", 0))
-    workers = max(min(gpus or cpus, shards), 1)
+    shards = math.ceil(len(job.images) / job.shard_size)
+    on_gpus = device != "cpu" and "GPU" in ray.cluster_resources()
     try:
         stored = ray.put(job)
     except (TypeError, pickle.PicklingError) as error:
@@ -129,20 +128,15 @@ def _run(ray: Any, job: _Job, device: str | None) -> Iterator[Chunk[Any]]:
             f"A model or the images cannot be sent to the workers ({describe(error)}). "
             "Give them by name or path."
         ) from error
-    say(f"Ray: {shards:,} shards, starting on {workers:,} {'GPU' if gpus else 'CPU'} workers.")
+    say(f"Ray has {shards:,} shards for the cluster's {'GPUs' if on_gpus else 'cores'}.")
     numbers = ray.data.from_items(list(range(shards)), override_num_blocks=shards)
     context = numbers.context
     context.execution_options.preserve_order = True
     context.enable_progress_bars = context.print_on_execution_start = False
-    rows = numbers.map_batches(
-        _Worker,
-        batch_size=1,
-        fn_constructor_args=[lambda: ray.get(stored)],
-        compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=workers, max_size=shards),
-        num_cpus=1,
-        num_gpus=min(gpus, 1),
-        max_task_retries=RETRIES,
-    )
+    # Tasks, not actors: the shard of a lost actor waits for a free core, which the others keep
+    # while their later shards wait for that one. A GPU task's process must be told to stay.
+    needs = {"num_gpus": 1, "max_calls": 0} if on_gpus else {}
+    rows = numbers.map_batches(partial(_finish, stored), batch_size=1, num_cpus=1, **needs)
     for row in rows.iter_rows():
         # Ray itself pickles all that passes between a cluster's machines, so they are trusted.
         received = pickle.loads(row["chunk"])
@@ -151,37 +145,31 @@ def _run(ray: Any, job: _Job, device: str | None) -> Iterator[Chunk[Any]]:
         yield received
 
 
-class _Worker:
-    def __init__(self, fetch_job: Callable[[], _Job]) -> None:
-        self._fetch_job = fetch_job
+def _finish(stored: Hashable, batch: Mapping[str, Any]) -> Iterator[dict[str, list[bytes]]]:
+    """On a worker. Bad input is sent back: raised here, it would arrive as an internal error."""
+    try:
+        job, task = _prepared(stored)
+        for start in batch["item"] * job.shard_size:
+            shard = replace(job.images, entries=job.images.entries[start : start + job.shard_size])
+            for chunk in chunks_of(shard, job.shard_size, task):
+                with torch_settings():
+                    outcome = chunk.outcome() if chunk.entries else None
+                yield {"chunk": [pickle.dumps(chunk._replace(outcome=partial(_itself, outcome)))]}
+    except InputError as error:
+        yield {"chunk": [pickle.dumps(InputError(f"On a Ray worker: {error} {SAME_PATHS}"))]}
 
-    def __call__(self, batch: Mapping[str, Any]) -> Iterator[dict[str, list[bytes]]]:
-        """Bad input is sent back as it is. Raised here, it would arrive as an internal error."""
-        try:
-            for shard in batch["item"]:
-                yield from ({"chunk": [pickle.dumps(chunk)]} for chunk in self._finish(shard))
-        except InputError as error:
-            yield {"chunk": [pickle.dumps(InputError(f"On a Ray worker: {error} {SAME_PATHS}"))]}
 
-    def _finish(self, shard: int) -> Iterator[Chunk[Any]]:
-        job, task = self._prepared
-        entries = job.images.entries[shard * job.shard_size : (shard + 1) * job.shard_size]
-        for chunk in chunks_of(replace(job.images, entries=entries), job.shard_size, task):
-            with torch_settings():
-                outcome = chunk.outcome() if chunk.entries else None
-            yield chunk._replace(outcome=partial(_itself, outcome))
-
-    @cached_property
-    @torch_settings()
-    def _prepared(self) -> tuple[_Job, Task]:
-        job = self._fetch_job()
-        with suppress(OSError):  # Only relative paths need it.
-            os.chdir(job.directory)
-        task = job.prepare()
-        same = starmap(Identity.matches, zip(task.identities, job.identities, strict=False))
-        if len(task.identities) != len(job.identities) or not all(same):
-            raise InputError("A model or the bank differs from the one that the job started with.")
-        return job, task
+@lru_cache(maxsize=1)
+@torch_settings()
+def _prepared(stored: Hashable) -> tuple[_Job, Task]:
+    job = import_extra("ray", "ray", "--ray").get(stored)
+    with suppress(OSError):  # Only relative paths need it.
+        os.chdir(job.directory)
+    task = job.prepare()
+    same = map(Identity.matches, task.identities, job.identities)
+    if len(task.identities) != len(job.identities) or not all(same):
+        raise InputError("A model or the bank differs from the one that the job started with.")
+    return job, task
 
 
 def _itself(outcome: Any) -> Any:

@@ -1,6 +1,7 @@
 """Images in memory: 8-bit, with a stable id and perhaps a label."""
 
 import hashlib
+import math
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -158,12 +159,11 @@ def map_by_size(
     positions_by_size = defaultdict(list)
     for position, raster in enumerate(rasters):
         positions_by_size[raster.shape[0], raster.shape[1]].append(position)
-    groups = [
-        positions[start : start + step]
-        for size, positions in positions_by_size.items()
-        for step in [max(capacity(size), 1)]
-        for start in range(0, len(positions), step)
-    ]
+    groups = []
+    for size, positions in positions_by_size.items():
+        # Equal batches reuse each other's memory, and leave no slow small one at the end.
+        count = math.ceil(len(positions) / max(capacity(size), 1))
+        groups += [group.tolist() for group in np.array_split(positions, count)]
     results: dict[int, T] = {}
     for group, found in zip(
         groups, (on_all_cores if parallel else map)(function, groups), strict=True

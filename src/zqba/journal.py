@@ -112,7 +112,8 @@ def _locked(folder: Path) -> Iterator[None]:
 
 def _announce(folder: Path, own: Path, job: Mapping[str, object]) -> None:
     if (own / "steps").exists():
-        say("Going on from where this command was stopped.")
+        if (own / "steps").stat().st_size:
+            say("Going on from where this command was stopped.")
         return
     for other in sorted(folder.glob("*/job.json"))[:1]:
         with suppress(ValueError):

@@ -4,6 +4,7 @@ At every rectifying activation the negative part of the incoming gradient is dro
 rest goes through the activation's own derivative. For ReLU that is the published rule.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -29,13 +30,19 @@ def guided_maps(surrogate: Surrogate, inputs: Inputs) -> Maps:
     def guide(activation: Function, *arguments: Any, **kwargs: Any) -> Any:
         nonlocal guided_any
         features, *args = arguments or (kwargs.pop("input"),)
-        if not features.requires_grad or not _rectifies(activation, *args, **kwargs):
+        ceiling = _ceiling(activation, *args, **kwargs)
+        if not features.requires_grad or (ceiling is None and operation(activation) in CLAMPS):
             return activation(features, *args, **kwargs)
         guided_any = True
-        # Autograd drops hooks on a view that changes in place, so the activation gets a copy.
+        # Autograd loses track of a view that changes in place, so the activation gets a copy.
         argument = features.clone() if features._base is not None else features
-        activated = activation(argument, *args, **kwargs)
-        activated.register_hook(torch.relu)
+        if ceiling is None:
+            activated = activation(argument, *args, **kwargs)
+            activated.register_hook(torch.relu)
+        else:
+            activated = _GuidedClamp.apply(
+                argument, lambda x: activation(x, *args, **kwargs), ceiling
+            )
         in_place_on_copy = activated is argument and argument is not features
         return features.copy_(activated) if in_place_on_copy else activated
 
@@ -48,11 +55,31 @@ def guided_maps(surrogate: Surrogate, inputs: Inputs) -> Maps:
     return maps
 
 
-def _rectifies(activation: Function, *args: Any, **kwargs: Any) -> bool:
+def _ceiling(activation: Function, *args: Any, **kwargs: Any) -> float | None:
+    """Infinity for any spelling of ReLU, 6 for any of ReLU6, and otherwise None."""
     if operation(activation) not in CLAMPS:
-        return True
+        return {"relu": math.inf, "relu6": 6}.get(operation(activation))
     low = args[0] if args else kwargs.get("min", kwargs.get("min_val"))
     high = args[1] if len(args) > 1 else kwargs.get("max", kwargs.get("max_val"))
-    if isinstance(low, Tensor) or isinstance(high, Tensor):
-        return False
-    return low == 0 and high in (None, 6)
+    if isinstance(low, Tensor) or isinstance(high, Tensor) or low != 0:
+        return None
+    return {None: math.inf, 6: 6}.get(high)
+
+
+class _GuidedClamp(torch.autograd.Function):
+    """Its output shows where it let values through, so no copy of its input is kept."""
+
+    @staticmethod
+    def forward(context: Any, features: Tensor, clamp: Function, ceiling: float) -> Tensor:
+        activated: Tensor = clamp(features)
+        if activated is features:
+            context.mark_dirty(features)
+        context.save_for_backward(activated)
+        context.ceiling = ceiling
+        return activated
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        (activated,) = context.saved_tensors
+        passed = torch.ops.aten.hardtanh_backward(gradients[0], activated, 0, context.ceiling)
+        return passed.relu_(), None, None

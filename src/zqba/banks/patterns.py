@@ -31,9 +31,10 @@ def _choose(bank: Bank, batch: Batch) -> list[int]:
         matches = (i for i, own in enumerate(bank.labels) if own and own.same_class(label))
         return next(matches, None)
 
-    by_label = {label: label and of_class(label) for label in {p.label for p in batch.pictures}}
+    by_label = {label: of_class(label) for label in {p.label for p in batch.pictures} if label}
+    owns = [by_label.get(picture.label) if picture.label else None for picture in batch.pictures]
     by_looks = [0] * len(batch.pictures)
-    if bank.keys is not None and None in by_label.values():
+    if bank.keys is not None and None in owns:
         by_looks = best_key(describe(batch.pixels), bank.keys).tolist()
-    choices = zip((by_label[picture.label] for picture in batch.pictures), by_looks, strict=True)
+    choices = zip(owns, by_looks, strict=True)
     return [general[fallback] if own is None else own for own, fallback in choices]

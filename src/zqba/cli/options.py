@@ -73,7 +73,7 @@ BatchSize = Annotated[
 ]
 Device = Annotated[
     str | None,
-    Option(help="Such as cpu or cuda:1.", show_default="CUDA if any", rich_help_panel=RUNNING),
+    Option(help="Such as cpu, cuda:1 or mps.", show_default="CUDA if any", rich_help_panel=RUNNING),
 ]
 Precision = Annotated[
     defaults.Precision,

@@ -30,7 +30,7 @@ SUFFIXES_BY_FORMAT = {
     "PPM": (".ppm", ".pgm", ".pbm", ".pnm"),
     "JPEG2000": (".jp2",),
 }
-SUFFIXES = frozenset(suffix for group in SUFFIXES_BY_FORMAT.values() for suffix in group)
+SUFFIXES = tuple(suffix for group in SUFFIXES_BY_FORMAT.values() for suffix in group)
 
 
 def decode(entry: Entry, undecoded: Undecoded) -> Picture | Skipped:

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from operator import attrgetter
 from pathlib import Path
 
 from zqba.datasets.collection import Images
@@ -12,12 +14,12 @@ from zqba.outputs import IMAGE_FOLDER, is_system_file
 
 
 def open_file(path: Path) -> Images:
-    return _from_files(path, path.parent, [(path.name,)], {})
+    return _from_files(path, path.parent, [path.name], {})
 
 
 def open_folder(folder: Path) -> Images:
     """All images below a folder, in path order. The first folder of a path names its class."""
-    files = sorted(_image_files(folder, ancestors=frozenset()))
+    files = list(_image_files(folder, ancestors=frozenset()))
     if not files:
         raise InputError(
             f"{folder} holds no images. Give a folder of image files or of class folders, "
@@ -30,40 +32,43 @@ def open_folder(folder: Path) -> Images:
 
 
 def _from_files(
-    source: Path, root: Path, files: list[tuple[str, ...]], labels: Mapping[str, Label | None]
+    source: Path, root: Path, files: Sequence[str], labels: Mapping[str, Label | None]
 ) -> Images:
     entries = []
-    for position, parts in enumerate(files):
-        image_id = path_id(parts)
-        label = folder_label(image_id.partition("/")[0]) if len(parts) > 1 else None
+    for position, image_id in enumerate(map(path_id, files)):
+        first, nested, _ = image_id.partition("/")
+        label = folder_label(first) if nested else None
         entries.append(Entry(image_id, labels.get(image_id, label), position))
     return Images(
         name=source.absolute().name,
         entries=entries,
-        read=lambda positions: (root.joinpath(*files[position]) for position in positions),
+        read=lambda positions: (root / files[position] for position in positions),
         paths=[source],
     )
 
 
-def path_id(parts: Sequence[str]) -> str:
+def path_id(relative: str) -> str:
     """Bytes that are not valid Unicode are spelled out, or the results could not store the id."""
-    return os.fsencode("/".join(parts)).decode(errors="backslashreplace")
+    return (
+        relative if relative.isascii() else os.fsencode(relative).decode(errors="backslashreplace")
+    )
 
 
+@lru_cache(maxsize=2**16)  # So that the images of a class share one.
 def folder_label(name: str) -> Label:
     return Label(index=int(name)) if name.isdecimal() else Label(name=name)
 
 
-def _image_files(folder: Path, ancestors: frozenset[Path]) -> Iterator[tuple[str, ...]]:
+def _image_files(folder: Path, ancestors: frozenset[Path]) -> Iterator[str]:
     """Follows links, as datasets are often assembled from them, but not round a loop."""
     real_folder = folder.resolve()
     if real_folder in ancestors:
         return
-    for child in list(os.scandir(folder)):
+    for child in sorted(os.scandir(folder), key=attrgetter("name")):
         if is_system_file(child.name):
             continue
         if child.is_dir():
             below = _image_files(folder / child.name, ancestors | {real_folder})
-            yield from ((child.name, *parts) for parts in below)
-        elif Path(child.name).suffix.lower() in SUFFIXES:
-            yield (child.name,)
+            yield from (f"{child.name}/{file}" for file in below)
+        elif child.name.lower().endswith(SUFFIXES):
+            yield child.name

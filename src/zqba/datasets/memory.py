@@ -46,7 +46,7 @@ def open_objects(source: Any, labels: Sequence[Any] | None, classes: Sequence[st
     paths = [_plain_path(i) for i in listed if isinstance(i, str | os.PathLike)]
     if paths and len(set(paths)) == count:
         root = os.path.commonpath([path.parent for path in paths])
-        ids = [path_id(path.relative_to(root).parts) for path in paths]
+        ids = [path_id(path.relative_to(root).as_posix()) for path in paths]
     else:
         ids = [row_id(row, label) for row, label in enumerate(parsed)]
     return Images(

@@ -4,8 +4,6 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
-import torch
-
 from zqba.datasets.collection import Images
 from zqba.datasets.decoding import decode
 from zqba.errors import InputError, Skipped
@@ -33,11 +31,9 @@ def sample_sizes(images: Images) -> list[Size]:
     return sizes or [first_picture(images).raster.shape[:2]]
 
 
-def decoded(images: Images) -> Iterator[Picture | Skipped]:
+def decoded(images: Images, workers: int = 1) -> Iterator[Picture | Skipped]:
     undecoded = images.read([entry.position for entry in images.entries])
     work = zip(images.entries, undecoded, strict=True)
-    # More decoders than spare cores only take turns with the models, at a cost to both.
-    workers = min(torch.get_num_threads() // 2, 8)
     if workers <= 1:
         yield from (decode(*item) for item in work)
         return

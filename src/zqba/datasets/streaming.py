@@ -6,6 +6,8 @@ from contextlib import closing
 from functools import cached_property, partial
 from typing import Generic, NamedTuple, TypeVar
 
+import torch
+
 from zqba.datasets.collection import Images
 from zqba.datasets.reading import decoded, first_picture
 from zqba.errors import Skipped
@@ -63,17 +65,26 @@ class Stream:
 
 
 def chunks_of(images: Images, shard_size: int, work: Work[Outcome]) -> Generator[Chunk[Outcome]]:
-    """Any run of whole shards is cut into the same chunks. Decoding stays one chunk ahead."""
-    with closing(_cut(images, shard_size, work)) as chunks, ThreadPoolExecutor(1) as pool:
+    """Any run of whole shards is cut into the same chunks."""
+    if shard_size == CHUNK_IMAGES:
+        # Decoding thumbnails is mostly Python, where threads only get in each other's way.
+        yield from _cut(images, shard_size, work, decoders=1)
+        return
+    # More decoders than spare cores only take turns with the models, at a cost to both.
+    decoders = min(torch.get_num_threads() // 2, 8)
+    with closing(_cut(images, shard_size, work, decoders)) as chunks, ThreadPoolExecutor(1) as pool:
         upcoming = pool.submit(next, chunks, None)
         while chunk := upcoming.result():
             upcoming = pool.submit(next, chunks, None)
             yield chunk
 
 
-def _cut(images: Images, shard_size: int, work: Work[Outcome]) -> Generator[Chunk[Outcome]]:
+def _cut(
+    images: Images, shard_size: int, work: Work[Outcome], decoders: int
+) -> Generator[Chunk[Outcome]]:
     entries, pictures, skipped, pixels = [], [], [], 0
-    for count, (entry, found) in enumerate(zip(images.entries, decoded(images), strict=True), 1):
+    read = zip(images.entries, decoded(images, decoders), strict=True)
+    for count, (entry, found) in enumerate(read, 1):
         if isinstance(found, Skipped):
             skipped.append(found)
         else:
