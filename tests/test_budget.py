@@ -65,7 +65,7 @@ def test_a_small_proposal_holds_on_the_file_and_at_its_own_size(seed):
     size = tuple(random.integers(33, 140, 2).tolist())
     small = scaled_size(size, 32)
     clean = textured(random, *size, random.uniform(0, 60))
-    (attacked,) = fit([clean], random.standard_normal((1, 3, *small)), Budget())
+    (attacked,) = fit([clean], random.standard_normal((1, 3, *small)), Budget(0.95, 16.0))
     shrunk = [np.asarray(PIL.Image.fromarray(r).resize(small[::-1])) for r in (clean, attacked)]
     assert 0.95 <= min(lower_ssim(clean, attacked), lower_ssim(*shrunk)) < 0.955
     assert max(largest_change(clean, attacked), largest_change(*shrunk)) <= 16

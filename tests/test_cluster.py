@@ -157,6 +157,16 @@ def test_a_worker_with_other_weights_is_refused(cluster, run_command):
     assert "differs" in refused.stderr
 
 
+def test_a_worker_without_the_images_costs_no_earlier_output(cluster, run_command, monkeypatch):
+    run_command("perturb images --attack noise -o there", 3)
+    before = contents("there")
+    with monkeypatch.context() as patch:  # The workers then look for `images` somewhere else.
+        patch.setattr(Path, "cwd", lambda: Path("images").absolute())
+        refused = run_command(f"perturb images --attack noise -o there --ray {cluster.address}", 2)
+    assert "same paths" in refused.stderr
+    assert before.items() <= contents("there").items()
+
+
 def test_a_run_is_the_same_though_a_node_is_lost_for_good(cluster, run_command):
     def remove_the_stalled_node():
         deadline = time.monotonic() + 120

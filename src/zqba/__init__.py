@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from zqba.verbs.report import report as report
     from zqba.verbs.train import train as train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Imported on first use, so that `zqba --help` does not wait for torch.
 _MODULES = {

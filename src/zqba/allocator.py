@@ -6,6 +6,7 @@ On a CPU that is a fifth of the time of a small network's pass.
 
 import ctypes
 import platform
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,15 +14,18 @@ from contextlib import contextmanager
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
 USUAL_TRIM_BYTES, USUAL_MMAP_BYTES, USUAL_MAPPINGS = 2**26, 2**25, 2**16
 KEPT_BYTES = 2**31 - 1
+SECONDS_BETWEEN_RELEASES = 2
+
+_LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_next_release = 0.0
 
 
 @contextmanager
 def reusing_memory(*, of_any_size: bool = False) -> Iterator[None]:
     """Blocks over 32 MB fragment the heap, so they are kept only for work that repeats exactly."""
-    if platform.libc_ver()[0] != "glibc":
+    if (libc := _LIBC) is None:
         yield
         return
-    libc = ctypes.CDLL(None)
     libc.mallopt(M_MMAP_THRESHOLD, USUAL_MMAP_BYTES)
     libc.mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
     libc.mallopt(M_MMAP_MAX, 0 if of_any_size else USUAL_MAPPINGS)
@@ -30,3 +34,11 @@ def reusing_memory(*, of_any_size: bool = False) -> Iterator[None]:
     finally:
         libc.mallopt(M_TRIM_THRESHOLD, USUAL_TRIM_BYTES)
         libc.mallopt(M_MMAP_MAX, USUAL_MAPPINGS)
+
+
+def release_gaps() -> None:
+    """Over many batches, the heap fills with gaps that nothing fits. Call this between them."""
+    global _next_release
+    if _LIBC is not None and time.monotonic() >= _next_release:
+        _LIBC.malloc_trim(0)
+        _next_release = time.monotonic() + SECONDS_BETWEEN_RELEASES

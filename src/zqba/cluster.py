@@ -16,7 +16,10 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from zqba.datasets import Images
+import torch
+
+from zqba.allocator import release_gaps
+from zqba.datasets import Images, first_picture
 from zqba.datasets.streaming import Chunk, Stream, chunks_of
 from zqba.errors import InputError, describe
 from zqba.extras import import_extra
@@ -120,7 +123,10 @@ def _connected(address: str) -> Iterator[Any]:
 
 def _run(ray: Any, job: _Job, device: str | None) -> Iterator[Chunk[Any]]:
     shards = math.ceil(len(job.images) / job.shard_size)
-    on_gpus = device != "cpu" and "GPU" in ray.cluster_resources()
+    machines = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    cores_per_gpu = [int(m.get("CPU", 0) // m["GPU"]) for m in machines if m.get("GPU")]
+    on_gpus = device != "cpu" and any(cores_per_gpu)
+    cores = min(filter(None, cores_per_gpu)) if on_gpus else 1
     try:
         stored = ray.put(job)
     except (TypeError, pickle.PicklingError) as error:
@@ -136,7 +142,9 @@ def _run(ray: Any, job: _Job, device: str | None) -> Iterator[Chunk[Any]]:
     # Tasks, not actors: the shard of a lost actor waits for a free core, which the others keep
     # while their later shards wait for that one. A GPU task's process must be told to stay.
     needs = {"num_gpus": 1, "max_calls": 0} if on_gpus else {}
-    rows = numbers.map_batches(partial(_finish, stored), batch_size=1, num_cpus=1, **needs)
+    rows = numbers.map_batches(
+        partial(_finish, stored, cores), batch_size=1, num_cpus=cores, **needs
+    )
     for row in rows.iter_rows():
         # Ray itself pickles all that passes between a cluster's machines, so they are trusted.
         received = pickle.loads(row["chunk"])
@@ -145,28 +153,33 @@ def _run(ray: Any, job: _Job, device: str | None) -> Iterator[Chunk[Any]]:
         yield received
 
 
-def _finish(stored: Hashable, batch: Mapping[str, Any]) -> Iterator[dict[str, list[bytes]]]:
+def _finish(
+    stored: Hashable, cores: int, batch: Mapping[str, Any]
+) -> Iterator[dict[str, list[bytes]]]:
     """On a worker. Bad input is sent back: raised here, it would arrive as an internal error."""
     try:
-        job, task = _prepared(stored)
+        job, task = _prepared(stored, cores)
         for start in batch["item"] * job.shard_size:
             shard = replace(job.images, entries=job.images.entries[start : start + job.shard_size])
             for chunk in chunks_of(shard, job.shard_size, task):
                 with torch_settings():
                     outcome = chunk.outcome() if chunk.entries else None
                 yield {"chunk": [pickle.dumps(chunk._replace(outcome=partial(_itself, outcome)))]}
+                release_gaps()
     except InputError as error:
         yield {"chunk": [pickle.dumps(InputError(f"On a Ray worker: {error} {SAME_PATHS}"))]}
 
 
 @lru_cache(maxsize=1)
 @torch_settings()
-def _prepared(stored: Hashable) -> tuple[_Job, Task]:
+def _prepared(stored: Hashable, cores: int) -> tuple[_Job, Task]:
     job = import_extra("ray", "ray", "--ray").get(stored)
     with suppress(OSError):  # Only relative paths need it.
         os.chdir(job.directory)
+    torch.set_num_threads(cores)
+    first_picture(job.images)  # Otherwise a worker without the images would skip them all.
     task = job.prepare()
-    same = map(Identity.matches, task.identities, job.identities)
+    same = map(Identity.is_copy_of, task.identities, job.identities)
     if len(task.identities) != len(job.identities) or not all(same):
         raise InputError("A model or the bank differs from the one that the job started with.")
     return job, task

@@ -17,6 +17,7 @@ def compiled(loop: Loop) -> Loop:
     """Other threads run meanwhile, and sums may be reordered to fill vector registers."""
     reordering = {"contract", "reassoc", "nsz"}
     dispatcher: Any = numba.jit(loop, nogil=True, error_model="numpy", fastmath=reordering)
-    with suppress(RuntimeError):  # There is nowhere to write, as in a read-only container.
+    # There may be nowhere to write, as in a read-only container, or Numba may be switched off.
+    with suppress(RuntimeError, AttributeError):
         dispatcher.enable_caching()
     return cast(Loop, dispatcher)

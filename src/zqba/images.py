@@ -1,13 +1,11 @@
 """Images in memory: 8-bit, with a stable id and perhaps a label."""
 
 import hashlib
-import math
 import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import PIL.Image
@@ -15,10 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from zqba.cores import on_all_cores
-from zqba.tensors import Pixels, Raster, Rows, as_lines, from_lines
+from zqba.tensors import Pixels, Raster, Rows, as_lines, as_rasters, from_lines
 
-T = TypeVar("T")
 Size = tuple[int, int]  # height, width
 
 PHOTO_SCALE = 256  # The short side to which most classifiers shrink a photo before they crop it.
@@ -111,7 +107,7 @@ def stack(rasters: Iterable[Raster]) -> Pixels:
 
 
 def unstack(pixels: Pixels) -> list[Raster]:
-    return list(pixels.permute(0, 2, 3, 1).contiguous().numpy())
+    return list(as_rasters(pixels))
 
 
 def rows_of(pixels: Pixels, rows: Rows) -> Pixels:
@@ -143,30 +139,3 @@ def resize_raster(raster: Raster, size: Size, interpolation: str = "bicubic") ->
         return raster
     resample = PIL.Image.Resampling[interpolation.upper()]
     return np.asarray(PIL.Image.fromarray(raster).resize(size[::-1], resample))
-
-
-def map_by_size(
-    rasters: Sequence[Raster],
-    capacity: Callable[[Size], int],
-    function: Callable[[list[int]], Iterable[T]],
-    *,
-    parallel: bool = False,
-) -> list[T]:
-    """Calls `function` on the positions of rasters that can be stacked, `capacity` at a time.
-
-    It returns one result for each position, and they come back in the rasters' order.
-    """
-    positions_by_size = defaultdict(list)
-    for position, raster in enumerate(rasters):
-        positions_by_size[raster.shape[0], raster.shape[1]].append(position)
-    groups = []
-    for size, positions in positions_by_size.items():
-        # Equal batches reuse each other's memory, and leave no slow small one at the end.
-        count = math.ceil(len(positions) / max(capacity(size), 1))
-        groups += [group.tolist() for group in np.array_split(positions, count)]
-    results: dict[int, T] = {}
-    for group, found in zip(
-        groups, (on_all_cores if parallel else map)(function, groups), strict=True
-    ):
-        results.update(zip(group, found, strict=True))
-    return [results[position] for position in range(len(rasters))]

@@ -28,7 +28,7 @@ from zqba.progress import say
 Arrays = dict[str, np.ndarray]
 
 UNFINISHED = ".zqba-unfinished"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER = struct.Struct("<HIQI")  # Depth, the step's name, and the outcome's length and checksum.
 
 _current: ContextVar["_Journal | None"] = ContextVar("journal", default=None)

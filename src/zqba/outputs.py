@@ -1,10 +1,9 @@
-"""Writing files and folders so that a failure or a mistyped path loses nothing."""
+"""Output folders, written so that a failure or a mistyped path loses nothing."""
 
 import json
 import os
 import secrets
 import shutil
-import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,26 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from zqba.errors import InputError
+from zqba.staging import STAGING_PREFIX, staged_file
 
-STAGING_PREFIX = ".zqba-partial-"
 MOVING = ".zqba-moving"
-
-
-@contextmanager
-def staged_file(path: Path) -> Iterator[Path]:
-    """Yields a path to write to, which replaces `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Named after its file, so that the next attempt clears what a killed one left.
-    staging = path.with_name(f"{STAGING_PREFIX}{zlib.crc32(os.fsencode(path.name)):08x}")
-    try:
-        staging.unlink(missing_ok=True)
-        staging.touch(exist_ok=False)
-        mode = staging.stat().st_mode
-        yield staging
-        staging.chmod(mode)  # Some writers swap in a private temporary file.
-        staging.replace(path)
-    finally:
-        staging.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from zqba.errors import InputError, describe
-from zqba.outputs import staged_file
+from zqba.staging import staged_file
 
 Metadata = Mapping[str, str]
 

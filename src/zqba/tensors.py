@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Raster = Annotated[NDArray[np.uint8], "one 8-bit RGB image, (H, W, 3)"]
-Pixels = Annotated[Tensor, "uint8 RGB on the CPU, (N, 3, H, W)"]
+Pixels = Annotated[Tensor, "uint8 RGB, on the CPU outside training, (N, 3, H, W)"]
 Levels = Annotated[Tensor, "float32 pixels, or changes to them, in 8-bit levels, (N, 3, H, W)"]
 Inputs = Annotated[Tensor, "float32 RGB in 0..1, (N, 3, H, W)"]
 Maps = Annotated[Tensor, "float32 on any scale, (N, 3, H, W)"]
@@ -21,9 +21,14 @@ Rows = Annotated[NDArray[np.int64], "positions in a batch or a set, (N,)"]
 IMAGE_AXES = (1, 2, 3)
 
 
+def as_rasters(images: Tensor) -> np.ndarray:
+    """(N, H, W, 3). The same memory if it is on the CPU with channels last, or else a copy."""
+    return images.permute(0, 2, 3, 1).contiguous().numpy(force=True)
+
+
 def as_lines(images: Tensor) -> Lines:
-    """The same memory if it is on the CPU with channels last, and otherwise a copy."""
-    return images.permute(0, 2, 3, 1).contiguous().flatten(2).numpy(force=True)
+    count, channels, height, width = images.shape
+    return as_rasters(images).reshape(count, height, width * channels)
 
 
 def from_lines(lines: Lines) -> Tensor:

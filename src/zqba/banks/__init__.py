@@ -26,7 +26,7 @@ class MapKind:
 
 MAP_KINDS = {
     "guided": MapKind("Guided backpropagation, as in the paper", "guided:guided_maps", True),
-    "gradient": MapKind("The plain gradient of the top logit", "saliency:gradient_maps"),
+    "gradient": MapKind("The plain gradient of the top logit", "gradient:gradient_maps"),
     "gradcam": MapKind("Grad-CAM at the last convolutional stage", "cams:gradcam_maps"),
     "eigengradcam": MapKind("EigenGradCAM at the same stage", "cams:eigengradcam_maps"),
     "fullgrad": MapKind("FullGrad, over every layer with a bias", "cams:fullgrad_maps"),

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from zqba.banks.saliency import gradient_maps
+from zqba.banks.gradient import gradient_maps
 from zqba.errors import InputError
 from zqba.models.rewrites import Function, operation
 from zqba.models.surrogate import Surrogate

@@ -116,10 +116,10 @@ def _opinion(surrogate: Surrogate, pixels: Pixels, file_size: Size) -> Opinion:
         groups = pixels.split(surrogate.capacity(size))
         return torch.cat([surrogate.logits_of(unstack(resize_pixels(g, size))) for g in groups])
 
-    scores, classes = logits(pixels).cpu().topk(2)
+    scores, classes = logits(pixels).topk(2)
     typical_margin = max((scores[:, 0] - scores[:, 1]).mean().item(), 1e-6)
     sample = slice(None, None, len(pixels) // MIRROR_SAMPLE + 1)
-    unchanged = logits(pixels[sample].flip(3)).argmax(dim=1).cpu() == classes[sample, 0]
+    unchanged = logits(pixels[sample].flip(3)).argmax(dim=1) == classes[sample, 0]
     return Opinion(surrogate, classes[:, 0], typical_margin, bool(unchanged.float().mean() > 0.7))
 
 

@@ -1,6 +1,6 @@
 """The paper's banks: one saliency map for each image."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
@@ -15,22 +15,12 @@ from zqba.errors import InputError, Skipped
 from zqba.images import Picture, Size, resize
 from zqba.journal import Arrays, kept
 from zqba.models.identity import Identity
-from zqba.models.rewrites import Rewrite
 from zqba.models.surrogate import Surrogate
 from zqba.similarity import thumbnail
 from zqba.spool import Spool
 from zqba.tensors import Inputs, Maps
 
 Saliency = Callable[[Surrogate, Inputs], Maps]
-
-
-def gradient_maps(
-    surrogate: Surrogate, inputs: Inputs, rewrites: Mapping[str, Rewrite] | None = None
-) -> Maps:
-    """The gradient of each image's top logit with respect to its pixels."""
-    inputs = inputs.detach().requires_grad_()
-    top_logits = surrogate.logits(inputs, rewrites).max(dim=1).values
-    return surrogate.gradient(top_logits, inputs)
 
 
 @dataclass(frozen=True)

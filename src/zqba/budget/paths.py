@@ -19,7 +19,7 @@ class Path:
             raise ValueError(f"A direction shaped {direction.shape} does not fit {clean.shape}")
         self._deviation = _deviations(self._direction.reshape(len(clean), -1))
         self._clips = np.full_like(self._clean, max_linf)  # The most that each value may move.
-        self.max_linf = max_linf
+        self.max_linf = int(max_linf)
 
     def pixels(self, rows: Rows, strength: Floats) -> Pixels:
         factors = (strength / self._deviation).astype(float32)

@@ -14,7 +14,7 @@ from zqba.datasets.memory import open_objects
 from zqba.datasets.named import dataset_named, open_named
 from zqba.datasets.npz import open_npz
 from zqba.datasets.parquet import open_parquet
-from zqba.datasets.reading import first_picture, readable_pictures, sample_sizes
+from zqba.datasets.reading import first_picture, readable_pictures, sample_sizes, usual_side
 from zqba.datasets.streaming import Stream
 from zqba.datasets.tiny_imagenet import open_tiny_imagenet, tiny_imagenet_split
 from zqba.defaults import require_positive
@@ -28,6 +28,7 @@ __all__ = [
     "open_images",
     "readable_pictures",
     "sample_sizes",
+    "usual_side",
 ]
 
 

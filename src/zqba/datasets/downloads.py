@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from zqba.errors import InputError, describe
-from zqba.outputs import STAGING_PREFIX
+from zqba.staging import STAGING_PREFIX
 
 
 class Archive(NamedTuple):

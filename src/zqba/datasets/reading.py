@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from statistics import median_low
 
 from zqba.datasets.collection import Images
 from zqba.datasets.decoding import decode
@@ -20,7 +21,7 @@ def readable_pictures(images: Images) -> Iterator[Picture]:
 def first_picture(images: Images) -> Picture:
     first = next(readable_pictures(images), None) or next(decoded(images))
     if isinstance(first, Skipped):
-        raise InputError(f"No image in {images.name} can be used. {first.id}: {first.reason}.")
+        raise nothing_readable(images, first)
     return first
 
 
@@ -29,6 +30,11 @@ def sample_sizes(images: Images) -> list[Size]:
     pictures = readable_pictures(images.sample(SIZE_SAMPLE))
     sizes = [picture.raster.shape[:2] for picture in pictures]
     return sizes or [first_picture(images).raster.shape[:2]]
+
+
+def usual_side(images: Images) -> int:
+    """The median short side."""
+    return median_low(map(min, sample_sizes(images)))
 
 
 def decoded(images: Images, workers: int = 1) -> Iterator[Picture | Skipped]:
@@ -44,3 +50,7 @@ def decoded(images: Images, workers: int = 1) -> Iterator[Picture | Skipped]:
             if len(pending) > workers:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
+
+
+def nothing_readable(images: Images, first: Skipped) -> InputError:
+    return InputError(f"No image in {images.name} can be used. {first.id}: {first.reason}.")

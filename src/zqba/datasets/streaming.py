@@ -1,15 +1,18 @@
 """One pass over a set of images, in chunks, so that memory stays level."""
 
+import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cached_property, partial
+from statistics import median_low
 from typing import Generic, NamedTuple, TypeVar
 
 import torch
 
+from zqba.allocator import release_gaps
 from zqba.datasets.collection import Images
-from zqba.datasets.reading import decoded, first_picture
+from zqba.datasets.reading import decoded, nothing_readable, sample_sizes
 from zqba.errors import Skipped
 from zqba.images import Entry, Picture
 from zqba.journal import confirm
@@ -18,7 +21,7 @@ from zqba.progress import progress_bar
 Outcome = TypeVar("Outcome")
 Work = Callable[[Sequence[Picture]], Outcome]
 
-# A shard is a fixed number of images, which hold about CHUNK_PIXELS if they are like the first.
+# A shard is a fixed number of images, which hold about CHUNK_PIXELS if they are of the usual size.
 # It is one chunk, or several where its images turn out far larger.
 CHUNK_IMAGES, LEAST_SHARD_IMAGES = 512, 16
 CHUNK_PIXELS = 2**22
@@ -44,7 +47,7 @@ class Stream:
         return (chunk.outcome() for chunk in self.map(list))
 
     def map(self, work: Work[Outcome]) -> Iterator[Chunk[Outcome]]:
-        """The chunks in input order. What `work` makes of one must not depend on the others."""
+        """The chunks in input order. `work` may get any of them, in any order, or one twice."""
         bar = progress_bar(self._activity, len(self.images), visible=self._progress)
         with bar as advance, closing(self._chunks(work)) as chunks:
             for chunk in chunks:
@@ -54,10 +57,13 @@ class Stream:
                     confirm(f"{chunk.entries[0].id} or an image after it", digests)
                     yield chunk
                 advance(len(chunk.entries) + len(chunk.skipped))
+                release_gaps()
+        if len(self.skipped) == len(self.images):
+            raise nothing_readable(self.images, self.skipped[0])
 
     @cached_property
     def _shard_size(self) -> int:
-        fitting = 3 * CHUNK_PIXELS // first_picture(self.images).raster.size
+        fitting = CHUNK_PIXELS // median_low(map(math.prod, sample_sizes(self.images)))
         return min(max(fitting, LEAST_SHARD_IMAGES), CHUNK_IMAGES)
 
     def _chunks(self, work: Work[Outcome]) -> Generator[Chunk[Outcome]]:

@@ -37,7 +37,7 @@ def defend_differentiably(defence: Defence, inputs: Inputs, file_size: Size) -> 
         smooth = inputs
     else:
         return inputs  # Shrinking averages away the errors of rounding.
-    rasters = unstack(inputs.detach().mul(255).round().byte().cpu())
+    rasters = unstack(inputs.detach().mul(255).round().byte())
     exact = stack(defend(defence, raster) for raster in rasters).to(inputs.device) / 255
     return smooth + (exact - smooth).detach()
 

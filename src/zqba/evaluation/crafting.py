@@ -11,13 +11,13 @@ import numpy as np
 from zqba.attacks import Attack, QueryAttack
 from zqba.attacks.kit import Kit
 from zqba.attacks.oracle import Oracle
+from zqba.batching import map_by_size
 from zqba.budget import Proposal
 from zqba.images import (
     Batch,
     Picture,
     Size,
     distance,
-    map_by_size,
     resize_pixels,
     size_of,
     stack,
@@ -28,7 +28,7 @@ from zqba.models.identity import Identity
 from zqba.models.runner import Runner
 from zqba.models.target import Target
 from zqba.ssim import ssim
-from zqba.tensors import Pixels, Raster, as_lines
+from zqba.tensors import Pixels, Raster, as_lines, as_rasters
 
 # Without a model, a batch should stay in one core's cache. With one, it should keep that busy.
 MODEL_FREE_BATCH_PIXELS = 2**17
@@ -132,7 +132,7 @@ class Crafter:
         with np.errstate(divide="ignore"):
             psnr = 10 * np.log10(255**2 / squared_error)
         return {
-            "rasters": attacked.permute(0, 2, 3, 1).contiguous().numpy(),
+            "rasters": as_rasters(attacked),
             "ssim": scores,
             "psnr": psnr,
             "linf": linf,

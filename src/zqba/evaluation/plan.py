@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from zqba.evaluation.rounds import Round, Truths
+from zqba.evaluation.rounds import Round, Truths, strips_in
 from zqba.images import Picture
 from zqba.journal import Arrays, kept, part, prefixed
 from zqba.models.classes import OutputsByLabel
@@ -36,8 +36,7 @@ class Plan:
             shown = self._shown[played]
             found = kept("round", partial(played.play, pictures, truths, shown))
             for place, target in enumerate(played.targets):
-                new = [pictures[int(key)].id for key in part(place, found) if key.isdecimal()]
-                shown[target] = drawn([*shown[target], *new])
+                shown[target] = drawn([*shown[target], *strips_in(part(place, found))])
             outcome |= prefixed(number, found)
         return outcome
 

@@ -10,9 +10,11 @@ import numpy as np
 from zqba.attacks import QueryAttack
 from zqba.evaluation.crafting import Crafted, Crafter, measures_of
 from zqba.images import Picture
-from zqba.journal import Arrays, prefixed
+from zqba.journal import Arrays, part, prefixed
 from zqba.models.target import Target
 from zqba.results import gallery
+
+STRIP = "strip"
 
 
 class Truths(NamedTuple):
@@ -43,7 +45,7 @@ class Round:
         truths: Mapping[Target, Truths],
         shown: Mapping[Target, Sequence[str]],
     ) -> Arrays:
-        """Under each target's number: its columns and, by position, any new gallery pictures."""
+        """Under each target's number: its columns, and any new gallery pictures."""
         asks = isinstance(self.crafter.attack, QueryAttack)
         crafted = [] if asks else self.crafter.craft(pictures)
         outcome: Arrays = {}
@@ -52,16 +54,16 @@ class Round:
             if asks:
                 crafted = self._query(pictures, truth, target)
             predictions = target.classes_of([image.raster for image in crafted])
-            part = measures_of(crafted)
+            columns = measures_of(crafted)
             flipped = (truth.clean == truth.right) & (predictions != truth.right) & (not self.swept)
             positions = {picture.id: at for at, picture in enumerate(pictures) if flipped[at]}
             for image in positions.keys() & gallery.drawn([*shown[target], *positions]):
                 at = positions[image]
                 png = gallery.strip(pictures[at].raster, crafted[at].raster)
-                part[str(at)] = np.frombuffer(png, np.uint8)
-            part |= {"prediction": predictions, "clean_prediction": truth.clean}
-            part |= {} if truth.labels is None else {"label": truth.labels}
-            outcome |= prefixed(number, part)
+                columns[f"{STRIP}/{image}"] = np.frombuffer(png, np.uint8)
+            columns |= {"prediction": predictions, "clean_prediction": truth.clean}
+            columns |= {} if truth.labels is None else {"label": truth.labels}
+            outcome |= prefixed(number, columns)
         return outcome
 
     def _query(self, pictures: Sequence[Picture], truths: Truths, target: Target) -> list[Crafted]:
@@ -73,3 +75,8 @@ class Round:
             next(found) if attacked else Crafted(p.raster, ssim=1.0, psnr=np.inf, linf=0, queries=0)
             for p, attacked in zip(pictures, right, strict=True)
         ]
+
+
+def strips_in(found: Arrays) -> dict[str, bytes]:
+    """The gallery pictures in one target's part of a round, by image."""
+    return {image: png.tobytes() for image, png in part(STRIP, found).items()}

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from zqba.datasets.streaming import Chunk, Stream
 from zqba.evaluation.plan import Plan
-from zqba.evaluation.rounds import Round
+from zqba.evaluation.rounds import Round, strips_in
 from zqba.journal import Arrays, kept, part
-from zqba.models.classes import output_names
-from zqba.models.target import Defended, Target
+from zqba.models.classes import output_names, short_name
+from zqba.models.target import Defended, Target, bare_targets
 from zqba.results import ROW_SCHEMA, Result, summarise, true_classes
 from zqba.results.gallery import Example, drawn
 from zqba.results.run import Run
@@ -86,7 +86,7 @@ class _Tally:
             "image": ids,
         }
         self._rows[target, played].append(pa.record_batch(columns, schema=ROW_SCHEMA))
-        new = {ids[int(k)].as_py(): png.tobytes() for k, png in found.items() if k.isdecimal()}
+        new = strips_in(found)
         strips = self._strips[target, played] | new
         self._strips[target, played] = {image: strips[image] for image in drawn(list(strips))}
 
@@ -112,16 +112,16 @@ class _Tally:
         }
         named = any(label and label.index is None for label in self._targets[target])
         own = output_names(target.model, target.outputs, needed=named) or ()
-        names = {output: own[output].partition(",")[0] for output in predicted if output < len(own)}
+        names = {output: short_name(own[output]) for output in predicted if output < len(own)}
         for label, output in self._targets[target].items():
-            names[output] = own[output].partition(",")[0] if own else str(label)
+            names[output] = short_name(own[output]) if own else str(label)
         listed = {str(output): name for output, name in sorted(names.items())}
         return target.record() | {"name": self._names[target], "class_names": listed}
 
 
 def _distinct_names(targets: Sequence[Target]) -> dict[Target, str]:
     """Two live modules of one class share a name, and their rows must stay apart."""
-    bare = [target for target in targets if not isinstance(target, Defended)]
+    bare = bare_targets(targets)
     counts = Counter(target.name for target in bare)
     names = {
         target: target.name if counts[target.name] == 1 else f"{target.name} #{number}"

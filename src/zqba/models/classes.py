@@ -131,3 +131,8 @@ def _terms(name: str) -> set[str]:
     if leading_id := WORDNET_ID.match(plain):
         plain = f"{leading_id[0]},{plain[leading_id.end() :]}"
     return {term.strip() for term in plain.split(",") if term.strip()} or {plain}
+
+
+def short_name(name: str) -> str:
+    """Without the synonyms that follow commas."""
+    return name.partition(",")[0]

@@ -28,8 +28,16 @@ class Identity:
         return cls(record["fingerprint"], record.get("response"))
 
     def matches(self, other: "Identity") -> bool:
-        if self.fingerprint and self.fingerprint == other.fingerprint:
-            return True
+        """By either sign, so an export or a copy with new batch-norm statistics counts."""
+        same_weights = bool(self.fingerprint) and self.fingerprint == other.fingerprint
+        return same_weights or self._responds_like(other)
+
+    def is_copy_of(self, other: "Identity") -> bool:
+        """By every sign that there is."""
+        responds_alike = self.response == other.response or self._responds_like(other)
+        return self.fingerprint == other.fingerprint and responds_alike
+
+    def _responds_like(self, other: "Identity") -> bool:
         if not self.response or not other.response or len(self.response) != len(other.response):
             return False
         gap = np.abs(np.subtract(self.response, other.response)).max()

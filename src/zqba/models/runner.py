@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from zqba.batching import map_by_size
 from zqba.errors import InputError, describe
-from zqba.images import Picture, Size, map_by_size, stack
+from zqba.images import Picture, Size, stack
 from zqba.journal import kept
 from zqba.models.devices import place
 from zqba.models.eval_mode import eval_mode

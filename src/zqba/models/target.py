@@ -1,6 +1,6 @@
 """A model under test. It is shown finished 8-bit images and nothing else."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torch import nn
@@ -47,6 +47,10 @@ class Defended(Target):
 
     def record(self) -> dict[str, Any]:
         return self.bare.record() | {"defence": str(self.defence)}
+
+
+def bare_targets(targets: Iterable[Target]) -> list[Target]:
+    return [target for target in targets if target.bare is target]
 
 
 def _lacks_classifier(network: object) -> bool:

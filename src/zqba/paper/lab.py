@@ -30,11 +30,11 @@ from zqba.models.checkpoints import load_checkpoint
 from zqba.models.classes import OutputsByLabel, match_labels
 from zqba.models.running import Running
 from zqba.models.target import Target
-from zqba.outputs import staged_file
 from zqba.paper.profiles import Profile
 from zqba.paper.trials import GAUSSIAN, Maps, Outcome, Trial
 from zqba.progress import say
 from zqba.results import correctness
+from zqba.staging import staged_file
 from zqba.verbs.arming import arm
 from zqba.verbs.bank import bank as take_maps
 from zqba.verbs.train import train

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from zqba.outputs import staged_file
 from zqba.paper.profiles import Profile
 from zqba.paper.tables import WHITE_BOX, Row, Table
 from zqba.reports.templates import render
+from zqba.staging import staged_file
 
 PAGE = "index.html"
 LEGEND = f"{WHITE_BOX} White-box: the maps come from the target itself."

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from zqba import defaults
 
-RELEASED, BUDGETED = PAPER_ATTACKS = "zqba-released", "zqba"
+RELEASED = "zqba-released"
+PAPER_ATTACKS = RELEASED, "zqba"
 GAUSSIAN = "gaussian"  # Maps of pure noise, which go through an attack as real ones do.
 REFERENCE_NETWORK = "resnet18"  # That of Tables 4 to 6.
 # The released code guides nn.ReLU alone, which these networks do not have.

@@ -25,7 +25,7 @@ class Example:
 
 def drawn(candidates: Sequence[str]) -> list[str]:
     """The few image ids that come first by their hash."""
-    return sorted(candidates, key=lambda image: hashlib.sha256(image.encode()).digest())[:SHOWN]
+    return sorted({*candidates}, key=lambda image: hashlib.sha256(image.encode()).digest())[:SHOWN]
 
 
 def strip(clean: Raster, attacked: Raster) -> bytes:

@@ -56,7 +56,7 @@ def masking(clean: Pixels) -> Maps:
 
 def blur(images: Maps) -> Maps:
     """The mean under the window around every value."""
-    blurred = torch.empty_like(images, memory_format=torch.channels_last)
+    blurred = torch.empty(images.shape, dtype=torch.float32, memory_format=torch.channels_last)
     loops.blur(_lines(images), _lines(blurred))
     return blurred
 

@@ -4,14 +4,13 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from statistics import median_low
 from typing import Any
 
 from zqba.attacks import Attack, QueryAttack, attack_named
 from zqba.attacks.kit import Kit
 from zqba.banks.bank import Bank
 from zqba.banks.storage import load_bank, shipped_bank
-from zqba.datasets import Images, first_picture, sample_sizes
+from zqba.datasets import Images, first_picture, usual_side
 from zqba.defences import Defence, defence_named
 from zqba.errors import InputError
 from zqba.evaluation.crafting import Crafter
@@ -107,7 +106,7 @@ def bank_for(attack: Attack, given: Bank | None, images: Images) -> Bank | None:
     if given is not None and bank_attack(given) == attack.bank_of:
         return given
     if attack.bank_of == "learned":
-        return shipped_bank(median_low(map(min, sample_sizes(images))))
+        return shipped_bank(usual_side(images))
     raise InputError(
         f"The attack {attack.name} needs --bank, with the paper's maps. Make one with "
         "`zqba bank IMAGES --surrogate MODEL -o bank.safetensors`."

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from zqba.extras import import_extra
-from zqba.models.classes import imagenet_classes
+from zqba.models.classes import imagenet_classes, short_name
 from zqba.models.preprocessing import Preprocessing
 from zqba.models.sources import load_model
 from zqba.outputs import RUN_FOLDER
@@ -63,4 +63,4 @@ def _sample_photos() -> list[Raster]:
 
 
 def _class_name(output: int) -> str:
-    return imagenet_classes()[output].partition(",")[0]
+    return short_name(imagenet_classes()[output])

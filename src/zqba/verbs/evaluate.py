@@ -18,6 +18,7 @@ from zqba.journal import UNFINISHED, resumable
 from zqba.models.devices import torch_settings
 from zqba.models.running import Running
 from zqba.models.sources import ModelLike
+from zqba.models.target import bare_targets
 from zqba.outputs import RUN_FOLDER
 from zqba.reports.run_folder import write_run
 from zqba.results.run import Run
@@ -106,7 +107,8 @@ def evaluate(
         progress: Show a bar on standard error.
     """
     arguments = recorded(locals())
-    budget, cluster = Budget(min_ssim, max_linf), cluster_at(ray, device)
+    settings = Kit(Budget(min_ssim, max_linf), seed, weight, steps, None, select, queries)
+    cluster = cluster_at(ray, device)
     running, defences = Running(device, batch_size, precision), defences_named(defence)
     folder = None if output is None else Path(output).expanduser()
     if folder is not None:
@@ -114,7 +116,7 @@ def evaluate(
     opened = open_images(images, labels, limit, use_labels=use_labels, data=data)
 
     def prepare() -> Plan:
-        kit = Kit(budget, seed, weight, steps, open_bank(bank), select, queries)
+        kit = replace(settings, bank=open_bank(bank))
         surrogates = one_or_more(surrogate)
         names = one_or_more(attack) or strongest_attacks(kit.bank, bool(surrogates))
         names += [name for name, known in ATTACKS.items() if known.control and controls]
@@ -126,7 +128,7 @@ def evaluate(
         return Plan(targets, rounds)
 
     plan = prepare()
-    bare = {ready: outputs for ready, outputs in plan.targets.items() if ready.bare is ready}
+    bare = {ready: plan.targets[ready] for ready in bare_targets(plan.targets)}
     if queries:
         require_local(bare, "Run square and zoo on a local copy of the model.")
     if cluster:

@@ -12,7 +12,11 @@ import torch
 
 from zqba.datasets import Images
 
-UNRECORDED = ("output", "progress", "ray")  # They change no result.
+UNRECORDED = (
+    "output",
+    "progress",
+    "ray",
+)  # They say where results go or are made, not what they are.
 
 
 def recorded(arguments: Mapping[str, Any]) -> dict[str, Any]:

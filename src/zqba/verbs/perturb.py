@@ -8,9 +8,9 @@ from typing import Any
 
 from zqba import defaults
 from zqba.attacks.kit import Kit
+from zqba.batching import on_all_cores
 from zqba.budget import Budget
 from zqba.cluster import cluster_at, stream_on
-from zqba.cores import on_all_cores
 from zqba.datasets import LabelsLike, open_images
 from zqba.errors import InputError
 from zqba.evaluation.crafting import Crafter, measures_of
@@ -62,12 +62,13 @@ def perturb(
         output: The folder for PNGs and a manifest. Without it, the images stay in memory.
     """
     arguments = recorded(locals())
-    budget, cluster = Budget(min_ssim, max_linf), cluster_at(ray, device)
     running, defences = Running(device, batch_size, precision), defences_named(defence)
+    settings = Kit(Budget(min_ssim, max_linf), seed, weight, steps, None, select, defences=defences)
+    cluster = cluster_at(ray, device or (None if one_or_more(surrogate) else "cpu"))
     opened = open_images(images, labels, limit, use_labels=use_labels, data=data)
 
     def prepare() -> _Perturber:
-        kit = Kit(budget, seed, weight, steps, open_bank(bank), select, defences=defences)
+        kit = replace(settings, bank=open_bank(bank))
         surrogates, made_for = one_or_more(surrogate), bank_attack(kit.bank)
         name = attack or ("refined" if surrogates and made_for == "learned" else made_for)
         (crafter,) = arm([name], kit, surrogates, opened, running)
@@ -81,8 +82,9 @@ def perturb(
     perturber = prepare()
     stream = stream_on(cluster, opened, "Perturbing", prepare, progress=progress)
     if output is None:
-        chunks = stream.map(perturber)
-        done = [image for c in chunks for image in perturbed_images(c.entries, *c.outcome())]
+        done = []
+        for chunk in stream.map(perturber):
+            done += perturbed_images(chunk.entries, *chunk.outcome())
     else:
         record = perturber.crafter.record()
         described = job(arguments, opened, attacks=record)

@@ -8,7 +8,7 @@ from functools import partial
 from zqba import defaults
 from zqba.attacks import ATTACKS
 from zqba.attacks.kit import Kit
-from zqba.banks.saliency import gradient_maps
+from zqba.banks.gradient import gradient_maps
 from zqba.datasets import Images, first_picture
 from zqba.errors import InputError, SetupWarning
 from zqba.evaluation.crafting import Crafter
@@ -16,7 +16,7 @@ from zqba.evaluation.plan import Targets
 from zqba.evaluation.rounds import Round
 from zqba.models.running import Running
 from zqba.models.surrogate import Surrogate
-from zqba.models.target import Defended, Target
+from zqba.models.target import Defended, Target, bare_targets
 from zqba.tensors import Raster
 from zqba.verbs.arming import bank_for
 
@@ -38,7 +38,7 @@ def white_box_rounds(targets: Targets, kit: Kit, images: Images, running: Runnin
     kit = replace(kit, bank=bank_for(WHITE_BOX, kit.bank, images))
     sample, opaque = first_picture(images).raster, []
     rounds: list[Round] = []
-    for bare in (target for target in targets if not isinstance(target, Defended)):
+    for bare in bare_targets(targets):
         itself = None if bare.model.remote else Surrogate(bare.model, sample, running)
         if itself is None or not _has_gradients(itself, sample):
             opaque.append(bare.name)
@@ -53,7 +53,7 @@ def white_box_rounds(targets: Targets, kit: Kit, images: Images, running: Runnin
         )
     if opaque:
         message = f"No gradients, and so no white-box row, for {', '.join(opaque)}."
-        warnings.warn(message, SetupWarning, stacklevel=4)
+        warnings.warn(message, SetupWarning, stacklevel=5)
     return rounds
 
 

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import overload
 
 from zqba.errors import InputError
-from zqba.outputs import staged_file
 from zqba.reports.comparison_page import comparison_page
 from zqba.reports.run_folder import PAGE, load_run
 from zqba.reports.run_page import run_page
 from zqba.results.comparison import Comparison, compare
 from zqba.results.run import Run
+from zqba.staging import staged_file
 
 PathLike = str | os.PathLike[str]
 RunLike = Run | PathLike

@@ -3,14 +3,13 @@
 import os
 from dataclasses import asdict
 from pathlib import Path
-from statistics import median_low
 from typing import Any
 
 import torch
 
 from zqba import defaults
 from zqba.allocator import reusing_memory
-from zqba.datasets import LabelsLike, Stream, open_images, sample_sizes
+from zqba.datasets import LabelsLike, Stream, open_images, usual_side
 from zqba.datasets.named import dataset_named, training_split
 from zqba.errors import InputError
 from zqba.models.checkpoints import CHECKPOINT, Checkpoint, save_checkpoint
@@ -75,7 +74,7 @@ def train(
     images = open_images(training_split(dataset), labels, data=data)
     classes = number_classes(images.classes())
     images = open_images(images, limit=limit)
-    side = size or min(max(median_low(map(min, sample_sizes(images))), LEAST_SIDE), USUAL_SIDE)
+    side = size or min(max(usual_side(images), LEAST_SIDE), USUAL_SIDE)
     stream = Stream(images, "Reading", progress=progress)
     examples = read_examples(stream, classes, side)
     blueprint = Blueprint.for_images(network, classes.output_count, side)

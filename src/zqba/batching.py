@@ -1,0 +1,56 @@
+"""Dividing work into batches, and among the cores."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from zqba.images import Size
+from zqba.tensors import Raster
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+
+def on_all_cores(function: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
+    """`map` on as many threads as torch may use. The calls must not depend on each other."""
+    threads = torch.get_num_threads()
+    if threads == 1 or len(items) < 2:
+        return list(map(function, items))
+    try:
+        # Otherwise torch would start a full team of its own inside each of these threads.
+        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            return list(pool.map(function, items))
+    finally:
+        torch.set_num_threads(threads)
+
+
+def map_by_size(
+    rasters: Sequence[Raster],
+    capacity: Callable[[Size], int],
+    function: Callable[[list[int]], Iterable[Outcome]],
+    *,
+    parallel: bool = False,
+) -> list[Outcome]:
+    """Calls `function` on the positions of rasters that can be stacked, `capacity` at a time.
+
+    It returns one result for each position, and they come back in the rasters' order.
+    """
+    positions_by_size = defaultdict(list)
+    for position, raster in enumerate(rasters):
+        positions_by_size[raster.shape[0], raster.shape[1]].append(position)
+    groups = []
+    for size, positions in positions_by_size.items():
+        # Equal batches reuse each other's memory, and leave no slow small one at the end.
+        count = math.ceil(len(positions) / max(capacity(size), 1))
+        groups += [group.tolist() for group in np.array_split(positions, count)]
+    results: dict[int, Outcome] = {}
+    for group, found in zip(
+        groups, (on_all_cores if parallel else map)(function, groups), strict=True
+    ):
+        results.update(zip(group, found, strict=True))
+    return [results[position] for position in range(len(rasters))]
