@@ -9,7 +9,7 @@ from pathlib import Path
 
 import PIL.Image
 import torch
-from crafting_speed import as_inputs, normalising, read
+from materials import as_inputs, normalising, read
 from pytorch_grad_cam import GuidedBackpropReLUModel
 from timing import Job, figure, images_per_second, print_ratio, print_row
 

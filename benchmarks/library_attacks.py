@@ -52,9 +52,9 @@ def library_attacks(
 
     @lru_cache(maxsize=64)
     def change(pictures: tuple[Picture, ...]) -> Tensor:
-        inputs = stack((p.raster for p in pictures), surrogate.device).contiguous() / 255
+        inputs = stack(p.raster for p in pictures).to(surrogate.device).contiguous() / 255
         labels = torch.tensor([outputs[p.label] for p in pictures], device=surrogate.device)
-        return (attack(inputs, labels) - inputs).detach()
+        return (attack(inputs, labels) - inputs).detach().cpu()
 
     def propose(batch: Batch, _kit: Kit, *, shaped: bool) -> Proposal:
         return Proposal(change(tuple(batch.pictures)) * (shaping(batch.pixels) if shaped else 1))

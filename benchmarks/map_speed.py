@@ -5,7 +5,6 @@ maps. Captum is timed on ready tensors. Weights and pixels are random, which cos
 """
 
 import copy
-import warnings
 from collections.abc import Callable
 
 import torch
@@ -15,13 +14,7 @@ from timing import Job, images_per_second, print_ratio
 from torch import nn
 
 import zqba
-
-
-def cifar_resnet18() -> nn.Module:
-    network = torchvision.models.resnet18(num_classes=10)
-    network.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
-    network.maxpool = nn.Identity()
-    return network
+from zqba.models.networks.blueprint import Blueprint
 
 
 def compare(name: str, build: Callable[[], nn.Module], side: int, count: int, batch: int) -> None:
@@ -46,9 +39,14 @@ def compare(name: str, build: Callable[[], nn.Module], side: int, count: int, ba
 
 
 def guided_maps() -> None:
-    warnings.filterwarnings("ignore", module="captum")
     torch.manual_seed(0)
-    compare("ResNet-18, 32 px", cifar_resnet18, 32, count=1024, batch=128)
+    compare(
+        "ResNet-18, 32 px",
+        Blueprint("resnet18", 10, small_stem=True).build,
+        32,
+        count=1024,
+        batch=128,
+    )
     compare(
         "MobileNetV2, 32 px", lambda: torchvision.models.mobilenet_v2(num_classes=10), 32, 8192, 256
     )

@@ -8,8 +8,8 @@ from typing import Annotated
 import command_speed
 import crafting_speed
 import typer
-from crafting_speed import read
 from map_speed import guided_maps
+from materials import read
 from selection_speed import selection
 from timing import print_heading
 

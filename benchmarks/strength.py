@@ -18,8 +18,9 @@ import zqba
 from zqba.attacks.kit import Kit
 from zqba.budget import Budget
 from zqba.datasets import Images, Stream, first_picture, open_images, readable_pictures
-from zqba.evaluation.checks import labels_of
 from zqba.evaluation.crafting import Crafted, Crafter
+from zqba.evaluation.plan import Plan
+from zqba.evaluation.rounds import Round
 from zqba.evaluation.scoring import score
 from zqba.images import Picture
 from zqba.models.classes import match_labels
@@ -52,7 +53,7 @@ class Table:
     passes: int = 0
 
     def __post_init__(self) -> None:
-        self.sample, self.labels = first_picture(self.images).raster, labels_of(self.images)
+        self.sample, self.labels = first_picture(self.images).raster, self.images.classes()
         targets = [Target(model, self.sample, Running()) for model in self.models.values()]
         self.targets = {t: match_labels(self.labels, t.model, t.outputs) for t in targets}
         self.surrogate.network.register_forward_pre_hook(self._count)
@@ -66,7 +67,7 @@ class Table:
             return
         (crafter,) = arm([attack], Kit(Budget(), **kit), [self.surrogate], self.images, Running())
         if not labelled:
-            crafter = Blindfolded(crafter.attack, crafter.kit, crafter.device)
+            crafter = Blindfolded(crafter.attack, crafter.kit)
         self._print([crafter], [row or attack])
 
     def theirs(self, levels: int) -> None:
@@ -76,12 +77,16 @@ class Table:
             torch.manual_seed(0)
             random.seed(0)
             attacks = library_attacks(name, surrogate, outputs, levels)
-            crafters = [Crafter(attack, Kit(Budget()), surrogate.device) for attack in attacks]
+            crafters = [
+                Crafter(attack, Kit(Budget(), surrogates={surrogate: outputs}))
+                for attack in attacks
+            ]
             self._print(crafters, [attack.name for attack in attacks])
 
     def _print(self, crafters: Sequence[Crafter], rows: Sequence[str]) -> None:
         self.passes = 0
-        run = score(Stream(self.images), self.targets, crafters)
+        rounds = [Round(crafter, list(self.targets)) for crafter in crafters]
+        run = score(Stream(self.images), Plan(self.targets, rounds))
         for crafter, row in zip(crafters, rows, strict=True):
             results = [result for result in run.results if result.attack == crafter.attack.name]
             rates = [100 * result.success_rate for result in results]

@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 import zqba
+from zqba.banks.descriptors import describe
 from zqba.banks.storage import shipped_bank
 from zqba.budget import Budget, Proposal
 from zqba.images import Batch, Label, stack
@@ -247,3 +248,13 @@ def test_left_and_right_may_matter_to_the_model():
     rasters = [textured(random, 32, 32, contrast=10) for _ in range(20)]
     run = zqba.evaluate(rasters, brighter_half, surrogate=brighter_half, controls=False)
     assert run.results[0].success_rate > 0.8
+
+
+def test_the_summary_of_an_image_is_the_one_that_stored_keys_were_fitted_to():
+    random = np.random.default_rng(0)
+    pixels = stack([textured(random, 32, 32) for _ in range(3)])
+    grey = pixels.double().mean(dim=1, keepdim=True)
+    offsets = (0, 1), (1, 0), (1, 1), (1, -1), (0, 2), (2, 0)
+    edges = [(grey - grey.roll(offset, (2, 3))).abs().sqrt() for offset in offsets]
+    cells = torch.nn.functional.avg_pool2d(torch.cat([pixels / 25, *edges], dim=1), 8)
+    assert torch.allclose(describe(pixels)[:, :-1], cells.flatten(1), atol=1e-4)

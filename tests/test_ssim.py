@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -88,3 +92,21 @@ def test_the_gradient_predicts_a_finite_difference(inside, border):
         step[:, :, rows] = 0.3 * gradient[:, :, rows].sign()
         difference = (batch_ssim(clean, changed + step) - batch_ssim(clean, changed - step)) / 2
         assert difference.item() == pytest.approx((gradient * step).sum().item(), rel=0.02)
+
+
+def test_the_loops_stay_within_their_arrays(tmp_path):
+    """They run unchecked, so a wrong index would otherwise go unnoticed."""
+    script = """
+import torch
+from zqba.banks.descriptors import describe
+from zqba.budget import Budget, Proposal
+from zqba.images import Batch
+from zqba.shaping import shaping
+from zqba.ssim import pairwise_ssim
+for size in (11, 11), (11, 129), (65, 11), (64, 128), (70, 134), (200, 259):
+    pixels = torch.randint(256, (2, 3, *size), dtype=torch.uint8)
+    Budget().fit(Batch([], pixels), Proposal(shaping(pixels)))
+    describe(pixels), pairwise_ssim(pixels, pixels)
+"""
+    checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    assert subprocess.run([sys.executable, "-c", script], env=checked).returncode == 0

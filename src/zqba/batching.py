@@ -15,6 +15,8 @@ from zqba.tensors import Raster
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
+LEAST_SHARE = 64  # Fewer thumbnails than this do not repay a thread.
+
 
 def on_all_cores(function: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
     """`map` on as many threads as torch may use. The calls must not depend on each other."""
@@ -47,6 +49,8 @@ def map_by_size(
     for size, positions in positions_by_size.items():
         # Equal batches reuse each other's memory, and leave no slow small one at the end.
         count = math.ceil(len(positions) / max(capacity(size), 1))
+        if parallel:
+            count = max(count, min(torch.get_num_threads(), len(positions) // LEAST_SHARE))
         groups += [group.tolist() for group in np.array_split(positions, count)]
     results: dict[int, Outcome] = {}
     for group, found in zip(

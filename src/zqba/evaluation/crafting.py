@@ -30,8 +30,7 @@ from zqba.models.target import Target
 from zqba.ssim import ssim
 from zqba.tensors import Pixels, Raster, as_lines, as_rasters
 
-# Without a model, a batch should stay in one core's cache. With one, it should keep that busy.
-MODEL_FREE_BATCH_PIXELS = 2**17
+# On a CPU a batch should stay in the cache, and elsewhere keep the model busy.
 CPU_BATCH_PIXELS = 2**18
 ACCELERATOR_BATCH_PIXELS = 2**22
 
@@ -150,7 +149,7 @@ def _in_batches(
     def capacity(size: Size) -> int:
         on_cpu = all(model.device.type == "cpu" for model in models)
         pixels = CPU_BATCH_PIXELS if on_cpu else ACCELERATOR_BATCH_PIXELS
-        return (pixels if models else MODEL_FREE_BATCH_PIXELS) // math.prod(size)
+        return pixels // math.prod(size)
 
     def craft_group(group: list[int]) -> Iterable[Crafted]:
         few = [pictures[position] for position in group]

@@ -27,7 +27,7 @@ _BELL = np.exp(-(np.arange(-RADIUS, RADIUS + 1) ** 2) / (2 * SIGMA**2))
 TAPS = (_BELL / _BELL.sum()).astype(float32)
 TILE_ROWS, TILE_COLUMNS = 64, 128
 MARGIN = 3 * 2 * RADIUS  # The values that a tile's row has beyond its own.
-TILE_VALUES = (TILE_ROWS + 2 * RADIUS) * (3 * TILE_COLUMNS + MARGIN)
+LANES = 16  # Values in a vector register. It loads fastest from a multiple of its own length.
 
 
 @register_jitable
@@ -49,15 +49,15 @@ def summed_losses(clean: ndarray, changed: ndarray) -> ndarray:
     """For each image: the sum over all windows, and over those that lie inside it."""
     height, width = clean.shape[1], clean.shape[2] // 3
     sums = np.zeros((len(clean), 2))
-    planes = np.empty((7, TILE_VALUES), float32)
+    planes = _tiles(7)
     x, change, squared_change, squares = planes[0], planes[1], planes[2], planes[3]
     scratch, whole, inner = planes[4], planes[5], planes[6]
     for top in range(0, height, TILE_ROWS):
         for left in range(0, width, TILE_COLUMNS):
             rows, columns = min(TILE_ROWS, height - top), min(TILE_COLUMNS, width - left)
-            stride = 3 * columns + MARGIN
-            _mark(whole, rows, columns, -top, -left, height, width, 0)
-            _mark(inner, rows, columns, -top, -left, height, width, RADIUS)
+            stride = _stride(columns)
+            _mark(whole, rows, columns, top, left, height, width, 0)
+            _mark(inner, rows, columns, top, left, height, width, RADIUS)
             for image in range(len(clean)):
                 _read_tile(clean[image], top, left, rows, columns, x)
                 _read_tile(changed[image], top, left, rows, columns, change)
@@ -85,8 +85,8 @@ def summed_losses_of_all_pairs(images: ndarray, others: ndarray) -> ndarray:
     ours = np.empty((len(images), 3, images[0].size), float32)
     planes = np.empty((6, images[0].size), float32)
     theirs, products, scratch, inner = planes[:3], planes[3], planes[4], planes[5]
-    columns = stride // 3 - 2 * RADIUS
-    _mark(inner, rows, columns, 0, 0, rows, columns, 0)
+    for i in range(len(inner)):
+        inner[i] = i % stride < stride - MARGIN
     for image in range(len(images)):
         _own_terms(images[image], ours[image], scratch)
     sums = np.empty((len(images), len(others)), float32)
@@ -109,12 +109,12 @@ def summed_losses_of_all_pairs(images: ndarray, others: ndarray) -> ndarray:
 @compiled
 def blur(images: ndarray, blurred: ndarray) -> None:
     height, width = images.shape[1], images.shape[2] // 3
-    tile, scratch = np.empty(TILE_VALUES, float32), np.empty(TILE_VALUES, float32)
+    tile, scratch = _tiles(1)[0], _tiles(1)[0]
     for image in range(len(images)):
         for top in range(0, height, TILE_ROWS):
             for left in range(0, width, TILE_COLUMNS):
                 rows, columns = min(TILE_ROWS, height - top), min(TILE_COLUMNS, width - left)
-                stride = 3 * columns + MARGIN
+                stride = _stride(columns)
                 _read_tile(images[image], top, left, rows, columns, tile)
                 _window_means(tile, rows, stride, scratch)
                 for row in range(rows):
@@ -134,13 +134,28 @@ def _own_terms(image: ndarray, terms: ndarray, scratch: ndarray) -> None:
 
 
 @compiled
+def _stride(columns: int) -> int:
+    """From one row of a tile to the next."""
+    return (3 * columns + MARGIN + LANES - 1) // LANES * LANES
+
+
+@compiled
+def _tiles(count: int) -> ndarray:
+    size = (TILE_ROWS + 2 * RADIUS) * _stride(TILE_COLUMNS)
+    memory = np.empty(count * size + LANES, float32)
+    start = LANES - np.int64(memory.ctypes.data) // memory.itemsize % LANES
+    return memory[start : start + count * size].reshape(count, size)
+
+
+@compiled
 def _read_tile(image: ndarray, top: int, left: int, rows: int, columns: int, tile: ndarray) -> None:
     """With the window's reach on each side, mirrored where that passes the image's edge."""
     last_row, width = len(image) - 1, image.shape[1] // 3
     first, end = max(left - RADIUS, 0), min(left + columns + RADIUS, width)
+    stride = _stride(columns)
     for row in range(rows + 2 * RADIUS):
         line = image[uintp(last_row - abs(last_row - abs(top + row - RADIUS)))]
-        origin = row * (3 * columns + MARGIN) + 3 * (RADIUS - left)
+        origin = row * stride + 3 * (RADIUS - left)
         for i in range(3 * first, 3 * end):
             tile[uintp(origin + i)] = line[uintp(i)]
         for column in range(left - RADIUS, first):
@@ -150,6 +165,8 @@ def _read_tile(image: ndarray, top: int, left: int, rows: int, columns: int, til
             mirrored = 2 * (width - 1) - column
             for colour in range(3):
                 tile[uintp(origin + 3 * column + colour)] = line[uintp(3 * mirrored + colour)]
+        for i in range(3 * columns + MARGIN, stride):
+            tile[uintp(row * stride + i)] = 0
 
 
 @compiled
@@ -173,9 +190,9 @@ def _slide(values: ndarray, step: int, count: int, means: ndarray) -> None:
 def _mark(
     mask: ndarray, rows: int, columns: int, top: int, left: int, height: int, width: int, inset: int
 ) -> None:
-    """1 for a tile's values that lie `inset` within a rectangle, and 0 for all others."""
-    stride = 3 * columns + MARGIN
-    first, end = max(left + inset, 0), max(min(left + width - inset, columns), 0)
+    """1 for a tile's values that lie `inset` or more within the image, and 0 for all others."""
+    stride = _stride(columns)
+    first, end = max(inset - left, 0), max(min(width - inset - left, columns), 0)
     mask[: rows * stride] = 0
-    for row in range(max(top + inset, 0), min(top + height - inset, rows)):
+    for row in range(max(inset - top, 0), min(height - inset - top, rows)):
         mask[row * stride + 3 * first : row * stride + 3 * end] = 1
