@@ -1,4 +1,4 @@
-"""The command as a whole process: its time beside the bare model calls, and its memory."""
+"""The command as a whole process, beside the bare model calls."""
 
 import subprocess
 import sys
@@ -18,11 +18,6 @@ from zqba.models.sources import load_model
 
 RESNET_50 = "timm:resnet50.a1_in1k"
 PEER_IMAGES = 200  # A peer takes as long for each image, so a part of the set gives its rate.
-# A child's peak counts its parent's memory at the fork, so a small process stands between.
-LAUNCHER = (
-    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=2); "
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-)
 
 
 def run(*words: object) -> None:
@@ -31,11 +26,6 @@ def run(*words: object) -> None:
 
 def zqba_command(*words: object) -> None:
     run("-m", "zqba", *words)
-
-
-def peak_megabytes(*words: object) -> float:
-    command = [sys.executable, "-c", LAUNCHER, sys.executable, "-m", "zqba", *map(str, words)]
-    return int(subprocess.run(command, check=True, capture_output=True).stdout) / 1024
 
 
 def start_up() -> None:
@@ -117,24 +107,3 @@ def perturbing(cifar: Path, photos: Path) -> None:
             job = Job(command, len(open_images(folder)))
             (rate,) = images_per_second({name: job}, rounds=1, warm_up=False).values()
             print_row(f"`zqba perturb`, {job.images:,} {name}", figure(rate))
-
-
-def link_copies(source: Path, copies: int, folder: Path) -> None:
-    for file in source.glob("*/*"):
-        (folder / file.parent.name).mkdir(parents=True, exist_ok=True)
-        for copy in range(copies):
-            (folder / file.parent.name / f"{copy}-{file.name}").symlink_to(file.absolute())
-
-
-def memory(name: str, source: Path, target: object) -> None:
-    """Peak resident memory with the images of `source`, and with ten copies of them."""
-    evaluate = "evaluate", "--target", target, "--attack", "learned", "--no-controls"
-    with tempfile.TemporaryDirectory() as scratch:
-        link_copies(source, 10, tenfold := Path(scratch, "tenfold"))
-        for words in (("perturb",), evaluate):
-            peaks = [
-                peak_megabytes(*words, folder, "-o", Path(scratch, f"{words[0]}-{number}"))
-                for number, folder in enumerate((source, tenfold))
-            ]
-            figures = *(f"{peak:,.0f}" for peak in peaks), f"{peaks[1] / peaks[0]:.2f}x"
-            print_row(f"`{words[0]}`, {len(open_images(source)):,} {name}", *figures)

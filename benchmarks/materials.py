@@ -1,15 +1,16 @@
-"""Images and networks in the forms that other libraries take."""
+"""The images, networks and banks that the speed benchmarks work on."""
 
 import copy
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torchvision.transforms import Normalize
 
 import zqba
 from zqba.datasets import open_images, readable_pictures
-from zqba.images import stack
+from zqba.images import Label, stack
 
 
 def read(folder: Path, count: int, side: int | None = None) -> tuple[np.ndarray, list[str]]:
@@ -28,3 +29,14 @@ def normalising(model: zqba.Model) -> nn.Module:
     """A copy for a peer, from RGB in 0..1 to logits."""
     normalise = Normalize(model.preprocessing.mean, model.preprocessing.std)
     return nn.Sequential(normalise, copy.deepcopy(model.network)).eval().requires_grad_(False)
+
+
+def random_bank(count: int, side: int) -> zqba.Bank:
+    return zqba.Bank(
+        kind="guided",
+        maps=torch.randn(count, 3, side, side),
+        labels=[Label(index=index % 10) for index in range(count)],
+        source_digests=[""] * count,
+        provenance={"surrogates": []},
+        thumbnails=torch.randint(256, (count, 3, 32, 32), dtype=torch.uint8),
+    )

@@ -3,25 +3,17 @@
 from functools import partial
 
 import numpy as np
-import torch
+from materials import random_bank
 from timing import Job, images_per_second, print_row
 
 import zqba
-from zqba.images import Label
 
 MAPS = 10_000
 
 
 def selection(rasters: np.ndarray) -> None:
     # Every pair is computed, so the time does not depend on what the bank's images show.
-    bank = zqba.Bank(
-        kind="guided",
-        maps=torch.randn(MAPS, 3, 32, 32),
-        labels=[Label(index=index % 10) for index in range(MAPS)],
-        source_digests=[""] * MAPS,
-        provenance={"surrogates": []},
-        thumbnails=torch.randint(256, (MAPS, 3, 32, 32), dtype=torch.uint8),
-    )
+    bank = random_bank(MAPS, 32)
     perturb = partial(zqba.perturb, rasters, labels=np.arange(len(rasters)) % 10, progress=False)
     jobs = {
         select: Job(partial(perturb, bank=bank, select=select), len(rasters))

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import command_speed
 import crafting_speed
+import memory
 import typer
 from map_speed import guided_maps
 from materials import read
@@ -54,11 +55,12 @@ def main(
             selection(thumbnails[:2048])
             command_speed.perturbing(cifar, photos)
         if wanted("memory"):
-            print_heading("Work", "MB", "MB at 10x the images", "Ratio")
-            command_speed.memory("CIFAR images", cifar, mobilenetv2)
+            print_heading("Work", "MB", "MB at ten times", "Ratio")
+            memory.more_images("CIFAR images", cifar, mobilenetv2)
             command_speed.write_photos(photos, 300, Path(scratch, "few"))
             small_target = "timm:mobilenetv3_small_100.lamb_in1k"
-            command_speed.memory("photos", Path(scratch, "few"), small_target)
+            memory.more_images("photos", Path(scratch, "few"), small_target)
+            memory.larger_bank(Path(scratch, "few"))
 
 
 if __name__ == "__main__":

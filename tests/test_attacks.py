@@ -1,4 +1,6 @@
 import random as python_random
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -109,3 +111,13 @@ def test_the_callers_random_state_is_untouched(project):
     before = states()
     zqba.evaluate("images", "models.py:target", bank=zqba.bank("images", "models.py:surrogate"))
     assert states() == before
+
+
+def test_calls_from_several_threads_agree_and_keep_their_cores(data):
+    def call(number):
+        time.sleep(number / 100)
+        done = zqba.perturb(data[0] * 8, progress=False)
+        return np.stack([image.pixels for image in done.images]).tobytes(), torch.get_num_threads()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(call, range(4))) == {call(0)}

@@ -5,6 +5,7 @@ import torch
 from scipy.ndimage import gaussian_filter
 from support import largest_change, lower_ssim, textured
 
+import zqba
 from zqba import InputError
 from zqba.budget import Budget, Proposal
 from zqba.images import Batch, scaled_size, stack, unstack
@@ -69,6 +70,15 @@ def test_a_small_proposal_holds_on_the_file_and_at_its_own_size(seed):
     shrunk = [np.asarray(PIL.Image.fromarray(r).resize(small[::-1])) for r in (clean, attacked)]
     assert 0.95 <= min(lower_ssim(clean, attacked), lower_ssim(*shrunk)) < 0.955
     assert max(largest_change(clean, attacked), largest_change(*shrunk)) <= 16
+
+
+@pytest.mark.parametrize("grain", [0, 1, 3])
+def test_float32_torchmetrics_agrees_on_bright_flat_images(grain):
+    random = np.random.default_rng(0)
+    levels = np.arange(200, 256).reshape(-1, 1, 1, 1)
+    rasters = (levels - random.integers(grain + 1, size=(len(levels), 32, 32, 3))).astype(np.uint8)
+    for clean, image in zip(rasters, zqba.perturb(rasters).images, strict=True):
+        assert 0.95 <= lower_ssim(clean, image.pixels) < 0.955
 
 
 def test_goes_to_the_clip_where_ssim_never_binds():

@@ -1,11 +1,14 @@
 """On a real Ray cluster of three nodes, all on this machine's loopback address."""
 
+import importlib
 import ipaddress
 import os
+import socket
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -18,6 +21,7 @@ from zqba.datasets import streaming
 MODELS = """
 import os, signal, time
 from pathlib import Path
+from types import SimpleNamespace
 import ray, torch
 
 def on_worker():
@@ -130,7 +134,7 @@ def test_a_stopped_local_job_goes_on_there(cluster, run_command, monkeypatch):
 
     monkeypatch.setattr(streaming, "confirm", until_full)
     run_command("perturb images -o there", 2)
-    assert "5 shards" in run_command(f"perturb images -o there --ray {cluster.address}", 3).stderr
+    assert "cores: 5" in run_command(f"perturb images -o there --ray {cluster.address}", 3).stderr
     assert contents("there") == contents("here")
 
 
@@ -161,10 +165,26 @@ def test_a_worker_without_the_images_costs_no_earlier_output(cluster, run_comman
     run_command("perturb images --attack noise -o there", 3)
     before = contents("there")
     with monkeypatch.context() as patch:  # The workers then look for `images` somewhere else.
-        patch.setattr(Path, "cwd", lambda: Path("images").absolute())
+        patch.setattr("zqba.cluster.Path", SimpleNamespace(cwd=Path("images").absolute))
         refused = run_command(f"perturb images --attack noise -o there --ray {cluster.address}", 2)
     assert "same paths" in refused.stderr
     assert before.items() <= contents("there").items()
+
+
+def test_a_model_whose_code_the_workers_lack_is_refused(cluster, data, monkeypatch):
+    Path("hidden").mkdir()
+    Path("hidden/only_here.py").write_text("def scores(images): return images.mean((2, 3))")
+    monkeypatch.syspath_prepend("hidden")
+    scores = importlib.import_module("only_here").scores
+    with pytest.raises(zqba.InputError, match="No module named 'only_here'"):
+        zqba.evaluate(data[0], scores, checks=False, ray=cluster.address)
+
+
+def test_a_port_where_nothing_listens_is_refused(cluster, run_command):
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        command = f"perturb images -o there --ray 127.0.0.1:{ours.getsockname()[1]}"
+        assert "Cannot join" in run_command(command, 2).stderr
 
 
 def test_a_run_is_the_same_though_a_node_is_lost_for_good(cluster, run_command):

@@ -101,3 +101,11 @@ def test_a_failed_write_leaves_things_as_they_were(project, monkeypatch, output)
         zqba.perturb("images", attack="checkerboard", output=output)
     shutil.rmtree(project / output / ".zqba-unfinished")
     assert files_in(project) == before
+
+
+def test_a_png_does_not_take_the_name_of_a_folder(tmp_path, data):
+    (tmp_path / "in/a.png").mkdir(parents=True)
+    for name in ("a.jpg", "a.png/b.png"):
+        PIL.Image.fromarray(data[0][0]).save(tmp_path / "in" / name)
+    done = zqba.perturb(tmp_path / "in", output=tmp_path / "out")
+    assert [image.path.name for image in done.images] == ["a.jpg.png", "b.png"]

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier, Lock
 from typing import TypeVar
 
 import numpy as np
@@ -17,18 +18,29 @@ Outcome = TypeVar("Outcome")
 
 LEAST_SHARE = 64  # Fewer thumbnails than this do not repay a thread.
 
+_setting_threads = Lock()
+
 
 def on_all_cores(function: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
     """`map` on as many threads as torch may use. The calls must not depend on each other."""
-    threads = torch.get_num_threads()
+    with _setting_threads:
+        threads = torch.get_num_threads()
     if threads == 1 or len(items) < 2:
         return list(map(function, items))
-    try:
-        # Otherwise torch would start a full team of its own inside each of these threads.
-        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            return list(pool.map(function, items))
-    finally:
-        torch.set_num_threads(threads)
+    workers = min(threads, len(items))
+    all_started = Barrier(workers, timeout=60)
+
+    def keep_to_one_core(_: int) -> None:
+        """Otherwise torch would start a full team of its own inside each of these threads."""
+        torch.get_num_threads()  # A thread's first call takes on the process's setting.
+        torch.set_num_threads(1)
+        all_started.wait()
+
+    with ThreadPoolExecutor(workers) as pool:
+        with _setting_threads:
+            list(pool.map(keep_to_one_core, range(workers)))
+            torch.set_num_threads(threads)  # They also changed what later threads start with.
+        return list(pool.map(function, items))
 
 
 def map_by_size(

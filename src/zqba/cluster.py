@@ -8,6 +8,8 @@ import logging
 import math
 import os
 import pickle
+import re
+import socket
 import sys
 from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, redirect_stdout, suppress
@@ -29,7 +31,8 @@ from zqba.models.devices import torch_settings
 from zqba.models.identity import Identity
 from zqba.progress import say
 
-SAME_PATHS = "With --ray, every machine needs the same images, models and bank at the same paths."
+CONNECTING_SECONDS = 10
+ADVICE = "With --ray, every machine needs the same code, images, models and bank at the same paths."
 
 
 class Task(Protocol):
@@ -59,8 +62,8 @@ class Cluster:
     device: str | None  # Unless it is "cpu", workers take GPUs where the cluster has any.
 
     def __post_init__(self) -> None:
-        # Given these, Ray would start a cluster that is open to the network, or its thin client.
-        if self.address in ("", "local") or "://" in self.address:
+        # Given others, Ray may start a cluster that is open to the network, or its thin client.
+        if not re.fullmatch(r"auto|[^/\s]+:\d{1,5}", str(self.address)):
             raise InputError(
                 f"--ray takes HOST:PORT or auto, not {self.address!r}. Start a cluster with "
                 "`ray start`, and run zqba on one of its machines."
@@ -108,8 +111,11 @@ def _connected(address: str) -> Iterator[Any]:
         yield ray
         return
     try:
+        if address != "auto":  # Ray would go on trying for many minutes.
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), CONNECTING_SECONDS).close()
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, RuntimeError, ValueError) as error:
+    except (OSError, OverflowError, RuntimeError, ValueError) as error:
         raise InputError(
             f"Cannot join the Ray cluster at {address} ({describe(error)})."
         ) from error
@@ -131,10 +137,11 @@ def _run(ray: Any, job: _Job, device: str | None) -> Iterator[Chunk[Any]]:
         stored = ray.put(job)
     except (TypeError, pickle.PicklingError) as error:
         raise InputError(
-            f"A model or the images cannot be sent to the workers ({describe(error)}). "
+            "A model or the images cannot be sent to the workers "
+            f"({describe(error.__cause__ or error)}). "
             "Give them by name or path."
         ) from error
-    say(f"Ray has {shards:,} shards for the cluster's {'GPUs' if on_gpus else 'cores'}.")
+    say(f"Shards for the cluster's {'GPUs' if on_gpus else 'cores'}: {shards:,}")
     numbers = ray.data.from_items(list(range(shards)), override_num_blocks=shards)
     context = numbers.context
     context.execution_options.preserve_order = True
@@ -167,21 +174,30 @@ def _finish(
                 yield {"chunk": [pickle.dumps(chunk._replace(outcome=partial(_itself, outcome)))]}
                 release_gaps()
     except InputError as error:
-        yield {"chunk": [pickle.dumps(InputError(f"On a Ray worker: {error} {SAME_PATHS}"))]}
+        yield {"chunk": [pickle.dumps(InputError(f"On a Ray worker: {error}"))]}
 
 
 @lru_cache(maxsize=1)
 @torch_settings()
 def _prepared(stored: Hashable, cores: int) -> tuple[_Job, Task]:
-    job = import_extra("ray", "ray", "--ray").get(stored)
+    ray = import_extra("ray", "ray", "--ray")
+    torch.set_num_threads(cores)
+    try:
+        job = ray.get(stored)
+    except ray.exceptions.RaySystemError as error:  # Ray would try again without end.
+        raise InputError(
+            f"Cannot unpack the job ({describe(error.client_exc)}). {ADVICE}"
+        ) from error
     with suppress(OSError):  # Only relative paths need it.
         os.chdir(job.directory)
-    torch.set_num_threads(cores)
-    first_picture(job.images)  # Otherwise a worker without the images would skip them all.
-    task = job.prepare()
+    try:
+        first_picture(job.images)  # Otherwise a worker without the images would skip them all.
+        task = job.prepare()
+    except InputError as error:
+        raise InputError(f"{error} {ADVICE}") from error
     same = map(Identity.is_copy_of, task.identities, job.identities)
     if len(task.identities) != len(job.identities) or not all(same):
-        raise InputError("A model or the bank differs from the one that the job started with.")
+        raise InputError(f"A model or the bank differs from the first machine's. {ADVICE}")
     return job, task
 
 

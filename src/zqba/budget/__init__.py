@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from zqba import defaults
+from zqba.budget.margin import ssim_margin
 from zqba.budget.paths import Path
 from zqba.budget.strengths import FIRST_GUESS, largest_strength
 from zqba.budget.two_sizes import fit_at_both_sizes
@@ -13,8 +14,6 @@ from zqba.errors import InputError
 from zqba.images import Batch, size_of
 from zqba.tensors import Floats, Maps, Pixels
 
-# Others must agree on a pass, and float32 torchmetrics reads up to 1e-4 low on bright, flat images.
-SSIM_MARGIN = 1.5e-4
 # Strong enough to drive all but a negligible part of any proposal to the clip.
 SATURATING_STRENGTH = 2.0**14
 
@@ -56,15 +55,19 @@ class Budget:
         self, batch: Batch, proposal: Proposal, guess: Floats | float
     ) -> tuple[Pixels, Floats]:
         """`fit` for a proposal like an earlier one, from that one's strength to its own."""
-        permitted = max(1 - self.min_ssim - SSIM_MARGIN, 0)
+        permitted = self._permitted_loss(batch.pixels)
         path = Path(batch.pixels, proposal.direction, self.max_linf)
         ceiling = np.full(len(batch.pixels), min(proposal.max_strength, SATURATING_STRENGTH), float)
         small = batch.at_scale(min(size_of(proposal.direction)))
         if small is batch:
             strength = largest_strength(path.loss, permitted, ceiling, guess)
         else:
+            permitted = np.minimum(permitted, self._permitted_loss(small.pixels))
             # Fitted to the small copy itself, which takes no resizing, it comes close.
             rough = Path(small.pixels, proposal.direction, self.max_linf)
             guess = largest_strength(rough.loss, permitted, ceiling, guess)
             strength = fit_at_both_sizes(path, small.pixels, permitted, ceiling, guess)
         return path.pixels(np.arange(len(strength)), strength), strength
+
+    def _permitted_loss(self, clean: Pixels) -> Floats:
+        return np.maximum(1 - self.min_ssim - ssim_margin(clean), 0)

@@ -1,6 +1,5 @@
 """The search for each image's largest strength."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -17,14 +16,14 @@ TINY = 1e-12
 
 
 def largest_strength(
-    loss_at: LossAt, permitted: float, ceiling: Floats, start: Floats | float = FIRST_GUESS
+    loss_at: LossAt, permitted: Floats, ceiling: Floats, start: Floats | float = FIRST_GUESS
 ) -> Floats:
     """For each image, the largest strength up to `ceiling` whose loss was seen to be permitted.
 
     The loss is close to a power of the strength, so secants on log-log axes land in three or
     four tries. Rounding to 8 bits can turn it into a staircase, where bisection takes over.
     """
-    log_aim = math.log(permitted * (1 - UNSPENT_SHARE / 2) + TINY)
+    log_aim = np.log(permitted * (1 - UNSPENT_SHARE / 2) + TINY)
     passed, failed = np.zeros_like(ceiling), np.full_like(ceiling, np.inf)
     searching, loss = ceiling > 0, np.ones_like(ceiling)
     strength = np.maximum(np.minimum(start, ceiling), TINY)

@@ -14,7 +14,7 @@ FAILING_LOSS = 2.0
 
 
 def fit_at_both_sizes(
-    path: Path, small: Pixels, permitted: float, ceiling: Floats, guess: Floats
+    path: Path, small: Pixels, permitted: Floats, ceiling: Floats, guess: Floats
 ) -> Floats:
     """The strength for each image. It also lowers the path's clips where it must."""
     # Shrinking is the slow part, so each image's latest is kept for the next question.

@@ -70,7 +70,8 @@ def write_images(
 
 def png_names(ids: Sequence[str]) -> dict[str, str]:
     """`a.jpg` becomes `a.png` or, where that name is taken, `a.jpg.png`."""
-    names, taken = {}, set()
+    folders = {parent for d in set(map(posixpath.dirname, ids)) for parent in Path(d, "_").parents}
+    names, taken = {}, {_as_file_systems_compare(folder.as_posix()) for folder in folders}
     # PNGs choose first, so they keep the names that they came with.
     for image_id in sorted(ids, key=lambda image_id: not image_id.endswith(".png")):
         name = longer = image_id
