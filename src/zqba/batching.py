@@ -17,6 +17,7 @@ Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 LEAST_SHARE = 64  # Fewer thumbnails than this do not repay a thread.
+LEAST_VALUES, LEAST_VALUES_EACH = 2**22, 2**16
 
 _setting_threads = Lock()
 
@@ -41,6 +42,13 @@ def on_all_cores(function: Callable[[Item], Outcome], items: Sequence[Item]) -> 
             list(pool.map(keep_to_one_core, range(workers)))
             torch.set_num_threads(threads)  # They also changed what later threads start with.
         return list(pool.map(function, items))
+
+
+def map_rasters(function: Callable[[Raster], Outcome], rasters: Sequence[Raster]) -> list[Outcome]:
+    """For quick work such as resizing, which repays threads only on enough large images."""
+    values = sum(raster.size for raster in rasters)
+    is_large = values >= max(LEAST_VALUES, LEAST_VALUES_EACH * len(rasters))
+    return on_all_cores(function, rasters) if is_large else list(map(function, rasters))
 
 
 def map_by_size(

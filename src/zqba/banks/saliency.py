@@ -10,6 +10,7 @@ import torch
 
 from zqba.banks import map_kind
 from zqba.banks.bank import MAX_BANK_BYTES, Bank
+from zqba.batching import map_rasters
 from zqba.datasets import Stream
 from zqba.errors import InputError, Skipped
 from zqba.images import Picture, Size, resize
@@ -43,7 +44,7 @@ class MapTaker:
 
             return kept("maps", compute)["maps"]
 
-        sources = np.array([thumbnail(raster) for raster in rasters]).transpose(0, 3, 1, 2)
+        sources = np.array(map_rasters(thumbnail, rasters)).transpose(0, 3, 1, 2)
         return self.surrogate.map(of_batch, rasters), sources
 
 

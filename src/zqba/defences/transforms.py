@@ -58,7 +58,7 @@ def _blur(image: Image, sigma: float) -> Image:
 
 def _bits(image: Image, bits: float) -> Image:
     step = 255 / (2**bits - 1)
-    return image.point(lambda level: round(round(level / step) * step))
+    return PIL.Image.fromarray(np.rint(np.rint(np.asarray(image) / step) * step).astype(np.uint8))
 
 
 EXACT: dict[str, Callable[[Image, float], Image]] = {

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from zqba.batching import map_by_size
+from zqba.batching import map_by_size, map_rasters
 from zqba.errors import InputError, describe
 from zqba.images import Picture, Size, stack
 from zqba.journal import kept
@@ -85,7 +85,7 @@ class Runner:
 
     def map(self, function: Callable[[Inputs], Iterable[T]], rasters: Sequence[Raster]) -> list[T]:
         """Applies `function` to batches of the rasters as this model frames them."""
-        framed = [self.model.preprocessing.frame(raster) for raster in rasters]
+        framed = map_rasters(self.model.preprocessing.frame, rasters)
         return map_by_size(
             framed, self.capacity, lambda group: function(self._inputs(framed[i] for i in group))
         )

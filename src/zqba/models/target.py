@@ -1,10 +1,12 @@
 """A model under test. It is shown finished 8-bit images and nothing else."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from torch import nn
 
+from zqba.batching import map_rasters
 from zqba.defences import Defence
 from zqba.defences.transforms import defend
 from zqba.errors import InputError
@@ -43,7 +45,7 @@ class Defended(Target):
         return self._bare
 
     def logits_of(self, rasters: Sequence[Raster]) -> Logits:
-        return self.bare.logits_of([defend(self.defence, raster) for raster in rasters])
+        return self.bare.logits_of(map_rasters(partial(defend, self.defence), rasters))
 
     def record(self) -> dict[str, Any]:
         return self.bare.record() | {"defence": str(self.defence)}
