@@ -1,4 +1,4 @@
-"""Every figure of docs/speed.md, in about half an hour. Run it on a quiet machine."""
+"""Every figure of docs/speed.md, in a quarter of an hour. Run it on a quiet machine."""
 
 import tempfile
 import warnings

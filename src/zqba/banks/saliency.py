@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -48,12 +49,12 @@ class MapTaker:
         return self.surrogate.map(of_batch, rasters), sources
 
 
-def saliency_bank(stream: Stream, taker: MapTaker) -> Bank:
+def saliency_bank(stream: Stream, taker: MapTaker, folder: Path | None) -> Bank:
     """Maps in input order, all at the first one's size. Those that carry nothing are skipped."""
     labels, digests, empty = [], [], []
     size = None
     # The maps wait on disk, since a bank of photos outgrows memory long before its images do.
-    with Spool() as spool, Spool() as sources:
+    with Spool(folder) as spool, Spool(folder) as sources:
         for chunk in stream.map(taker):
             taken = kept("chunk", partial(_at_one_size, chunk.outcome, size))
             for entry, digest, usable in zip(

@@ -98,7 +98,8 @@ def bank(
     def make() -> Bank:
         if kind.function:
             stream = stream_on(cluster, opened, "Taking maps", prepare, progress=progress)
-            return saliency_bank(stream, MapTaker(surrogates[0], maps))
+            # Beside the output, since the temporary folder may itself be in memory.
+            return saliency_bank(stream, MapTaker(surrogates[0], maps), path and path.parent)
         return learn_bank(
             opened, surrogates, budget, defences=defences, steps=steps, seed=seed, progress=progress
         )
