@@ -79,6 +79,13 @@ def test_relu_is_guided_however_it_is_written(net, data, relu):
     assert not torch.allclose(guided, maps_of(net, rasters, maps="gradient"), atol=1e-3)
 
 
+def test_an_activation_whose_output_is_edited_is_guided(net, data):
+    def maps_with(activation):
+        return maps_of(with_weights_of(net, TinyNet(activation, activation)), data[0][:6])
+
+    assert_same_maps(maps_with(lambda x: F.relu6(x).div_(2)), maps_with(lambda x: F.relu6(x) / 2))
+
+
 class PositiveGradient(torch.autograd.Function):
     @staticmethod
     def forward(context, features):

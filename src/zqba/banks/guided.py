@@ -5,6 +5,7 @@ rest goes through the activation's own derivative. For ReLU that is the publishe
 """
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -25,6 +26,13 @@ CLAMPS = ("hardtanh", "clamp", "clamp_min", "clip")
 
 
 def guided_maps(surrogate: Surrogate, inputs: Inputs) -> Maps:
+    with suppress(InputError):
+        return _guided_maps(surrogate, inputs, lean=True)
+    # The network may edit an activation's output, as in `relu6(x + 3).div_(6)`.
+    return _guided_maps(surrogate, inputs, lean=False)
+
+
+def _guided_maps(surrogate: Surrogate, inputs: Inputs, *, lean: bool) -> Maps:
     guided_any = False
 
     def guide(activation: Function, *arguments: Any, **kwargs: Any) -> Any:
@@ -36,7 +44,7 @@ def guided_maps(surrogate: Surrogate, inputs: Inputs) -> Maps:
         guided_any = True
         # Autograd loses track of a view that changes in place, so the activation gets a copy.
         argument = features.clone() if features._base is not None else features
-        if ceiling is None:
+        if ceiling is None or not lean:
             activated = activation(argument, *args, **kwargs)
             activated.register_hook(torch.relu)
         else:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from zqba import defaults
+from zqba.budget.courses import Course
 from zqba.budget.margin import ssim_margin
-from zqba.budget.paths import Path
 from zqba.budget.strengths import FIRST_GUESS, largest_strength
 from zqba.budget.two_sizes import fit_at_both_sizes
 from zqba.errors import InputError
@@ -56,18 +56,18 @@ class Budget:
     ) -> tuple[Pixels, Floats]:
         """`fit` for a proposal like an earlier one, from that one's strength to its own."""
         permitted = self._permitted_loss(batch.pixels)
-        path = Path(batch.pixels, proposal.direction, self.max_linf)
+        course = Course(batch.pixels, proposal.direction, self.max_linf)
         ceiling = np.full(len(batch.pixels), min(proposal.max_strength, SATURATING_STRENGTH), float)
         small = batch.at_scale(min(size_of(proposal.direction)))
         if small is batch:
-            strength = largest_strength(path.loss, permitted, ceiling, guess)
+            strength = largest_strength(course.loss, permitted, ceiling, guess)
         else:
             permitted = np.minimum(permitted, self._permitted_loss(small.pixels))
             # Fitted to the small copy itself, which takes no resizing, it comes close.
-            rough = Path(small.pixels, proposal.direction, self.max_linf)
+            rough = Course(small.pixels, proposal.direction, self.max_linf)
             guess = largest_strength(rough.loss, permitted, ceiling, guess)
-            strength = fit_at_both_sizes(path, small.pixels, permitted, ceiling, guess)
-        return path.pixels(np.arange(len(strength)), strength), strength
+            strength = fit_at_both_sizes(course, small.pixels, permitted, ceiling, guess)
+        return course.pixels(np.arange(len(strength)), strength), strength
 
     def _permitted_loss(self, clean: Pixels) -> Floats:
         return np.maximum(1 - self.min_ssim - ssim_margin(clean), 0)

@@ -3,7 +3,7 @@
 import numpy as np
 from torch.nn import functional as F
 
-from zqba.budget.paths import Path
+from zqba.budget.courses import Course
 from zqba.budget.strengths import largest_strength
 from zqba.images import distance, resize_pixels, rows_of, size_of
 from zqba.ssim import ssim
@@ -14,15 +14,15 @@ FAILING_LOSS = 2.0
 
 
 def fit_at_both_sizes(
-    path: Path, small: Pixels, permitted: Floats, ceiling: Floats, guess: Floats
+    course: Course, small: Pixels, permitted: Floats, ceiling: Floats, guess: Floats
 ) -> Floats:
-    """The strength for each image. It also lowers the path's clips where it must."""
+    """The strength for each image. It also lowers the course's clips where it must."""
     # Shrinking is the slow part, so each image's latest is kept for the next question.
     shrunk, shrunk_at = as_lines(small).copy(), np.zeros_like(ceiling)
 
     def shrink(rows: Rows, strength: Floats) -> Pixels:
         if len(stale := rows[shrunk_at[rows] != strength[rows]]):
-            shrunk[stale] = as_lines(resize_pixels(path.pixels(stale, strength), size_of(small)))
+            shrunk[stale] = as_lines(resize_pixels(course.pixels(stale, strength), size_of(small)))
             shrunk_at[stale] = strength[stale]
         return from_lines(shrunk[rows])
 
@@ -31,22 +31,22 @@ def fit_at_both_sizes(
 
     def overshoot(rows: Rows, strength: Floats) -> tuple[Pixels, np.ndarray]:
         moved = distance(rows_of(small, rows), shrink(rows, strength))
-        excess = moved.clamp_(min=path.max_linf).sub_(path.max_linf)
+        excess = moved.clamp_(min=course.max_linf).sub_(course.max_linf)
         return excess, np.asarray(excess.numpy().any(IMAGE_AXES))
 
     def loss_at_both_sizes(rows: Rows, strength: Floats) -> Floats:
-        loss = np.maximum(path.loss(rows, strength), shrunk_loss(rows, strength))
+        loss = np.maximum(course.loss(rows, strength), shrunk_loss(rows, strength))
         return np.where(overshoot(rows, strength)[1], FAILING_LOSS, loss)
 
     strength = largest_strength(shrunk_loss, permitted, ceiling, guess)
-    strength = largest_strength(path.loss, permitted, strength, strength)
+    strength = largest_strength(course.loss, permitted, strength, strength)
     # Shrinking rings, which takes a change at the clip past it. There, the clip is lowered.
     rows = np.arange(len(small))
     for _ in range(CLIP_LOWERINGS):
         excess, overshoots = overshoot(rows, strength)
         if not len(rows := rows[overshoots]):
             break
-        path.lower_clips(rows, _widened(rows_of(excess, np.flatnonzero(overshoots))))
+        course.lower_clips(rows, _widened(rows_of(excess, np.flatnonzero(overshoots))))
         shrunk_at[rows] = np.nan
     return largest_strength(loss_at_both_sizes, permitted, strength, strength)
 

@@ -1,6 +1,5 @@
 """A stream whose work runs on a Ray cluster.
 
-Each worker prepares the job once, then reads whole shards and cuts them as a local stream does.
 Outcomes come back in order to the caller, who alone writes, so Ray can safely redo a lost shard.
 """
 
@@ -21,6 +20,7 @@ from typing import Any, Protocol
 import torch
 
 from zqba.allocator import release_gaps
+from zqba.cluster.worker import Job, Prepare, finish
 from zqba.datasets import Images, first_picture
 from zqba.datasets.streaming import Chunk, Stream, chunks_of
 from zqba.errors import InputError, describe
@@ -32,28 +32,6 @@ from zqba.models.identity import Identity
 from zqba.progress import say
 
 CONNECTING_SECONDS = 10
-ADVICE = "With --ray, every machine needs the same code, images, models and bank at the same paths."
-
-
-class Task(Protocol):
-    """Work that can say which models and banks it has loaded."""
-
-    @property
-    def identities(self) -> Sequence[Identity]: ...
-
-    def __call__(self, pictures: Sequence[Picture], /) -> Any: ...
-
-
-Prepare = Callable[[], Task]
-
-
-@dataclass(frozen=True)
-class _Job:
-    prepare: Prepare
-    identities: Sequence[Identity]
-    images: Images
-    shard_size: int
-    directory: Path
 
 
 @dataclass(frozen=True)
@@ -98,7 +76,7 @@ class _ClusterStream(Stream):
                 done += len(chunk.entries) + len(chunk.skipped)
         if rest := self.images.entries[done:]:
             images = replace(self.images, entries=rest)
-            job = _Job(self._prepare, work.identities, images, self._shard_size, Path.cwd())
+            job = Job(self._prepare, work.identities, images, self._shard_size, Path.cwd())
             with _connected(self._cluster.address) as ray:
                 yield from _run(ray, job, self._cluster.device)
 
@@ -127,7 +105,7 @@ def _connected(address: str) -> Iterator[Any]:
         ray.shutdown()
 
 
-def _run(ray: Any, job: _Job, device: str | None) -> Iterator[Chunk[Any]]:
+def _run(ray: Any, job: Job, device: str | None) -> Iterator[Chunk[Any]]:
     shards = math.ceil(len(job.images) / job.shard_size)
     machines = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     cores_per_gpu = [int(m.get("CPU", 0) // m["GPU"]) for m in machines if m.get("GPU")]
@@ -150,7 +128,7 @@ def _run(ray: Any, job: _Job, device: str | None) -> Iterator[Chunk[Any]]:
     # while their later shards wait for that one. A GPU task's process must be told to stay.
     needs = {"num_gpus": 1, "max_calls": 0} if on_gpus else {}
     rows = numbers.map_batches(
-        partial(_finish, stored, cores), batch_size=1, num_cpus=cores, **needs
+        partial(finish, stored, cores), batch_size=1, num_cpus=cores, **needs
     )
     for row in rows.iter_rows():
         # Ray itself pickles all that passes between a cluster's machines, so they are trusted.
@@ -158,48 +136,3 @@ def _run(ray: Any, job: _Job, device: str | None) -> Iterator[Chunk[Any]]:
         if isinstance(received, InputError):
             raise received
         yield received
-
-
-def _finish(
-    stored: Hashable, cores: int, batch: Mapping[str, Any]
-) -> Iterator[dict[str, list[bytes]]]:
-    """On a worker. Bad input is sent back: raised here, it would arrive as an internal error."""
-    try:
-        job, task = _prepared(stored, cores)
-        for start in batch["item"] * job.shard_size:
-            shard = replace(job.images, entries=job.images.entries[start : start + job.shard_size])
-            for chunk in chunks_of(shard, job.shard_size, task):
-                with torch_settings():
-                    outcome = chunk.outcome() if chunk.entries else None
-                yield {"chunk": [pickle.dumps(chunk._replace(outcome=partial(_itself, outcome)))]}
-                release_gaps()
-    except InputError as error:
-        yield {"chunk": [pickle.dumps(InputError(f"On a Ray worker: {error}"))]}
-
-
-@lru_cache(maxsize=1)
-@torch_settings()
-def _prepared(stored: Hashable, cores: int) -> tuple[_Job, Task]:
-    ray = import_extra("ray", "ray", "--ray")
-    torch.set_num_threads(cores)
-    try:
-        job = ray.get(stored)
-    except ray.exceptions.RaySystemError as error:  # Ray would try again without end.
-        raise InputError(
-            f"Cannot unpack the job ({describe(error.client_exc)}). {ADVICE}"
-        ) from error
-    with suppress(OSError):  # Only relative paths need it.
-        os.chdir(job.directory)
-    try:
-        first_picture(job.images)  # Otherwise a worker without the images would skip them all.
-        task = job.prepare()
-    except InputError as error:
-        raise InputError(f"{error} {ADVICE}") from error
-    same = map(Identity.is_copy_of, task.identities, job.identities)
-    if len(task.identities) != len(job.identities) or not all(same):
-        raise InputError(f"A model or the bank differs from the first machine's. {ADVICE}")
-    return job, task
-
-
-def _itself(outcome: Any) -> Any:
-    return outcome

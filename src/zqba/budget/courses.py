@@ -9,7 +9,7 @@ from zqba.ssim import ssim
 from zqba.tensors import Floats, Maps, Pixels, Rows, as_lines, from_lines
 
 
-class Path:
+class Course:
     """A direction that is constant or not finite says nothing, so it leads nowhere."""
 
     def __init__(self, clean: Pixels, direction: Maps, max_linf: int) -> None:

@@ -1,0 +1,89 @@
+"""What a Ray worker does: it prepares a job once, and cuts each shard as a local stream does."""
+
+import os
+import pickle
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+
+from zqba.allocator import release_gaps
+from zqba.datasets import Images, first_picture
+from zqba.datasets.streaming import chunks_of
+from zqba.errors import InputError, describe
+from zqba.extras import import_extra
+from zqba.images import Picture
+from zqba.models.devices import torch_settings
+from zqba.models.identity import Identity
+
+ADVICE = "With --ray, every machine needs the same code, images, models and bank at the same paths."
+
+
+class Task(Protocol):
+    """Work that can say which models and banks it has loaded."""
+
+    @property
+    def identities(self) -> Sequence[Identity]: ...
+
+    def __call__(self, pictures: Sequence[Picture], /) -> Any: ...
+
+
+Prepare = Callable[[], Task]
+
+
+@dataclass(frozen=True)
+class Job:
+    prepare: Prepare
+    identities: Sequence[Identity]
+    images: Images
+    shard_size: int
+    directory: Path
+
+
+def finish(
+    stored: Hashable, cores: int, batch: Mapping[str, Any]
+) -> Iterator[dict[str, list[bytes]]]:
+    """On a worker. Bad input is sent back: raised here, it would arrive as an internal error."""
+    try:
+        job, task = _prepared(stored, cores)
+        for start in batch["item"] * job.shard_size:
+            shard = replace(job.images, entries=job.images.entries[start : start + job.shard_size])
+            for chunk in chunks_of(shard, job.shard_size, task):
+                with torch_settings():
+                    outcome = chunk.outcome() if chunk.entries else None
+                yield {"chunk": [pickle.dumps(chunk._replace(outcome=partial(_itself, outcome)))]}
+                release_gaps()
+    except InputError as error:
+        yield {"chunk": [pickle.dumps(InputError(f"On a Ray worker: {error}"))]}
+
+
+@lru_cache(maxsize=1)
+@torch_settings()
+def _prepared(stored: Hashable, cores: int) -> tuple[Job, Task]:
+    ray = import_extra("ray", "ray", "--ray")
+    torch.set_num_threads(cores)
+    try:
+        job = ray.get(stored)
+    except ray.exceptions.RaySystemError as error:  # Ray would try again without end.
+        raise InputError(
+            f"Cannot unpack the job ({describe(error.client_exc)}). {ADVICE}"
+        ) from error
+    with suppress(OSError):  # Only relative paths need it.
+        os.chdir(job.directory)
+    try:
+        first_picture(job.images)  # Otherwise a worker without the images would skip them all.
+        task = job.prepare()
+    except InputError as error:
+        raise InputError(f"{error} {ADVICE}") from error
+    same = map(Identity.is_copy_of, task.identities, job.identities)
+    if len(task.identities) != len(job.identities) or not all(same):
+        raise InputError(f"A model or the bank differs from the first machine's. {ADVICE}")
+    return job, task
+
+
+def _itself(outcome: Any) -> Any:
+    return outcome
