@@ -80,6 +80,8 @@ def cluster():
             nodes.add_node(num_cpus=1)
             yield nodes
         finally:
+            time.sleep(2)  # For Ray Data's threads, which must not outlast the connection.
+            ray.shutdown()
             nodes.shutdown()
 
 
@@ -138,17 +140,12 @@ def test_a_stopped_local_job_goes_on_there(cluster, run_command, monkeypatch):
     assert contents("there") == contents("here")
 
 
-def test_live_objects_are_sent_over_the_callers_own_connection(cluster, data):
-    import ray
-
+def test_live_objects_are_sent_over_loopback_alone(cluster, data):
     network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 24 * 24, 3))
     options = {"attack": "square", "queries": 3, "controls": False, "checks": False}
-    with ray.init(cluster.address):
-        there = zqba.evaluate(data[0], network, ray="auto", **options)
-        assert ray.is_initialized()
-        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-        pids = {process.pid for process in family}
-        ours = [c for c in psutil.net_connections() if c.pid in pids and c.status == "LISTEN"]
+    there = zqba.evaluate(data[0], network, ray=cluster.address, **options)
+    pids = {os.getpid(), *(child.pid for child in psutil.Process().children(recursive=True))}
+    ours = [c for c in psutil.net_connections() if c.pid in pids and c.status == "LISTEN"]
     assert there.rows == zqba.evaluate(data[0], network, **options).rows
     addresses = {ipaddress.ip_address(c.laddr.ip.removeprefix("::ffff:")) for c in ours}
     assert addresses

@@ -5,33 +5,28 @@ Outcomes come back in order to the caller, who alone writes, so Ray can safely r
 
 import logging
 import math
-import os
 import pickle
 import re
 import socket
 import sys
-from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, redirect_stdout, suppress
+from collections.abc import Generator, Iterator
+from contextlib import closing, redirect_stdout
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-import torch
-
-from zqba.allocator import release_gaps
 from zqba.cluster.worker import Job, Prepare, finish
-from zqba.datasets import Images, first_picture
-from zqba.datasets.streaming import Chunk, Stream, chunks_of
+from zqba.datasets import Images
+from zqba.datasets.streaming import Chunk, Stream
 from zqba.errors import InputError, describe
 from zqba.extras import import_extra
-from zqba.images import Picture
 from zqba.journal import has_more
-from zqba.models.devices import torch_settings
-from zqba.models.identity import Identity
 from zqba.progress import say
 
 CONNECTING_SECONDS = 10
+
+_joined: str | None = None  # As the caller spelled it, which may not be as Ray does.
 
 
 @dataclass(frozen=True)
@@ -77,32 +72,32 @@ class _ClusterStream(Stream):
         if rest := self.images.entries[done:]:
             images = replace(self.images, entries=rest)
             job = Job(self._prepare, work.identities, images, self._shard_size, Path.cwd())
-            with _connected(self._cluster.address) as ray:
-                yield from _run(ray, job, self._cluster.device)
+            with redirect_stdout(sys.stderr):  # Ray prints news of lost nodes.
+                yield from _run(_connect(self._cluster.address), job, self._cluster.device)
 
 
-@contextmanager
-def _connected(address: str) -> Iterator[Any]:
-    """A connection that the caller has already made is used, and left open."""
+def _connect(address: str) -> Any:
+    """The connection stays open: closing it under Ray Data's threads would end the process."""
+    global _joined
     ray = import_extra("ray", "ray", "--ray")
-    if ray.is_initialized():
-        yield ray
-        return
     try:
         if address != "auto":  # Ray would go on trying for many minutes.
             host, _, port = address.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), CONNECTING_SECONDS).close()
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        if not ray.is_initialized():
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+            logging.getLogger("ray.data").setLevel(logging.ERROR)
+            _joined = address
     except (OSError, OverflowError, RuntimeError, ValueError) as error:
         raise InputError(
             f"Cannot join the Ray cluster at {address} ({describe(error)})."
         ) from error
-    logging.getLogger("ray.data").setLevel(logging.ERROR)
-    try:
-        with redirect_stdout(sys.stderr):  # Ray prints news of lost nodes.
-            yield ray
-    finally:
-        ray.shutdown()
+    if address not in ("auto", _joined, current := ray.get_runtime_context().gcs_address):
+        raise InputError(
+            f'This process has joined the cluster at {current}. Give ray="auto" to use that one, '
+            "or call ray.shutdown() first."
+        )
+    return ray
 
 
 def _run(ray: Any, job: Job, device: str | None) -> Iterator[Chunk[Any]]:
@@ -130,9 +125,10 @@ def _run(ray: Any, job: Job, device: str | None) -> Iterator[Chunk[Any]]:
     rows = numbers.map_batches(
         partial(finish, stored, cores), batch_size=1, num_cpus=cores, **needs
     )
-    for row in rows.iter_rows():
-        # Ray itself pickles all that passes between a cluster's machines, so they are trusted.
-        received = pickle.loads(row["chunk"])
-        if isinstance(received, InputError):
-            raise received
-        yield received
+    with closing(iter(rows.iter_rows())) as arriving:  # Closed, it stops the work.
+        for row in arriving:
+            # Ray itself pickles all that passes between a cluster's machines, so they are trusted.
+            received = pickle.loads(row["chunk"])
+            if isinstance(received, InputError):
+                raise received
+            yield received
