@@ -22,10 +22,15 @@ LEAST_VALUES, LEAST_VALUES_EACH = 2**22, 2**16
 _setting_threads = Lock()
 
 
+def usable_cores() -> int:
+    """A thread keeps the setting that it first finds, so it must not look while a pool starts."""
+    with _setting_threads:
+        return torch.get_num_threads()
+
+
 def on_all_cores(function: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
     """`map` on as many threads as torch may use. The calls must not depend on each other."""
-    with _setting_threads:
-        threads = torch.get_num_threads()
+    threads = usable_cores()
     if threads == 1 or len(items) < 2:
         return list(map(function, items))
     workers = min(threads, len(items))
@@ -70,7 +75,7 @@ def map_by_size(
         # Equal batches reuse each other's memory, and leave no slow small one at the end.
         count = math.ceil(len(positions) / max(capacity(size), 1))
         if parallel:
-            count = max(count, min(torch.get_num_threads(), len(positions) // LEAST_SHARE))
+            count = max(count, min(usable_cores(), len(positions) // LEAST_SHARE))
         groups += [group.tolist() for group in np.array_split(positions, count)]
     results: dict[int, Outcome] = {}
     for group, found in zip(

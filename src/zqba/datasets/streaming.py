@@ -8,9 +8,8 @@ from functools import cached_property, partial
 from statistics import median_low
 from typing import Generic, NamedTuple, TypeVar
 
-import torch
-
 from zqba.allocator import release_gaps
+from zqba.batching import usable_cores
 from zqba.datasets.collection import Images
 from zqba.datasets.reading import decoded, nothing_readable, sample_sizes
 from zqba.errors import Skipped
@@ -77,7 +76,7 @@ def chunks_of(images: Images, shard_size: int, work: Work[Outcome]) -> Generator
         yield from _cut(images, shard_size, work, decoders=1)
         return
     # More decoders than spare cores only take turns with the models, at a cost to both.
-    decoders = min(torch.get_num_threads() // 2, 8)
+    decoders = min(usable_cores() // 2, 8)
     with closing(_cut(images, shard_size, work, decoders)) as chunks, ThreadPoolExecutor(1) as pool:
         upcoming = pool.submit(next, chunks, None)
         while chunk := upcoming.result():

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from zqba.allocator import reusing_memory
+from zqba.batching import usable_cores
 from zqba.errors import InputError, describe
 from zqba.models.model import Model
 
@@ -52,6 +53,7 @@ def bfloat16_pays(device: torch.device, *, depthwise: bool) -> bool:
 @contextmanager
 def torch_settings() -> Iterator[None]:
     """Gradients on, whatever the caller's mode; on CUDA, deterministic kernels in full float32."""
+    usable_cores()  # Settles them for this thread.
     cudnn = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
     with torch.inference_mode(False), torch.enable_grad(), cudnn, reusing_memory():
         yield
