@@ -5,6 +5,7 @@ from typer.testing import CliRunner
 
 import zqba
 from zqba.cli import app
+from zqba.journal import confirm
 
 
 @pytest.fixture(scope="session")
@@ -65,6 +66,20 @@ def project(tmp_path, monkeypatch, data, net, other_net, guided_bank):
         )
     (tmp_path / "models.py").write_text(source)
     return tmp_path
+
+
+@pytest.fixture
+def fill_disk_at_third_chunk(monkeypatch):
+    """Call it, and the third chunk from then on fails. Those after it do not."""
+    calls = []
+
+    def until_full(*arguments):
+        calls.append(None)
+        if len(calls) == 3:
+            raise OSError("No space left on device")
+        confirm(*arguments)
+
+    return lambda: monkeypatch.setattr("zqba.datasets.streaming.confirm", until_full)
 
 
 @pytest.fixture

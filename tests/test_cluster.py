@@ -124,17 +124,9 @@ def test_a_run_is_the_same_though_a_worker_is_killed(cluster, run_command):
     assert contents("there") == contents("here")
 
 
-def test_a_stopped_local_job_goes_on_there(cluster, run_command, monkeypatch):
+def test_a_stopped_local_job_goes_on_there(cluster, run_command, fill_disk_at_third_chunk):
     run_command("perturb images -o here", 3)
-    confirm, calls = streaming.confirm, []
-
-    def until_full(*arguments):
-        calls.append(None)
-        if len(calls) == 3:
-            raise OSError("No space left on device")
-        confirm(*arguments)
-
-    monkeypatch.setattr(streaming, "confirm", until_full)
+    fill_disk_at_third_chunk()
     run_command("perturb images -o there", 2)
     assert "cores: 5" in run_command(f"perturb images -o there --ray {cluster.address}", 3).stderr
     assert contents("there") == contents("here")

@@ -86,7 +86,7 @@ def test_killed_commands_go_on_to_the_same_bytes(in_child, command):
 
 
 @pytest.fixture
-def stopped(project, monkeypatch):
+def stopped(project, monkeypatch, fill_disk_at_third_chunk):
     """A call that fails once, with a full disk, in its last chunk."""
     monkeypatch.setattr("zqba.datasets.streaming.CHUNK_IMAGES", 16)
 
@@ -94,15 +94,7 @@ def stopped(project, monkeypatch):
         options = {"target": "models.py:target", "attack": "noise"} | options
         return zqba.evaluate("images", output=output, controls=False, **options)
 
-    confirm, calls = journal.confirm, []
-
-    def until_full(*arguments):
-        calls.append(None)
-        if len(calls) == 3:
-            raise OSError("No space left on device")
-        confirm(*arguments)
-
-    monkeypatch.setattr("zqba.datasets.streaming.confirm", until_full)
+    fill_disk_at_third_chunk()
     with pytest.raises(OSError, match="No space"):
         evaluate()
     return evaluate

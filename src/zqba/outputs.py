@@ -79,10 +79,10 @@ class FolderFormat:
             listing.write_text(json.dumps([*old, *new]))
         for name in reversed(self._index_last(old)):
             (folder / name).unlink()
-        for parent in reversed(_folders(old)):
+        for parent in reversed(folders_of(old)):
             with suppress(OSError):
                 (folder / parent).rmdir()
-        for parent in _folders(new):
+        for parent in folders_of(new):
             (folder / parent).mkdir(exist_ok=True)
         for name in self._index_last(new):
             (staging / name).replace(folder / name)
@@ -130,7 +130,7 @@ def _files(folder: Path, hidden: Callable[[str], bool] = lambda _: False) -> Ite
         yield from (prefix + name for name in files + links if not hidden(name))
 
 
-def _folders(files: Collection[str]) -> list[Path]:
+def folders_of(files: Collection[str]) -> list[Path]:
     """Those that hold the files, each after its own parent."""
     direct = {Path(parent) for parent in {name.rpartition("/")[0] for name in files}}
     return sorted({above for parent in direct for above in (parent, *parent.parents)} - {Path()})

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from zqba.images import resize_raster
-from zqba.ssim import pairwise_ssim
+from zqba.ssim import MID_GREY, pairwise_ssim
 from zqba.tensors import IMAGE_AXES, Pixels, Raster
 
 Similarity = Callable[[Pixels, Pixels], Tensor]  # From N and M thumbnails to (N, M).
@@ -33,7 +33,7 @@ def pearson(images: Pixels, others: Pixels) -> Tensor:
 
 
 def _centred(pixels: Tensor) -> Tensor:
-    return pixels.float().sub_(128)
+    return pixels.float().sub_(MID_GREY)
 
 
 def _squares(pixels: Pixels) -> Tensor:

@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from torch import Tensor
@@ -55,7 +54,7 @@ class Bank:
         """Those of the surrogates that it was made from."""
         return [Identity.from_record(surrogate) for surrogate in self.provenance["surrogates"]]
 
-    @cached_property
+    @property
     def digest(self) -> str:
         sample = self.maps[:: len(self) // DIGESTED_MAPS + 1].contiguous().numpy()
         keys = None if self.keys is None else self.keys.tolist()

@@ -18,7 +18,7 @@ from zqba.datasets.streaming import Chunk, Stream, Work
 from zqba.errors import InputError
 from zqba.images import Picture
 from zqba.journal import UNFINISHED, Arrays, kept, resumable
-from zqba.outputs import IMAGE_FOLDER
+from zqba.outputs import IMAGE_FOLDER, folders_of
 from zqba.results.perturbed import PerturbedImage, perturbed_images
 
 Encoded = tuple[Arrays, Sequence[bytes]]  # A chunk's measures and PNGs.
@@ -70,8 +70,7 @@ def write_images(
 
 def png_names(ids: Sequence[str]) -> dict[str, str]:
     """`a.jpg` becomes `a.png` or, where that name is taken, `a.jpg.png`."""
-    folders = {parent for d in set(map(posixpath.dirname, ids)) for parent in Path(d, "_").parents}
-    names, taken = {}, {_as_file_systems_compare(folder.as_posix()) for folder in folders}
+    names, taken = {}, {_as_file_systems_compare(folder.as_posix()) for folder in folders_of(ids)}
     # PNGs choose first, so they keep the names that they came with.
     for image_id in sorted(ids, key=lambda image_id: not image_id.endswith(".png")):
         name = longer = image_id
