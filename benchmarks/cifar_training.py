@@ -12,11 +12,11 @@ from zqba.datasets import open_images, readable_pictures
 from zqba.images import stack
 
 BATCH = 128
-EPOCHS = 12
+EPOCHS = 8
 
 
 def trained(build: Callable[[], nn.Module], class_folders: Path, cache: Path) -> nn.Module:
-    """Trains for about twelve minutes on two cores, unless the cache has the weights."""
+    """Trains for some minutes on two cores, unless the cache has the weights."""
     torch.manual_seed(0)
     network, file = build(), cache / f"{build.__name__}.safetensors"
     if not file.exists():

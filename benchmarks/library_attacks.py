@@ -1,65 +1,63 @@
-"""torchattack's transfer attacks, as proposals that zqba's budget then fits."""
+"""torchattack's transfer attacks, scaled to zqba's budget as its own attacks are."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import lru_cache, partial
+import random
+from collections.abc import Mapping, Sequence
+from itertools import cycle
 
+import numpy as np
 import torch
 import torchattack
 from torch import Tensor, nn
 from torchvision.transforms.functional import center_crop
 
-from zqba.attacks import Attack
-from zqba.attacks.kit import Kit, Propose
-from zqba.budget import Proposal
-from zqba.images import Batch, Picture, resize, size_of, stack
-from zqba.models.classes import OutputsByLabel
+from zqba.budget import Budget, Proposal
+from zqba.images import LARGEST_THUMBNAIL, Batch, Label, Picture, resize, size_of, stack, unstack
+from zqba.models.objectives import SHARPNESS, Objective, OwnClasses
 from zqba.models.surrogate import Surrogate
-from zqba.shaping import shaping
 
-LIBRARY = {"MI-FGSM": torchattack.MIFGSM, "DI-FGSM": torchattack.DIFGSM, "BSR": torchattack.BSR}
+LIBRARY = {"DI-FGSM": torchattack.DIFGSM, "BSR": torchattack.BSR}
+# Their own bounds, in levels: about what the SSIM floor leaves of a change that is not shaped.
+PHOTO_LEVELS, THUMBNAIL_LEVELS = 4, 6
 
 
-class Framed(nn.Module):
-    """The surrogate with its own resize and crop, on the same fast path that `refined` uses."""
+class InTurn(nn.Module):
+    """Another surrogate at each call, with its own resize and crop, and `labels` as its first
+    outputs. They run on the same fast path that `refined` uses."""
 
-    def __init__(self, surrogate: Surrogate) -> None:
+    def __init__(self, surrogates: Mapping[Surrogate, Objective], labels: Sequence[Label]) -> None:
         super().__init__()
-        self.surrogate = surrogate
+        self._turns, self._labels = cycle(surrogates.items()), labels
 
     def forward(self, inputs: Tensor) -> Tensor:
-        preprocessing, size = self.surrogate.model.preprocessing, size_of(inputs)
+        surrogate, objective = next(self._turns)
+        preprocessing, size = surrogate.model.preprocessing, size_of(inputs)
         framed = preprocessing.framed_size(size)
         views = center_crop(resize(inputs, preprocessing.resized_size(size)), framed)
-        return torch.cat(
-            [*map(self.surrogate.logits, views.split(self.surrogate.capacity(framed)))]
-        )
+        seen = [surrogate.activations(few) for few in views.split(surrogate.capacity(framed))]
+        features, logits = map(torch.cat, zip(*seen, strict=True))
+        if not isinstance(objective, OwnClasses):
+            logits = SHARPNESS * objective.head(features)
+        first = [objective.outputs[label] for label in self._labels]
+        return logits[:, list(dict.fromkeys([*first, *range(logits.shape[1])]))]
 
 
-@dataclass(frozen=True)
-class LibraryAttack(Attack):
-    propose: Callable[[Batch, Kit], Proposal] | None = None
-
-    def load(self) -> Propose:
-        return self.propose
-
-
-def library_attacks(
-    name: str, surrogate: Surrogate, outputs: OutputsByLabel, levels: int
-) -> list[Attack]:
-    """The attack as it is and with zqba's shaping, both from one run with its defaults."""
-    attack = LIBRARY[name](Framed(surrogate), device=surrogate.device, eps=levels / 255)
-
-    @lru_cache(maxsize=64)
-    def change(pictures: tuple[Picture, ...]) -> Tensor:
-        inputs = stack(p.raster for p in pictures).to(surrogate.device).contiguous() / 255
-        labels = torch.tensor([outputs[p.label] for p in pictures], device=surrogate.device)
-        return (attack(inputs, labels) - inputs).detach().cpu()
-
-    def propose(batch: Batch, _kit: Kit, *, shaped: bool) -> Proposal:
-        return Proposal(change(tuple(batch.pictures)) * (shaping(batch.pixels) if shaped else 1))
-
-    return [
-        LibraryAttack(name + suffix, "", "", propose=partial(propose, shaped=shaped))
-        for suffix, shaped in (("", False), (", shaped", True))
-    ]
+def library_attack(
+    name: str, model: nn.Module, rasters: Sequence[np.ndarray], classes: Tensor, **options: int
+) -> list[np.ndarray]:
+    """With the library's defaults, but for `options` and the bound."""
+    torch.manual_seed(0)
+    random.seed(0)
+    np.random.seed(0)
+    thumbnails = len(rasters[0]) <= LARGEST_THUMBNAIL
+    levels = THUMBNAIL_LEVELS if thumbnails else PHOTO_LEVELS
+    attack = LIBRARY[name](model, device="cpu", eps=levels / 255, **options)
+    # BSR runs twenty copies of each image.
+    batch_size = (1 if name == "BSR" else 4) * (8 if thumbnails else 1)
+    attacked = []
+    for pixels, truth in zip(
+        stack(rasters).split(batch_size), classes.split(batch_size), strict=True
+    ):
+        inputs = pixels.contiguous() / 255
+        batch = Batch([Picture("", None, raster) for raster in unstack(pixels)], pixels)
+        attacked += unstack(Budget().fit(batch, Proposal(attack(inputs, truth).detach() - inputs)))
+    return attacked

@@ -109,7 +109,8 @@ def test_the_callers_random_state_is_untouched(project):
         )
 
     before = states()
-    zqba.evaluate("images", "models.py:target", bank=zqba.bank("images", "models.py:surrogate"))
+    bank = zqba.bank("images", "models.py:surrogate")
+    zqba.evaluate("images", "models.py:target", bank=bank, limit=3)
     assert states() == before
 
 

@@ -13,7 +13,7 @@ from zqba.datasets import open_images
 
 @pytest.fixture
 def benchmark_module(monkeypatch):
-    for peer in ("torchattack", "pytorch_msssim"):
+    for peer in ("torchattack", "pytorch_msssim", "pycvvdp"):
         pytest.importorskip(peer)
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
     return importlib.import_module
@@ -22,13 +22,18 @@ def benchmark_module(monkeypatch):
 def test_the_strength_table_gets_our_rows_and_theirs(
     benchmark_module, net, other_net, data, capsys
 ):
-    images, models = open_images(data[0][:4], data[1][:4]), {"other": zqba.Model(other_net)}
-    surrogate = zqba.Model(copy.deepcopy(net))
-    table = benchmark_module("strength").Table(images, surrogate, models, ["learned", "MI-FGSM"])
-    table.ours("learned", labelled=False)
-    table.theirs(levels=4)
-    rows = [line.split(" | ")[:2] for line in capsys.readouterr().out.splitlines()[2:]]
-    assert rows == [["| learned", "0"], ["| MI-FGSM", "10"], ["| MI-FGSM, shaped", "10"]]
+    classes = "red", "green", "blue"
+    images = benchmark_module("image_sets").ImageSet(data[0], [classes[i] for i in data[1]])
+    models = {"other": zqba.Model(other_net, classes=classes)}
+    table = benchmark_module("strength").Table(images, models, net, limit=2)
+    table.ours("refined", surrogate=net, steps=3)
+    table.theirs("DI-FGSM")
+    rows = [line.split(" | ")[:3] for line in capsys.readouterr().out.splitlines()[3:]]
+    assert rows == [
+        ["| refined", "2", "3"],
+        ["| DI-FGSM", "2", "10"],
+        ["| DI-FGSM on our surrogates", "2", "24"],
+    ]
 
 
 def test_the_speed_table_gets_its_ratios(benchmark_module, net, data, capsys):

@@ -166,7 +166,7 @@ def test_a_model_whose_code_the_workers_lack_is_refused(cluster, data, monkeypat
     monkeypatch.syspath_prepend("hidden")
     scores = importlib.import_module("only_here").scores
     with pytest.raises(zqba.InputError, match="No module named 'only_here'"):
-        zqba.evaluate(data[0], scores, checks=False, ray=cluster.address)
+        zqba.evaluate(data[0], scores, attack="learned", checks=False, ray=cluster.address)
 
 
 def test_a_port_where_nothing_listens_is_refused(cluster, run_command):

@@ -22,7 +22,7 @@ def test_the_table_marks_what_a_reader_must_know(project, run_command):
 
 
 def test_without_labels_the_output_says_agreement(project, run_command):
-    output = run_command(f"{EVALUATE} --no-labels --no-controls").stdout.lower()
+    output = run_command(f"{EVALUATE} --attack zqba --no-labels --no-controls").stdout.lower()
     assert "agreement" in output
     assert "accuracy" not in output
     assert "noise" not in output
@@ -55,7 +55,7 @@ def test_a_skipped_file_is_named_and_sets_the_status(project, run_command, comma
     ("command", "message"),
     [
         ("perturb images --attack zqba -o out", "needs --bank"),
-        ("perturb images --attack refined -o out", "needs --surrogate"),
+        ("perturb images --attack refined --steps 0 -o out", "at least 1"),
         ("perturb images --attack fgsm -o out", "Choose from"),
         ("perturb absent --attack noise -o out", "does not exist"),
         ("bank images --surrogate models.py:surrogate --maps lime -o b", "Choose from"),
@@ -81,7 +81,8 @@ def test_a_fault_of_ours_is_status_four(project, run_command, monkeypatch):
 def test_a_second_process_writes_the_same_bytes(project, run_command):
     commands = [
         "bank images --surrogate models.py:surrogate -o {}/bank.safetensors",
-        "evaluate images --target models.py:target --bank first/bank.safetensors -o {}/run",
+        "evaluate images --target models.py:target --bank first/bank.safetensors "
+        "--steps 1 -o {}/run",
     ]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
     for command in commands:

@@ -74,7 +74,11 @@ def test_attacks_that_know_a_defence_do_better_against_it(linear, data):
     options = {"max_linf": 1, "controls": False, "defence": "blur:1.5", "checks": False}
 
     def defended_agreement(**more):
-        return zqba.evaluate(data[0], linear, **options, **more).results[-1].accuracy
+        return (
+            zqba.evaluate(data[0], linear, **{"attack": "learned"} | options | more)
+            .results[-1]
+            .accuracy
+        )
 
     learning = {"maps": "learned", "steps": 30, "max_linf": 1}
     plain, adapted = (zqba.bank(data[0], linear, defence=d, **learning) for d in (None, "blur:1.5"))
@@ -108,7 +112,7 @@ def test_white_box_is_refined_on_the_target_itself(net, other_net, data):
 
     options = {"labels": data[1], "controls": False, "steps": 2}
     with pytest.warns(zqba.SetupWarning, match="no white-box row, for opaque"):
-        run = zqba.evaluate(data[0], [net, opaque], white_box=True, **options)
+        run = zqba.evaluate(data[0], [net, opaque], attack="learned", white_box=True, **options)
     (ours,) = (result for result in run.results if result.white_box)
     (expected,) = zqba.evaluate(data[0], net, attack="refined", surrogate=net, **options).results
     assert (ours.attack, ours.target) == ("refined-white-box", "TinyNet")
@@ -138,7 +142,7 @@ def test_the_gate_outranks_a_skipped_file_and_applies_to_a_finished_run(project,
 def test_two_runs_are_compared_image_by_image(project, run_command):
     run_command(f"{EVALUATE} -o a --min-ssim 0.99")
     run_command(f"{EVALUATE.replace(':target', ':surrogate')} -o b --min-ssim 0.6 --max-linf 60")
-    clean, noise = zqba.report("a", "b").differences
+    _, clean, noise = zqba.report("a", "b").differences
     a, b = (zqba.load_run(name).rows.to_pandas().eval("label == prediction") for name in "ab")
     assert noise.only_right_in == ((a & ~b).sum(), (b & ~a).sum())
     assert noise.p_value == pytest.approx(binomtest(int((a & ~b).sum()), int((a ^ b).sum())).pvalue)

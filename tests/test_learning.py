@@ -147,7 +147,9 @@ def test_refined_spends_one_pass_a_step(net, data, labelled):
     def passes(images, **options):
         seen = []
         counted = with_weights_of(net, TinyNet())
-        counted.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
+        counted.register_forward_pre_hook(
+            lambda _, inputs: seen.append(len(inputs[0]) * inputs[0].requires_grad)
+        )
         labels = data[1][:images] if labelled else None
         zqba.perturb(data[0][:images], surrogate=counted, labels=labels, **options)
         return sum(seen)
@@ -201,8 +203,9 @@ def test_flat_and_oddly_shaped_images_stay_within_the_budget(net, class_bank, si
         assert image.linf > 0
 
 
-def test_the_papers_attack_never_runs_alone_by_default(other_net, data, guided_bank):
-    assert list(success(data, other_net, bank=guided_bank, controls=False)) == ["learned", "zqba"]
+def test_the_papers_attack_never_runs_alone_by_default(net, other_net, data, guided_bank):
+    rates = success(data, other_net, bank=guided_bank, surrogate=net, steps=1, controls=False)
+    assert list(rates) == ["refined", "learned", "zqba"]
 
 
 def test_a_bank_of_the_wrong_kind_is_refused(data, guided_bank, class_bank):
@@ -218,7 +221,12 @@ def test_the_shipped_banks_name_their_sources():
 
 
 def test_the_shipped_bank_beats_the_controls_on_a_model_that_it_never_met(shared, pretrained):
-    run = zqba.evaluate(shared / "photos/fit", pretrained("timm:mobilenetv2_100.ra_in1k"), limit=40)
+    run = zqba.evaluate(
+        shared / "photos/fit",
+        pretrained("timm:mobilenetv2_100.ra_in1k"),
+        attack="learned",
+        limit=40,
+    )
     learned, *controls = (result.success_rate for result in run.results)
     assert learned > max(controls) + 0.1
 

@@ -5,14 +5,14 @@ from torch import nn
 from torchvision import models
 
 from zqba import InputError
-from zqba.models.networks import NETWORKS, network_named
+from zqba.models.networks import NETWORKS, PAPER_NETWORKS, network_named
 from zqba.models.networks.blueprint import Blueprint
 from zqba.models.sources import load_model
 from zqba.paper.published import PARAMETERS
 from zqba.paper.tables import counted_parameters
 
 
-@pytest.mark.parametrize("network", NETWORKS)
+@pytest.mark.parametrize("network", PAPER_NETWORKS)
 def test_parameter_counts_are_the_papers(network):
     # The paper rounds some counts and truncates others.
     assert counted_parameters(network) == pytest.approx(PARAMETERS[network] + 0.025, abs=0.075)
@@ -24,7 +24,7 @@ def test_every_network_classifies_both_sizes(network, side):
     with torch.device("meta"):
         built = Blueprint.for_images(network, 7, side).build().eval()
         assert built(torch.empty(2, 3, side, side)).shape == (2, 7)
-    if network.startswith("resnet"):
+    if NETWORKS[network].has_small_stem:
         assert built.conv1.kernel_size == ((3, 3) if side == 32 else (7, 7))
         assert isinstance(built.maxpool, nn.Identity) == (side == 32)
 

@@ -160,7 +160,7 @@ def test_a_lasting_fault_stops_the_run_and_counts_as_no_flip(
 
 def test_the_token_reaches_no_file_or_log(stub, project, run_command, caplog):
     caplog.set_level("DEBUG")
-    result = run_command(f"evaluate images --target {stub.url} --limit 3 -o run")
+    result = run_command(f"evaluate images --target {stub.url} --attack learned --limit 3 -o run")
     assert TOKEN not in result.output + caplog.text
     assert not any(TOKEN.encode() in file.read_bytes() for file in (project / "run").iterdir())
 

@@ -39,7 +39,9 @@ def test_a_checkpoint_is_a_complete_model(pets, run_command):
     training = checkpoint.training
     assert (training["training_images"], training["validation_images"]) == (81, 9)
     assert not training["mirror"]
-    (result,) = zqba.evaluate("set/test", "model.safetensors", controls=False).results
+    (result,) = zqba.evaluate(
+        "set/test", "model.safetensors", attack="learned", controls=False
+    ).results
     assert result.clean_accuracy >= 0.9
     logits = checkpoint.model().network(torch.rand(2, 3, 32, 32))
     assert logits.sum(dim=1).abs().max() < 1e-3

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from zqba.results.comparison import Comparison as Comparison
     from zqba.results.perturbed import Perturbed as Perturbed
     from zqba.results.run import Run as Run
+    from zqba.results.surrogate_fit import SurrogateFit as SurrogateFit
+    from zqba.results.worst_case import WorstCase as WorstCase
     from zqba.verbs.bank import bank as bank
     from zqba.verbs.check import Check as Check
     from zqba.verbs.check import check as check
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
     from zqba.verbs.report import report as report
     from zqba.verbs.train import train as train
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Imported on first use, so that `zqba --help` does not wait for torch.
 _MODULES = {
@@ -39,6 +41,8 @@ _MODULES = {
     "Preprocessing": "models.preprocessing",
     "Result": "results",
     "Run": "results.run",
+    "WorstCase": "results.worst_case",
+    "SurrogateFit": "results.surrogate_fit",
     "Comparison": "results.comparison",
     "load_run": "reports.run_folder",
     "report": "verbs.report",

@@ -7,10 +7,12 @@ from zqba.errors import InputError
 MIN_SSIM = 0.95
 MAX_LINF = 16
 WEIGHT = 0.4
-REFINING_STEPS = 10
+REFINING_STEPS = 10  # For each surrogate that the user names.
+AUTO_PASSES = 25  # For those of `--surrogate auto` together.
 LEARNING_STEPS = 600
 EPOCHS = 12
 SWEPT_FLOORS = 0.99, 0.98, 0.97, 0.95, 0.93, 0.9
+WHITE_BOX_ATTACK = "refined-white-box"
 
 MODEL_FORMS = (
     "timm:NAME, torchvision:NAME, hf:NAME, a checkpoint, NETWORK:WEIGHTS, model.onnx, model.pt2, "

@@ -13,6 +13,7 @@ Levels = Annotated[Tensor, "float32 pixels, or changes to them, in 8-bit levels,
 Inputs = Annotated[Tensor, "float32 RGB in 0..1, (N, 3, H, W)"]
 Maps = Annotated[Tensor, "float32 on any scale, (N, 3, H, W)"]
 Logits = Annotated[Tensor, "float32, (N, classes)"]
+Features = Annotated[Tensor, "float32, what a network's last layer is given, (N, features)"]
 PerImage = Annotated[Tensor, "one value an image, (N,)"]
 Floats = Annotated[NDArray[np.float64], "one value an image, (N,)"]
 Lines = Annotated[np.ndarray, "images whose rows hold R, G and B in turn, (N, H, 3W)"]

@@ -42,7 +42,7 @@ ATTACKS = {
     for attack in (
         Attack(
             "refined",
-            "learned, then gradient steps on a surrogate",
+            "The strongest: gradient steps on surrogates fitted to your classes",
             "refined:refined",
             bank_of="learned",
             needs_surrogate=True,

@@ -11,7 +11,7 @@ from zqba.budget import Budget, Proposal
 from zqba.defences import Defence
 from zqba.errors import InputError
 from zqba.images import Batch
-from zqba.models.classes import OutputsByLabel
+from zqba.models.objectives import Objective
 from zqba.models.surrogate import Surrogate
 from zqba.tensors import Pixels
 
@@ -26,7 +26,7 @@ class Kit:
     select: defaults.Selection = "random"
     queries: int | None = None  # The most that a query attack may spend on an image.
     defences: Sequence[Defence] = ()  # What gradients are taken through.
-    surrogates: Mapping[Surrogate, OutputsByLabel] = field(default_factory=dict)
+    surrogates: Mapping[Surrogate, Objective] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         defaults.require_positive("--steps", self.steps)

@@ -1,33 +1,40 @@
-"""The learned pattern, then a few gradient steps on the surrogates for each image.
+"""Gradient steps on the surrogates for each image, starting from the learned pattern.
 
-Each step adds one gradient to a running sum. The change is always the learned pattern plus that
-sum, shaped and scaled to the budget, so even the first steps use all of it.
+The surrogates take turns, and each step adds one gradient to a running sum. The change is always
+the learned pattern plus that sum, shaped and scaled to the budget, so even the first steps use
+all of it.
 """
 
 import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from zqba import seeds
 from zqba.attacks.kit import Kit
 from zqba.banks.patterns import lay_patterns
 from zqba.budget import Proposal
 from zqba.frequencies import filtered
-from zqba.images import Batch
-from zqba.models.margins import UNKNOWN_CLASS, Margins
+from zqba.images import Batch, size_of
+from zqba.models.gradients import Gradients
 from zqba.models.views import Jitter
 from zqba.relaxation import FIRST_STRENGTH, Relaxation, unit
 from zqba.shaping import shaping
 from zqba.ssim import SIGMA
+from zqba.tensors import Maps
 
 PATTERN_STEPS = 0.8  # The learned pattern counts as much as this many steps' gradients.
-GRADIENT_EXPONENT = 0.5
+GRADIENT_EXPONENT = 0.7
 # Gradients are taken short of the full change, so that it overshoots on the surrogate and still
 # arrives on a target.
-PROBE_SHARE = 0.6
+PROBE_SHARE = 0.9
 # Not mirrored, which would change the meaning of a digit or a road sign.
-JITTER = Jitter(zoom=0.06, shift=0.035, mirror=False)
+JITTER = Jitter(zoom=0.07, shift=0.04, mirror=False)
+# Changes of colour are easier to see than changes of brightness, and do no more to a target.
+COLOUR_SHARE = 0.6
+SLOW_WAVE_EXPONENT = 0.2
+REGION = 16  # The side of a transformer's patch, in pixels.
 
 
 def refined(batch: Batch, kit: Kit) -> Proposal:
@@ -38,33 +45,34 @@ def refined(batch: Batch, kit: Kit) -> Proposal:
     start = unit(shaping(small.pixels) * lay_patterns(kit.bank, small)).to(device)
     weights = shaping(small.pixels, GRADIENT_EXPONENT).to(device)
     generators = [seeds.generator(kit.seed, "refined", picture.id) for picture in batch.pictures]
-    classes = {
-        Margins(surrogate, JITTER, batch.size, defence): torch.tensor(
-            [outputs.get(p.label, UNKNOWN_CLASS) for p in batch.pictures]
-        )
-        for surrogate, outputs in kit.surrogates.items()
+    turns = [
+        (Gradients(surrogate, JITTER, batch.size, defence), loss)
+        for surrogate, objective in kit.surrogates.items()
+        for loss in [objective.loss(surrogate, batch.pictures)]
         for defence in kit.defences or (None,)
-    }
-    # Without a label the first pass must see no change, to learn which class to leave.
-    labelled = torch.stack(list(classes.values())).ne(UNKNOWN_CLASS).all(dim=0)
+    ]
 
-    direction, ascent = start, torch.zeros(start.shape, device=device)
+    direction, descent = start, torch.zeros(start.shape, device=device)
     strength = start.new_full((len(start), 1, 1, 1), FIRST_STRENGTH)
-    for step in range(kit.steps):
+    for step, (gradients, loss) in enumerate(turns * kit.steps, start=1):
         strength = relaxation.closer_strength(direction, strength)
-        change = PROBE_SHARE * relaxation.clipped(strength * direction)
-        if step == 0:
-            change[~labelled] = 0
-        inputs = relaxation.inputs(change)
-        for margins in classes:
-            gradient, classes[margins] = margins.gradient(inputs, classes[margins], generators)
-            ascent -= unit(gradient)
-        found = unit(weights * filtered(ascent, _cheapness))
+        inputs = relaxation.inputs(PROBE_SHARE * relaxation.clipped(strength * direction))
+        descent -= _evened_out(gradients.of(loss, inputs, generators))
+        paler = descent.mean(dim=1, keepdim=True).lerp(descent, COLOUR_SHARE)
+        found = unit(weights * filtered(paler, _cheapness))
         # Gradients at different views barely agree, so their sum grows as the root of their number.
-        direction = unit(math.sqrt(step + 1) * found + PATTERN_STEPS * start)
+        direction = unit(math.sqrt(step) * found + PATTERN_STEPS * start)
     return Proposal(direction.cpu())
+
+
+def _evened_out(gradient: Maps) -> Maps:
+    """Turns down the few regions that one surrogate dwells on, since a target looks at others."""
+    gradient = unit(gradient)
+    energy = F.avg_pool2d(gradient.square().mean(dim=1, keepdim=True), REGION, ceil_mode=True)
+    gain = F.interpolate((energy + 0.05) ** -0.25, size_of(gradient), mode="bilinear")
+    return unit(gradient * gain)
 
 
 def _cheapness(frequency: Tensor) -> Tensor:
     """SSIM charges for the variance inside its window, and a slow wave has little of that."""
-    return (1.1 - torch.exp(-((2 * math.pi * SIGMA * frequency) ** 2))).rsqrt()
+    return (1.1 - torch.exp(-((2 * math.pi * SIGMA * frequency) ** 2))) ** -SLOW_WAVE_EXPONENT

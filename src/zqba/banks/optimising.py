@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.nn import functional as F
 
 from zqba.banks.patterns import tiled
@@ -17,8 +16,9 @@ from zqba.defences import Defence
 from zqba.frequencies import filtered
 from zqba.images import Size, size_of
 from zqba.journal import Arrays, kept
-from zqba.models.margins import Margins
-from zqba.models.surrogate import Surrogate
+from zqba.models.gradients import Gradients
+from zqba.models.objectives import margin
+from zqba.models.surrogate import Activations, Surrogate
 from zqba.models.views import Jitter
 from zqba.relaxation import FIRST_STRENGTH, Relaxation, unit
 from zqba.shaping import shaping
@@ -88,7 +88,7 @@ class _Learner:
         shift = max(SHIFT, LEAST_SHIFT_PIXELS / min(size))
         # Surrogates and defences take turns.
         self._turns = [
-            (opinion, Margins(opinion.surrogate, jitter, lesson.file_size, defence))
+            (opinion, Gradients(opinion.surrogate, jitter, lesson.file_size, defence))
             for opinion in lesson.opinions
             for jitter in [Jitter(ZOOM, shift, opinion.survives_mirroring)]
             for defence in lesson.defences or (None,)
@@ -124,10 +124,9 @@ class _Learner:
         self._strengths[chosen] = strength
         inputs = relaxation.inputs(relaxation.fitted_change(direction, strength))
 
-        opinion, margins = self._turns[step % len(self._turns)]
-        # Images that have clearly flipped stop pulling, which leaves the pattern to the rest.
-        loss = partial(_saturating, scale=opinion.typical_margin / 2)
-        pull, _ = margins.gradient(inputs, opinion.classes[chosen], [random] * len(chosen), loss)
+        opinion, gradients = self._turns[step % len(self._turns)]
+        loss = partial(_saturating, opinion.classes[chosen], opinion.typical_margin / 2)
+        pull = gradients.of(loss, inputs, [random] * len(chosen))
         (gradient,) = torch.autograd.grad(inputs, weights, pull)
         # Normalised, every surrogate has the same say whatever the scale of its logits.
         weights.grad = F.normalize(gradient.nan_to_num(0, 0, 0).flatten(), dim=0).view_as(weights)
@@ -135,8 +134,9 @@ class _Learner:
         self._optimiser.step()
 
 
-def _saturating(margins: Tensor, scale: float) -> Tensor:
-    return F.softplus(margins / scale)
+def _saturating(classes: PerImage, scale: float, rows: slice, seen: Activations) -> PerImage:
+    """Images that have clearly flipped stop pulling, which leaves the pattern to the rest."""
+    return F.softplus(margin(seen.logits, classes[rows]) / scale)
 
 
 def _start(count: int, tile: Size, repeats: bool, random: np.random.Generator) -> Maps:

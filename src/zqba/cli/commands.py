@@ -87,12 +87,12 @@ def perturb(
         Option(
             metavar="NAME",
             help="See `zqba list`.",
-            show_default="the bank's own, refined if it can be",
+            show_default="the bank's own, or refined with --surrogate",
         ),
     ] = None,
     bank: options.Bank = None,
     surrogate: options.Surrogates = None,
-    steps: options.Steps = defaults.REFINING_STEPS,
+    steps: options.Steps = None,
     weight: options.Weight = defaults.WEIGHT,
     select: options.Select = "random",
     defence: options.Defences = None,
@@ -126,11 +126,11 @@ def evaluate(
     output: Annotated[Path, Option("--output", "-o", help="The run folder to write.")],
     attack: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="See `zqba list`. Repeats.", show_default="the strongest"),
+        Option(metavar="NAME", help="See `zqba list`. Repeats.", show_default="refined, learned"),
     ] = None,
     bank: options.Bank = None,
     surrogate: options.Surrogates = None,
-    steps: options.Steps = defaults.REFINING_STEPS,
+    steps: options.Steps = None,
     queries: Annotated[
         int | None, Option(metavar="N", help="The most that square and zoo spend on an image.")
     ] = None,

@@ -40,11 +40,14 @@ def exit_if_under(run: "Run", accuracy: float | None) -> None:
     if accuracy is None:
         return
     failures = run.below(accuracy)
-    for result in failures:
-        score = f"{result.metric} {result.accuracy:.2%}"
-        say(f"Failed: {result.target} has {score} under {result.attack}, below {accuracy:.2%}.")
+    for failure in failures:
+        score = f"{failure.metric} {failure.accuracy:.2%}"
+        where = "in the worst case" if failure in run.worst_case else f"under {failure.attack}"
+        say(f"Failed: {failure.target} has {score} {where}, below {accuracy:.2%}.")
     if failures:
         sys.exit(GATE_FAILED)
+    for worst in run.worst_case:
+        say(f"{worst.target} has {worst.metric} {worst.accuracy:.2%} in the worst case.")
     say(f"Passed: nothing within the budget is below {accuracy:.2%}.")
 
 

@@ -18,9 +18,21 @@ Images = Annotated[
 ]
 Bank = Annotated[str | None, Option(metavar="FILE", help="A bank from `zqba bank`.")]
 Surrogates = Annotated[
-    list[str] | None, Option(metavar="MODEL", help="For the attack `refined`. Repeats.")
+    list[str] | None,
+    Option(
+        metavar="MODEL",
+        help="What `refined` follows: auto, which is pretrained backbones fitted to your classes, "
+        "or a model. Repeats.",
+        show_default="auto",
+    ),
 ]
-Steps = Annotated[int, Option(help="Passes of each surrogate that `refined` spends on an image.")]
+Steps = Annotated[
+    int | None,
+    Option(
+        help="Passes of each surrogate that `refined` spends on an image.",
+        show_default=f"{defaults.REFINING_STEPS}; with auto, about {defaults.AUTO_PASSES} in all",
+    ),
+]
 Data = Annotated[
     Path | None,
     Option(metavar="DIR", help="Holds the named datasets.", show_default="download them once"),
@@ -42,9 +54,7 @@ Defences = Annotated[
 ]
 FailUnder = Annotated[
     float | None,
-    Option(
-        metavar="ACCURACY", help="Exit with 1 if any accuracy within the budget is lower (0..1)."
-    ),
+    Option(metavar="ACCURACY", help="Exit with 1 if a worst-case accuracy is lower (0..1)."),
 ]
 UseLabels = Annotated[
     bool, Option(" /--no-labels", help="Treat the images as unlabelled.", show_default=False)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ from zqba.images import (
 )
 from zqba.journal import Arrays, kept
 from zqba.models.identity import Identity
+from zqba.models.kinship import share_weights
 from zqba.models.runner import Runner
 from zqba.models.target import Target
 from zqba.ssim import ssim
@@ -91,6 +92,10 @@ class Crafter:
         known += self.kit.bank.identities if self.kit.bank else []
         return any(map(target.identity.matches, known))
 
+    def relatives_of(self, target: Target) -> list[str]:
+        """The surrogates that began from the same weights as the target, as far as can be seen."""
+        return [s.name for s in self.kit.surrogates if share_weights(s.weights, target.weights)]
+
     def record(self) -> dict[str, Any]:
         """What a run or a manifest keeps about this attack."""
         return {
@@ -102,7 +107,10 @@ class Crafter:
             "select": self.kit.select,
             "queries": self.kit.queries if isinstance(self.attack, QueryAttack) else 0,
             "bank": self.kit.bank and self.kit.bank.record(),
-            "surrogates": [surrogate.record() for surrogate in self.kit.surrogates],
+            "surrogates": [
+                surrogate.record() | {"fit": objective.fit and asdict(objective.fit)}
+                for surrogate, objective in self.kit.surrogates.items()
+            ],
             "defences": list(map(str, self.kit.defences)),
             "steps": int(self.kit.steps) if self.kit.surrogates else 0,
         }

@@ -97,6 +97,8 @@ class _Tally:
     def _result(self, target: Target, played: Round) -> Result:
         rows = self._table(target, played)
         result = summarise(rows)
+        if not result.white_box:
+            result = replace(result, shares_weights_with=tuple(played.crafter.relatives_of(target)))
         if not isinstance(target, Defended):
             return result
         bare = self._table(target.bare)

@@ -1,6 +1,6 @@
-"""Faster convolutions: channels last, with the following batch norm folded in."""
+"""Faster layers, on prepared copies of their weights: channels last, and batch norm folded in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -33,6 +33,16 @@ def fast_convolutions(trace: Trace, dtype: torch.dtype) -> dict[str, Rewrite]:
         return features if id(args[0]) in folded else function(features, *args, **kwargs)
 
     return {"conv2d": convolve, "batch_norm": normalise, "view": _view_any_layout}
+
+
+def rounded_linears(weights: Iterable[Tensor], dtype: torch.dtype) -> Rewrite:
+    """A rewrite that rounds linear layers' weights once, where autocast would in every pass."""
+    rounded = {id(weight): weight.detach().to(dtype) for weight in weights if weight.ndim == 2}
+
+    def linear(function: Function, *args: Any, **kwargs: Any) -> Any:
+        return function(*(rounded.get(id(argument), argument) for argument in args), **kwargs)
+
+    return linear
 
 
 @torch.no_grad()

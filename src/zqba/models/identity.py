@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor
 
 from zqba.errors import InputError
 from zqba.images import resize, size_of
@@ -44,9 +44,8 @@ class Identity:
         return bool(gap < RESPONSE_TOLERANCE * np.ptp(self.response))
 
 
-def fingerprint(modules: Iterable[nn.Module]) -> str | None:
+def fingerprint(weights: Iterable[Tensor]) -> str | None:
     """Identifies the weights, however the network that holds them is wrapped or named."""
-    weights = {weight for module in modules for weight in module.parameters(recurse=False)}
     digests = sorted(
         hashlib.sha256(weight.detach().float().contiguous().cpu().numpy().data).digest()
         for weight in weights

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from zqba.errors import InputError
 from zqba.models.preprocessing import Preprocessing
@@ -40,3 +40,17 @@ class Model:
             raise InputError("classes must be a list of names, in the order of the outputs.")
         if self.classes is not None:
             object.__setattr__(self, "classes", tuple(map(str, self.classes)))
+
+    @property
+    def classifies(self) -> bool:
+        """False for a backbone whose classifier layer was taken off, and which gives features."""
+        return not _lacks_classifier(self.network)
+
+
+def _lacks_classifier(network: object) -> bool:
+    """timm says so. With torchvision's networks, people put `nn.Identity` in its place."""
+    children = list(network.named_children()) if isinstance(network, nn.Module) else []
+    name, last = children[-1] if children else ("", None)
+    emptied = name in ("fc", "classifier", "head", "heads") and isinstance(last, nn.Identity)
+    wraps_one = isinstance(network, nn.Sequential) and _lacks_classifier(last)
+    return emptied or wraps_one or getattr(network, "num_classes", None) == 0

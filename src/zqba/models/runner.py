@@ -65,7 +65,12 @@ class Runner:
 
     @cached_property
     def identity(self) -> Identity:
-        return Identity(fingerprint(self._modules), self._response)
+        return Identity(fingerprint(self.weights), self._response)
+
+    @property
+    def weights(self) -> list[Tensor]:
+        """Empty where they cannot be seen, as in an ONNX file or behind a server."""
+        return list({w: None for m in self._modules for w in m.parameters(recurse=False)})
 
     def record(self) -> dict[str, Any]:
         """What a bank or a run keeps about this model."""

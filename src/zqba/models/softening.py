@@ -1,7 +1,8 @@
 """A smoothed backward pass, whose gradients say more about other networks than exact ones do.
 
-The forward pass is unchanged. Backwards, ReLU's step becomes a sigmoid, and at each residual
-addition the branch is damped in favour of the skip (Wu et al., 2020, "Skip Connections Matter").
+The forward pass is unchanged. Backwards, ReLU's step becomes a sigmoid, at each residual addition
+the branch is damped in favour of the skip (Wu et al., 2020, "Skip Connections Matter"), and
+attention's weights count for less than the values that they mix (after Wei et al., 2022).
 """
 
 import math
@@ -13,7 +14,8 @@ from torch import Tensor, nn
 from zqba.models.rewrites import Function, Rewrite
 
 SHARPNESS = 5.0  # Of the sigmoid, over features scaled to a root mean square of 1.
-BRANCH_DAMPING = 0.65
+BRANCH_DAMPING = 0.7
+ATTENTION_DAMPING = 0.5
 
 
 def softened_gradients() -> dict[str, Rewrite]:
@@ -28,7 +30,18 @@ def softened_gradients() -> dict[str, Rewrite]:
                 terms[second > first].register_hook(lambda gradient: gradient * BRANCH_DAMPING)
         return function(*args, **kwargs)
 
-    return {"relu": _relu, "add": add}
+    return {"relu": _relu, "add": add, "scaled_dot_product_attention": _attention}
+
+
+def _attention(function: Function, *args: Any, **kwargs: Any) -> Any:
+    masked = len(args) != 3 or kwargs.get("attn_mask") is not None
+    if masked or kwargs.get("is_causal") or kwargs.get("enable_gqa") or not args[0].requires_grad:
+        return function(*args, **kwargs)
+    # Spelled out, it is also faster on a CPU than the fused kernel's backward pass.
+    query, key, value = args
+    scores = (query * (kwargs.get("scale") or query.shape[-1] ** -0.5)) @ key.transpose(-2, -1)
+    scores.register_hook(lambda gradient: gradient * ATTENTION_DAMPING)
+    return scores.softmax(dim=-1) @ value
 
 
 def _relu(function: Function, *args: Any, **kwargs: Any) -> Any:

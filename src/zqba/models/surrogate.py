@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,16 +12,21 @@ from zqba.errors import InputError, describe
 from zqba.images import PHOTO_SCALE
 from zqba.models.devices import bfloat16_pays
 from zqba.models.eval_mode import eval_mode
-from zqba.models.folding import fast_convolutions
-from zqba.models.rewrites import Rewrite
+from zqba.models.folding import fast_convolutions, rounded_linears
+from zqba.models.rewrites import Function, Rewrite
 from zqba.models.runner import Runner
 from zqba.models.running import Running
 from zqba.models.sources import ModelLike
 from zqba.models.sources.server import is_url
 from zqba.ssim import WINDOW
-from zqba.tensors import Inputs, Raster
+from zqba.tensors import Features, Inputs, Logits, Raster
 
 USUAL_CROP = 224 / 256
+
+
+class Activations(NamedTuple):
+    features: Features
+    logits: Logits
 
 
 class Surrogate(Runner):
@@ -33,6 +39,7 @@ class Surrogate(Runner):
         if running.precision == "auto" and self._gains_from_bfloat16():
             self._bfloat16 = True
             self._fast = fast_convolutions(self._trace, torch.bfloat16)
+            self._fast = {**self._fast, "linear": rounded_linears(self.weights, torch.bfloat16)}
 
     @property
     def scale(self) -> int:
@@ -42,6 +49,24 @@ class Surrogate(Runner):
             return PHOTO_SCALE
         side = min(preprocessing.framed_size((PHOTO_SCALE, PHOTO_SCALE)))
         return max(round(side / USUAL_CROP), WINDOW)
+
+    def activations(
+        self, inputs: Inputs, rewrites: Mapping[str, Rewrite] | None = None
+    ) -> Activations:
+        """The logits, and what the last linear layer made them from.
+
+        Where there is no such layer to be seen, the outputs themselves stand in for the features.
+        """
+        last: list[Tensor] = []
+
+        def remember(linear: Function, *args: Any, **kwargs: Any) -> Any:
+            output = self._fast.get("linear", operator.call)(linear, *args, **kwargs)
+            last[:] = [args[0] if args else kwargs["input"], output]
+            return output
+
+        logits = self.logits(inputs, {**(rewrites or {}), "linear": remember})
+        makes_logits = last and last[1].shape in (logits.shape, (len(logits), 1))
+        return Activations(last[0].float() if makes_logits else logits, logits)
 
     def gradient(self, objective: Tensor, inputs: Tensor) -> Tensor:
         """With respect to `inputs` alone, so no weight gradient is computed or stored."""

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from torch import nn
-
 from zqba.batching import map_rasters
 from zqba.defences import Defence
 from zqba.defences.transforms import defend
@@ -21,7 +19,7 @@ class Target(Runner):
 
     def __init__(self, model: ModelLike, sample: Raster, running: Running) -> None:
         super().__init__(model, sample, running)
-        if _lacks_classifier(self.model.network):
+        if not self.model.classifies:
             raise InputError(
                 f"{self.name} is a backbone with no classifier layer, so it has no accuracy "
                 "to measure. Choose weights that were trained to classify."
@@ -53,12 +51,3 @@ class Defended(Target):
 
 def bare_targets(targets: Iterable[Target]) -> list[Target]:
     return [target for target in targets if target.bare is target]
-
-
-def _lacks_classifier(network: object) -> bool:
-    """timm says so. With torchvision's networks, people put `nn.Identity` in its place."""
-    children = list(network.named_children()) if isinstance(network, nn.Module) else []
-    name, last = children[-1] if children else ("", None)
-    emptied = name in ("fc", "classifier", "head", "heads") and isinstance(last, nn.Identity)
-    wraps_one = isinstance(network, nn.Sequential) and _lacks_classifier(last)
-    return emptied or wraps_one or getattr(network, "num_classes", None) == 0

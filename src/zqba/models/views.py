@@ -44,5 +44,5 @@ def random_views(
     transforms[:, :, 2] = 2 * jitter.shift * shift
     grid = F.affine_grid(transforms.to(inputs.device), [len(inputs), 3, *framed], False)
     # A model that does not resample sees single pixels, and interpolation would hide them.
-    mode = "nearest" if resized == file_size else "bilinear"
+    mode = "nearest" if resized == framed == file_size else "bilinear"
     return F.grid_sample(inputs, grid, mode, padding_mode="reflection", align_corners=False)

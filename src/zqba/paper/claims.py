@@ -8,7 +8,7 @@ from typing import get_args
 
 from zqba import defaults
 from zqba.datasets.named import DATASETS
-from zqba.models.networks import NETWORKS
+from zqba.models.networks import PAPER_NETWORKS
 from zqba.paper import experiments, published
 from zqba.paper.experiments import reference_trial
 from zqba.paper.lab import Lab
@@ -65,13 +65,13 @@ def _measured(lab: Lab, *trials: Trial) -> Iterator[list[Outcome]]:
 
 
 def _transfers(attack: str) -> Iterator[Trial]:
-    for dataset, target, source in product(DATASETS, NETWORKS, NETWORKS):
+    for dataset, target, source in product(DATASETS, PAPER_NETWORKS, PAPER_NETWORKS):
         if source != target:
             yield paper_trial(dataset, target, attack, source)
 
 
 def _resnets_lead(lab: Lab, _attack: str) -> Comparisons:
-    for dataset, first, second in product(CIFARS, NETWORKS, NETWORKS):
+    for dataset, first, second in product(CIFARS, PAPER_NETWORKS, PAPER_NETWORKS):
         if first.startswith("resnet") and not second.startswith("resnet"):
             ours, other = (lab.clean_accuracy(dataset, name) for name in (first, second))
             if ours is not None and other is not None:
@@ -95,31 +95,31 @@ def _beats_noise(lab: Lab, attack: str) -> Comparisons:
 
 
 def _best_source(lab: Lab, attack: str, dataset: str, target: str, claimed: str) -> Comparisons:
-    for rival in (source for source in NETWORKS if source != claimed):
+    for rival in (source for source in PAPER_NETWORKS if source != claimed):
         trials = (paper_trial(dataset, target, attack, source) for source in (claimed, rival))
         yield from starmap(_is_stronger, _measured(lab, *trials))
 
 
 def _smallest_is_best(lab: Lab, attack: str) -> Comparisons:
-    for dataset, target in product(CIFARS, NETWORKS):
+    for dataset, target in product(CIFARS, PAPER_NETWORKS):
         yield from _best_source(lab, attack, dataset, target, "mobilenetv2")
 
 
 def _own_is_best(lab: Lab, attack: str) -> Comparisons:
-    for target in NETWORKS:
+    for target in PAPER_NETWORKS:
         yield from _best_source(lab, attack, TINY, target, target)
 
 
 def _relative_drops(lab: Lab, attack: str) -> Iterator[list[float]]:
     """For each network, in the order of Table 3's columns."""
-    for network in NETWORKS:
+    for network in PAPER_NETWORKS:
         trials = (paper_trial(to, network, attack, source=of) for of, to in published.TRANSFERS)
         for outcomes in _measured(lab, *trials):
             yield [outcome.drop / (outcome.clean_accuracy or 1) for outcome in outcomes]
 
 
 def _crosses_datasets(lab: Lab, attack: str) -> Comparisons:
-    for network, (source, dataset) in product(NETWORKS, published.TRANSFERS):
+    for network, (source, dataset) in product(PAPER_NETWORKS, published.TRANSFERS):
         for (outcome,) in _measured(lab, paper_trial(dataset, network, attack, source=source)):
             yield _is_lower(outcome.right_after, outcome.right_before)
 

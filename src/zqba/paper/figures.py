@@ -9,7 +9,7 @@ from zqba import defaults
 from zqba.attacks.selection import random_other_map
 from zqba.datasets import readable_pictures
 from zqba.datasets.named import DATASETS
-from zqba.models.networks import NETWORKS
+from zqba.models.networks import PAPER_NETWORKS
 from zqba.paper import experiments
 from zqba.paper.lab import Lab
 from zqba.paper.trials import PAPER_ATTACKS, REFERENCE_NETWORK, Maps
@@ -30,7 +30,7 @@ def weights(lab: Lab) -> Figure:
             remark = ", noise maps" if noise else ", white-box" if points else ": not run"
             x, accuracies, ssims = np.reshape(points, (-1, 3)).T
             style = f"C{colour}{':' if noise else 'o-'}"
-            accuracy.plot(x, accuracies, style, label=NETWORKS[network].summary + remark)
+            accuracy.plot(x, accuracies, style, label=PAPER_NETWORKS[network].summary + remark)
             ssim.plot(x, 100 * ssims, style)
         ssim.axhline(100 * defaults.MIN_SSIM, color="grey", linewidth=0.8)
         accuracy.set_title(f"{attack}, budget off")

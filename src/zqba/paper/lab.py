@@ -24,6 +24,7 @@ from zqba.errors import InputError
 from zqba.evaluation.plan import Plan
 from zqba.evaluation.rounds import Round
 from zqba.evaluation.scoring import score
+from zqba.fitting import Ensemble
 from zqba.images import Picture
 from zqba.journal import UNFINISHED, resumable
 from zqba.models.checkpoints import load_checkpoint
@@ -35,7 +36,7 @@ from zqba.paper.trials import GAUSSIAN, Maps, Outcome, Trial
 from zqba.progress import say
 from zqba.results import correctness
 from zqba.staging import staged_file
-from zqba.verbs.arming import arm
+from zqba.verbs.arming import arm, with_surrogates
 from zqba.verbs.bank import bank as take_maps
 from zqba.verbs.train import train
 
@@ -156,7 +157,10 @@ class Lab:
         count = profile.query_images if trial.few_images else profile.attacked_images
         images = self.test_images(trial.dataset, count)
         surrogates = [self.checkpoint(maps.dataset, maps.network)] if maps else []
-        (crafter,) = arm([trial.attack], kit, surrogates, images, self._running)
+        (crafter,) = with_surrogates(
+            arm([trial.attack], kit, images, self._running),
+            Ensemble(surrogates, images, self._running, self.seed),
+        )
         # What a target remembers is gone after a stop, and a resumed search must take equal steps.
         load = partial(self._load_target, kind=Target) if trial.queries else self._target
         target, outputs = load(trial.dataset, trial.target)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from zqba.datasets.named import DATASETS
-from zqba.models.networks import NETWORKS
+from zqba.models.networks import PAPER_NETWORKS
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ PROFILES = {
     ),
     "full": Profile(
         "full",
-        {(dataset, network): 60 for dataset in DATASETS for network in NETWORKS},
+        {(dataset, network): 60 for dataset in DATASETS for network in PAPER_NETWORKS},
         bank_images=10_000,
         attacked_images=10_000,
         weights=tuple(tenths / 10 for tenths in range(1, 11)),

@@ -1,6 +1,6 @@
 """The figures that the paper prints. Accuracies are in %.
 
-Tuples follow the order of `DATASETS` or of `NETWORKS`, which is the paper's.
+Tuples follow the order of `DATASETS` or of `PAPER_NETWORKS`, which is the paper's.
 """
 
 PARAMETERS = {

@@ -11,7 +11,7 @@ import torch
 
 from zqba.datasets.named import DATASETS
 from zqba.defaults import Selection
-from zqba.models.networks import NETWORKS
+from zqba.models.networks import PAPER_NETWORKS
 from zqba.models.networks.blueprint import Blueprint
 from zqba.paper import experiments, published
 from zqba.paper.lab import Lab
@@ -22,7 +22,7 @@ Row = Sequence[str]
 NOT_RUN, WHITE_BOX, PAPER = "not run", "†", "paper"
 NOISE_MAPS = "noise maps"
 TITLES = [dataset.title for dataset in DATASETS.values()]
-REFERENCE = NETWORKS[REFERENCE_NETWORK].summary
+REFERENCE = PAPER_NETWORKS[REFERENCE_NETWORK].summary
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Table:
 
 def clean_accuracy(lab: Lab) -> Table:
     def rows() -> Iterator[Row]:
-        for network, architecture in NETWORKS.items():
+        for network, architecture in PAPER_NETWORKS.items():
             printed = map(_number, published.CLEAN[network])
             yield architecture.summary, PAPER, str(published.PARAMETERS[network]), *printed
             measured = (_number(lab.clean_accuracy(dataset, network)) for dataset in DATASETS)
@@ -51,7 +51,7 @@ def clean_accuracy(lab: Lab) -> Table:
 
 
 def counted_parameters(network: str) -> float:
-    outputs, unit = (1000, 2**20) if NETWORKS[network].torchvision_name else (10, 10**6)
+    outputs, unit = (1000, 2**20) if PAPER_NETWORKS[network].torchvision_name else (10, 10**6)
     with torch.device("meta"):
         return sum(p.numel() for p in Blueprint(network, outputs).build().parameters()) / unit
 
@@ -60,16 +60,18 @@ def across_networks(lab: Lab) -> Table:
     def rows() -> Iterator[Row]:
         for dataset, by_target in published.ACROSS_NETWORKS.items():
             for target, printed in by_target.items():
-                name = f"{DATASETS[dataset].title}, {NETWORKS[target].summary}"
+                name = f"{DATASETS[dataset].title}, {PAPER_NETWORKS[target].summary}"
                 clean = published.CLEAN[target][list(DATASETS).index(dataset)]
-                marks = (WHITE_BOX * (source == target) for source in NETWORKS)
+                marks = (WHITE_BOX * (source == target) for source in PAPER_NETWORKS)
                 yield name, PAPER, _number(clean), "", *map(add, map(_number, printed), marks)
                 if not lab.has(dataset, target):
-                    yield "", "ours", *[NOT_RUN] * (len(NETWORKS) + 2)
+                    yield "", "ours", *[NOT_RUN] * (len(PAPER_NETWORKS) + 2)
                     continue
                 for attack in PAPER_ATTACKS:
                     own = paper_trial(dataset, target, attack)
-                    trials = [paper_trial(dataset, target, attack, source) for source in NETWORKS]
+                    trials = [
+                        paper_trial(dataset, target, attack, source) for source in PAPER_NETWORKS
+                    ]
                     cells = _cells(lab, [own.with_maps(GAUSSIAN), *trials])
                     yield "", attack, _clean(lab, own), *cells
 
@@ -77,7 +79,7 @@ def across_networks(lab: Lab) -> Table:
         "A column for each network that gave the maps. `zqba-released` takes plain gradients from "
         "MobileNetV2 and EfficientNet-B2, as the released code does."
     )
-    sources = (architecture.summary for architecture in NETWORKS.values())
+    sources = (architecture.summary for architecture in PAPER_NETWORKS.values())
     header = "Target", "", "Clean", NOISE_MAPS.capitalize(), *sources
     return Table("table-2", "Table 2: maps from other networks", note, header, list(rows()))
 
@@ -85,7 +87,7 @@ def across_networks(lab: Lab) -> Table:
 def across_datasets(lab: Lab) -> Table:
     def rows() -> Iterator[Row]:
         for network, printed in published.ACROSS_DATASETS.items():
-            yield NETWORKS[network].summary, PAPER, *map(_number, printed)
+            yield PAPER_NETWORKS[network].summary, PAPER, *map(_number, printed)
             if not lab.has("tiny-imagenet", network):
                 yield "", "ours", *[NOT_RUN] * len(printed)
                 continue
@@ -167,10 +169,14 @@ def weights(lab: Lab) -> Table:
             for attack, noise in product(PAPER_ATTACKS, (False, True)):
                 points = experiments.weight_sweep(lab, network, attack, noise=noise)
                 if not points:
-                    yield NETWORKS[network].summary, "ours", *[NOT_RUN] * len(lab.profile.weights)
+                    yield (
+                        PAPER_NETWORKS[network].summary,
+                        "ours",
+                        *[NOT_RUN] * len(lab.profile.weights),
+                    )
                     break
                 cells = (_pair(p.accuracy, p.ssim, 3) + WHITE_BOX * (not noise) for p in points)
-                yield NETWORKS[network].summary, _line(attack, noise), *cells
+                yield PAPER_NETWORKS[network].summary, _line(attack, noise), *cells
 
     note = (
         "With the budget off, as a mean over the three datasets. The paper prints no values for "
@@ -195,7 +201,7 @@ def queries_needed(lab: Lab) -> Table:
     note = (
         f"Queries an image until Square brings {REFERENCE} down to the accuracy in brackets, on "
         f"{lab.profile.query_images:,} images. All attacks keep the default budget, and the "
-        f"surrogate is {NETWORKS[experiments.QUERY_PLOT_SURROGATE].summary}."
+        f"surrogate is {PAPER_NETWORKS[experiments.QUERY_PLOT_SURROGATE].summary}."
     )
     title = "Not in the paper: the queries that Square needs to match each attack"
     return Table("figure-queries", title, note, ("Attack", *TITLES), rows)

@@ -11,6 +11,7 @@ import PIL.Image
 
 from zqba.results import Result, correctness, gallery, true_classes, wording
 from zqba.results.run import Run
+from zqba.results.worst_case import WorstCase
 
 WEAKEST_SHOWN = 8
 
@@ -45,6 +46,10 @@ class Findings:
             return not result.keeps_budget, result.control, informed, result.accuracy
 
         return min(self.results, key=rank)
+
+    @property
+    def worst_case(self) -> WorstCase | None:
+        return next((w for w in self.run.worst_case if w.target == self.results[0].target), None)
 
     def answer(self) -> list[str]:
         result, word = self.strongest, self.strongest.metric

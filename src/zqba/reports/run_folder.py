@@ -29,6 +29,7 @@ def write_run(run: Run, folder: Path) -> None:
         for floor, results in run.sweep.items()
     ]
     summary = {
+        "worst_case": list(map(asdict, run.worst_case)),
         "results": list(map(asdict, run.results)),
         "sweep": sweep,
         "skipped": list(map(asdict, run.skipped)),
@@ -69,7 +70,10 @@ def load_run(folder: str | os.PathLike[str]) -> Run:
 
 
 def _results(holder: dict[str, Any]) -> list[Result]:
+    def restored(value: Any) -> Any:
+        return tuple(value) if isinstance(value, list) else value
+
     return [
-        Result(**fields | {"success_interval": tuple(fields["success_interval"])})
+        Result(**{name: restored(value) for name, value in fields.items()})
         for fields in holder["results"]
     ]

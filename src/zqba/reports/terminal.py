@@ -24,15 +24,20 @@ def print_run(run: Run) -> None:
                 {"Attack": curve.attack} | {f"{x:g}": f"{y:.1%}" for x, y in curve.points}
                 for curve in curves
             ]
-    _print(tables, wording.notes(run.results))
+    headlines = list(map(wording.headline, run.worst_case))
+    _print(tables, wording.notes(run.results, run.surrogate_fits), headlines)
 
 
 def print_comparison(comparison: Comparison) -> None:
     _print(comparison_page.tables(comparison), comparison.notes)
 
 
-def _print(tables: Mapping[str, Sequence[Cells]], notes: Iterable[str]) -> None:
+def _print(
+    tables: Mapping[str, Sequence[Cells]], notes: Iterable[str], headlines: Sequence[str] = ()
+) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
+    if headlines:
+        console.print(*map(printable, headlines), "", sep="\n", style="bold", soft_wrap=True)
     for title, rows in tables.items():
         first, *figures = rows[0]
         columns = (Column(heading, justify="right", overflow="fold") for heading in figures)

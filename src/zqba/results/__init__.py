@@ -48,9 +48,10 @@ class Result:
     keeps_budget: bool
     white_box: bool
     defence: str | None = None
-    defence_cost: float | None = (
-        None  # Clean accuracy lost, or without labels, predictions changed.
-    )
+    # Clean accuracy lost or, without labels, predictions changed.
+    defence_cost: float | None = None
+    # The surrogates whose weights the target was evidently fine-tuned from, or the reverse.
+    shares_weights_with: tuple[str, ...] = ()
 
 
 def true_classes(rows: pa.Table) -> np.ndarray:

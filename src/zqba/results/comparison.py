@@ -8,6 +8,7 @@ import numpy as np
 from zqba.errors import InputError
 from zqba.results import Result, correctness, sign_test, wording
 from zqba.results.run import Run
+from zqba.results.worst_case import WorstCase, counts_in_worst_case
 
 SIGNIFICANCE = 0.05
 CLEAN = "(clean)"
@@ -15,7 +16,7 @@ CLEAN = "(clean)"
 
 @dataclass(frozen=True)
 class Difference:
-    """One attack, or the clean images, in both runs. Rates are in 0..1."""
+    """The worst case, the clean images or one attack, in both runs. Rates are in 0..1."""
 
     targets: tuple[str, str]
     attack: str
@@ -37,8 +38,14 @@ def compare(first: Run, second: Run) -> Comparison:
     for ours, theirs in _paired_targets(first, second):
         by_attack = {result.attack: result for result in theirs}
         pairs = [(r, by_attack[r.attack]) for r in ours if r.attack in by_attack]
-        differences.append(_difference(first, ours[0], second, theirs[0], clean=True))
-        differences += [_difference(first, a, second, b, clean=False) for a, b in pairs]
+        targets = ours[0].target, theirs[0].target
+        differences += _worst_case_difference(first, ours, second, theirs)
+        clean = _right(first, ours[0])[0], _right(second, theirs[0])[0]
+        differences.append(_difference(targets, CLEAN, *clean))
+        differences += [
+            _difference(targets, a.attack, _right(first, a)[1], _right(second, b)[1])
+            for a, b in pairs
+        ]
     if all(difference.attack == CLEAN for difference in differences):
         raise InputError("These runs have no attack in common. Give both the same --attack.")
     if first.results[0].metric == "agreement":
@@ -72,14 +79,24 @@ def _paired_targets(first: Run, second: Run) -> list[tuple[list[Result], list[Re
     return pairs
 
 
-def _difference(first: Run, ours: Result, second: Run, theirs: Result, clean: bool) -> Difference:
-    a, b = (
-        correctness(run.rows_of(result).sort_by("image"))[0 if clean else 1]
-        for run, result in ((first, ours), (second, theirs))
-    )
+def _worst_case_difference(
+    first: Run, ours: Sequence[Result], second: Run, theirs: Sequence[Result]
+) -> list[Difference]:
+    """Only where both runs take it over the same attacks, since each attack lowers it."""
+    a, b = (list(filter(counts_in_worst_case, results)) for results in (ours, theirs))
+    if not a or {result.attack for result in a} != {result.attack for result in b}:
+        return []
+    right = first.right_throughout(a)[1], second.right_throughout(b)[1]
+    return [_difference((a[0].target, b[0].target), WorstCase.attack, *right)]
+
+
+def _right(run: Run, result: Result) -> tuple[np.ndarray, np.ndarray]:
+    return correctness(run.rows_of(result).sort_by("image"))
+
+
+def _difference(targets: tuple[str, str], attack: str, a: np.ndarray, b: np.ndarray) -> Difference:
     only = int((a & ~b).sum()), int((b & ~a).sum())
-    attack, accuracies = CLEAN if clean else ours.attack, (float(a.mean()), float(b.mean()))
-    return Difference((ours.target, theirs.target), attack, accuracies, only, sign_test(*only))
+    return Difference(targets, attack, (float(a.mean()), float(b.mean())), only, sign_test(*only))
 
 
 def _corrected(differences: list[Difference]) -> list[Difference]:

@@ -3,16 +3,20 @@
 import html
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from zqba.defaults import require_rate
 from zqba.errors import InputError, Skipped
 from zqba.extras import import_extra
-from zqba.results import Result, wording
+from zqba.results import Result, correctness, wording
 from zqba.results.gallery import Example
+from zqba.results.surrogate_fit import SurrogateFit
+from zqba.results.worst_case import WorstCase, counts_in_worst_case, worst_case_of
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,14 +37,37 @@ class Run:
     sweep: Mapping[float, Sequence[Result]] = field(default_factory=dict)
     gallery: Sequence[Example] = ()
 
-    def below(self, accuracy: float) -> list[Result]:
-        """The results within the budget whose accuracy is lower. Any of them fails a gate."""
+    @cached_property
+    def worst_case(self) -> list[WorstCase]:
+        """The headline for each target that met a zero-query attack within the budget."""
+        groups = wording.by_target(list(filter(counts_in_worst_case, self.results))).values()
+        return [worst_case_of(group, *self.right_throughout(group)) for group in groups]
+
+    @property
+    def surrogate_fits(self) -> list[SurrogateFit]:
+        """How well each surrogate of "refined" knew the classes."""
+        records = (s.get("fit") for a in self.settings["attacks"] for s in a.get("surrogates", ()))
+        return list(dict.fromkeys(SurrogateFit(**fields) for fields in records if fields))
+
+    def below(self, accuracy: float) -> list[WorstCase | Result]:
+        """What fails a gate at this accuracy: the worst cases that are lower.
+
+        Query and white-box attacks are no part of a worst case. Where they were asked for and kept
+        the budget, their results fail the gate too.
+        """
         require_rate("--fail-under", accuracy)
-        if not any(result.keeps_budget for result in self.results):
+        others = (r for r in self.results if r.keeps_budget and not counts_in_worst_case(r))
+        if not (gated := list[WorstCase | Result]([*self.worst_case, *others])):
             raise InputError(
                 "No attack of this run kept the budget, so there is nothing to gate on."
             )
-        return [r for r in self.results if r.keeps_budget and r.accuracy < accuracy]
+        return [figures for figures in gated if figures.accuracy < accuracy]
+
+    def right_throughout(self, results: Sequence[Result]) -> tuple[np.ndarray, np.ndarray]:
+        """For one target, in the order of the images' ids: which are right when clean, and which
+        also under every one of these attacks."""
+        outcomes = np.array([correctness(self.rows_of(r).sort_by("image")) for r in results])
+        return outcomes[0, 0], np.asarray(outcomes.all(axis=(0, 1)))
 
     def rows_of(self, result: Result) -> pa.Table:
         chosen = (pc.field("target") == result.target) & (pc.field("attack") == result.attack)
@@ -52,7 +79,7 @@ class Run:
         return pandas.DataFrame(list(map(asdict, self.results)))
 
     def __repr__(self) -> str:
-        return f"Run(results={self.results!r}, skipped={self.skipped!r})"
+        return f"Run(worst_case={self.worst_case}, results={self.results}, skipped={self.skipped})"
 
     def _repr_html_(self) -> str:
         def row(tag: str, cells: Any) -> str:
@@ -64,5 +91,6 @@ class Run:
             f"{''.join(row('td', wording.cells(result).values()) for result in group)}</table>"
             for group in wording.by_target(self.results).values()
         )
-        notes = (f"<p>{html.escape(note)}</p>" for note in wording.notes(self.results))
-        return "".join([*tables, *notes])
+        headlines = (f"<p><b>{html.escape(wording.headline(w))}</b></p>" for w in self.worst_case)
+        notes = wording.notes(self.results, self.surrogate_fits)
+        return "".join([*headlines, *tables, *(f"<p>{html.escape(note)}</p>" for note in notes)])

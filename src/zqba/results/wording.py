@@ -3,16 +3,27 @@
 from collections.abc import Sequence
 
 from zqba.results import Result
+from zqba.results.surrogate_fit import SurrogateFit, describe_fits, doubt_about
+from zqba.results.worst_case import WorstCase, counts_in_worst_case
 
 OVER_BUDGET = "ignores the budget"
 WHITE_BOX = "white-box"
+SHARED_WEIGHTS = "shared weights"
 NOTES = {
     OVER_BUDGET: "these images may change by more than the budget allows.",
     WHITE_BOX: "the attack was prepared on this target's own weights, so it is not a transfer.",
+    SHARED_WEIGHTS: "the target began from the same weights as a surrogate. Anyone can download "
+    "public weights, so that threat is real, but it is an easier one than an unrelated model.",
+}
+WORST_CASE = {
+    "accuracy": "The worst case counts an image only if it is right when clean and under every "
+    "zero-query attack within the budget.",
+    "agreement": "The worst case counts an image only if no zero-query attack within the budget "
+    "changed its prediction.",
 }
 NO_FINDING = (
-    "No attack beat the controls, so this run says little. Give --surrogate a model trained on "
-    "images like these, and learn a bank on them with `zqba bank --maps learned`."
+    "No attack beat the controls, so this run says little. Run the attack refined, if it was "
+    "left out, and give --surrogate a model trained on images like these."
 )
 
 
@@ -21,6 +32,18 @@ def by_target(results: Sequence[Result]) -> dict[str, list[Result]]:
     for result in results:
         groups.setdefault(result.target, []).append(result)
     return groups
+
+
+def headline(worst: WorstCase) -> str:
+    return f"{worst.target}: {worst_case(worst)}"
+
+
+def worst_case(worst: WorstCase) -> str:
+    low, high = worst.accuracy_interval
+    figure = f"worst-case {worst.metric} {worst.accuracy:.1%} (95% CI {100 * low:.1f}-{high:.1%})"
+    if worst.metric == "agreement":
+        return f"{figure} with its clean predictions"
+    return f"{figure}, from {worst.clean_accuracy:.1%} on clean images"
 
 
 def title(result: Result) -> str:
@@ -60,12 +83,18 @@ def cells(result: Result) -> dict[str, str]:
     }
 
 
-def notes(results: Sequence[Result]) -> list[str]:
+def notes(results: Sequence[Result], fits: Sequence[SurrogateFit]) -> list[str]:
     used = {mark for result in results for mark in marks(result)}
     unchanged = "predictions" if results[0].metric == "agreement" else "correct predictions"
+    relatives = {r.target: r.shares_weights_with for r in results if r.shares_weights_with}
+    doubt = doubt_about(fits)
     return [
+        *[WORST_CASE[results[0].metric]] * any(map(counts_in_worst_case, results)),
         f"Success is the share of {unchanged} that the attack flipped. PSNR is in dB.",
         *(f"{mark.capitalize()}: {note}" for mark, note in NOTES.items() if mark in used),
+        *(f"{name} shares weights with {' and '.join(kin)}." for name, kin in relatives.items()),
+        *([describe_fits(fits)] if fits else []),
+        *([doubt] if doubt else []),
         *[NO_FINDING] * _controls_win(results),
     ]
 
@@ -89,5 +118,6 @@ def marks(result: Result) -> list[str]:
         "control": result.control,
         OVER_BUDGET: not result.keeps_budget,
         WHITE_BOX: result.white_box,
+        SHARED_WEIGHTS: bool(result.shares_weights_with),
     }
     return [mark for mark, true in applies.items() if true]

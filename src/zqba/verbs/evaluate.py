@@ -12,8 +12,10 @@ from zqba.attacks.kit import Kit
 from zqba.budget import Budget
 from zqba.cluster import cluster_at, stream_on
 from zqba.datasets import LabelsLike, open_images
-from zqba.evaluation.plan import Plan
+from zqba.evaluation.duration import announce_duration
+from zqba.evaluation.plan import Plan, Targets
 from zqba.evaluation.scoring import score
+from zqba.fitting import Ensemble
 from zqba.journal import UNFINISHED, resumable
 from zqba.models.devices import torch_settings
 from zqba.models.running import Running
@@ -29,6 +31,7 @@ from zqba.verbs.arming import (
     one_or_more,
     open_bank,
     strongest_attacks,
+    with_surrogates,
 )
 from zqba.verbs.jobs import job, recorded, versions
 from zqba.verbs.planning import rounds_of, sweep_rounds, white_box_rounds
@@ -60,7 +63,7 @@ def evaluate(
     checks: bool = True,
     min_ssim: float = defaults.MIN_SSIM,
     max_linf: int = defaults.MAX_LINF,
-    steps: int = defaults.REFINING_STEPS,
+    steps: int | None = None,
     weight: float = defaults.WEIGHT,
     select: defaults.Selection = "random",
     queries: int | None = None,
@@ -72,16 +75,19 @@ def evaluate(
     ray: str | None = None,
     progress: bool = True,
 ) -> Run:
-    """Measures how much accuracy each target loses to each attack.
+    """Measures how much accuracy each target loses to each attack, and in the worst case.
 
     Args:
         images: A path, a name such as "cifar10:test", an array, a tensor, a list of images or
             an indexable dataset.
         target: One model or a list. Each is a name such as "timm:resnet50.a1_in1k", a module or
             callable from RGB in 0..1 to scores, or a `Model`.
-        attack: One name or a list. By default, the strongest that the other arguments allow.
+        attack: One name or a list. By default "refined" and "learned", and with a bank of the
+            paper's maps also "zqba".
         bank: A `Bank`, or the path of one. Without a learned one, the shipped one is used.
-        surrogate: One model or a list, for the attack "refined".
+        surrogate: One model or a list, for the attack "refined". By default "auto": pretrained
+            backbones, downloaded once and fitted to the classes of `images`. A model that you
+            name is fitted too, unless its outputs are those classes.
         output: The run folder to write, if any. With it, a stopped call goes on when repeated.
         data: The folder that holds named datasets. Without it, they are downloaded once.
         labels: The path of a CSV table or, for images in memory, a number or name for each.
@@ -94,47 +100,57 @@ def evaluate(
         checks: Stop early where `check` would find a problem.
         min_ssim: The lowest SSIM that an attacked image may have.
         max_linf: The most that any value may move, in 8-bit levels.
-        steps: The passes of each surrogate that "refined" spends on an image.
+        steps: The passes of each surrogate that "refined" spends on an image. By default 10 or,
+            with "auto", as many as make about 25 in all.
         weight: The weight of the map in the paper's attacks.
         select: How the paper's attacks choose a map.
         queries: The most that "square" and "zoo" may ask a target about one image.
         seed: With an image's id, fixes every random choice for that image.
-        limit: Use only this many images.
+        limit: Attack and score only this many images. Surrogates are still fitted on a sample of
+            them all, so that a shorter test is not a weaker one.
         batch_size: Images per pass of a model. By default, what suits the model and device.
         device: Such as "cpu" or "cuda:1". By default, CUDA where there is one.
         precision: "auto" lets surrogates run in bfloat16 where that is faster.
         ray: The address of a Ray cluster to do the work, such as "auto".
-        progress: Show a bar on standard error.
+        progress: Say how long it will take, and show a bar, on standard error.
     """
     arguments = recorded(locals())
-    settings = Kit(Budget(min_ssim, max_linf), seed, weight, steps, None, select, queries)
+    own_steps = defaults.REFINING_STEPS if steps is None else steps
+    settings = Kit(Budget(min_ssim, max_linf), seed, weight, own_steps, None, select, queries)
     cluster = cluster_at(ray, device)
     running, defences = Running(device, batch_size, precision), defences_named(defence)
     folder = None if output is None else Path(output).expanduser()
     if folder is not None:
         RUN_FOLDER.replaceable_files(folder)
-    opened = open_images(images, labels, limit, use_labels=use_labels, data=data)
+    listed = open_images(images, labels, use_labels=use_labels, data=data)
+    opened = open_images(listed, limit=limit)
+    ensemble = Ensemble(one_or_more(surrogate), listed, running, seed, progress=progress)
 
-    def prepare() -> Plan:
+    def vet(bare: Targets) -> None:
+        if queries:
+            require_local(bare, "Run square and zoo on a local copy of the model.")
+        if cluster:
+            require_local(bare, "Leave --ray out, or give a copy of the model.")
+        if checks:
+            require_sound(bare, opened)
+
+    def prepare(*, first: bool = False) -> Plan:
         kit = replace(settings, bank=open_bank(bank))
-        surrogates = one_or_more(surrogate)
-        names = one_or_more(attack) or strongest_attacks(kit.bank, bool(surrogates))
+        names = one_or_more(attack) or strongest_attacks(kit.bank)
         names += [name for name, known in ATTACKS.items() if known.control and controls]
-        crafters = arm(names, kit, surrogates, opened, running)
-        targets = with_defences(ready_targets(target, opened, running), defences)
+        crafters, bare = arm(names, kit, opened, running), ready_targets(target, opened, running)
+        if first:  # Before the surrogates are fitted, so that a wrong setup fails at once.
+            vet(bare)
+        targets = with_defences(bare, defences)
+        informed = white_box_rounds(targets, kit, opened, running) if white_box else []
+        crafters = with_surrogates(crafters, ensemble, steps)
         rounds = [played for crafter in crafters for played in rounds_of(crafter, list(targets))]
-        rounds += white_box_rounds(targets, kit, opened, running) if white_box else []
-        rounds += sweep_rounds(list(rounds)) if sweep else []
-        return Plan(targets, rounds)
+        rounds += informed
+        return Plan(targets, [*rounds, *(sweep_rounds(rounds) if sweep else ())])
 
-    plan = prepare()
-    bare = {ready: plan.targets[ready] for ready in bare_targets(plan.targets)}
-    if queries:
-        require_local(bare, "Run square and zoo on a local copy of the model.")
-    if cluster:
-        require_local(bare, "Leave --ray out, or give a copy of the model.")
-    if checks:
-        require_sound(bare, opened)
+    plan = prepare(first=True)
+    if progress and not cluster:
+        announce_duration(plan.rounds, opened)
 
     def measure() -> Run:
         run = score(stream_on(cluster, opened, "Evaluating", prepare, progress=progress), plan)
@@ -143,7 +159,7 @@ def evaluate(
 
     if folder is None:
         return measure()
-    models = [describe_target(ready, opened) for ready in bare]
+    models = [describe_target(ready, opened) for ready in bare_targets(plan.targets)]
     attacks = [played.crafter.record() for played in plan.rounds]
     # By their records and not their settings, so that a longer time-out keeps the finished work.
     described = job(arguments | {"target": models}, opened, attacks=attacks)

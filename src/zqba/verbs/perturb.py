@@ -14,6 +14,9 @@ from zqba.cluster import cluster_at, stream_on
 from zqba.datasets import LabelsLike, open_images
 from zqba.errors import InputError
 from zqba.evaluation.crafting import Crafter, measures_of
+from zqba.evaluation.duration import announce_duration
+from zqba.evaluation.rounds import Round
+from zqba.fitting import Ensemble
 from zqba.images import Picture
 from zqba.journal import Arrays
 from zqba.models.devices import torch_settings
@@ -22,7 +25,15 @@ from zqba.models.running import Running
 from zqba.models.sources import ModelLike
 from zqba.reports.image_folder import as_png, write_images
 from zqba.results.perturbed import Perturbed, perturbed_images
-from zqba.verbs.arming import BankLike, arm, bank_attack, defences_named, one_or_more, open_bank
+from zqba.verbs.arming import (
+    BankLike,
+    arm,
+    bank_attack,
+    defences_named,
+    one_or_more,
+    open_bank,
+    with_surrogates,
+)
 from zqba.verbs.jobs import job, recorded
 
 
@@ -40,7 +51,7 @@ def perturb(
     defence: str | Sequence[str] | None = None,
     min_ssim: float = defaults.MIN_SSIM,
     max_linf: int = defaults.MAX_LINF,
-    steps: int = defaults.REFINING_STEPS,
+    steps: int | None = None,
     weight: float = defaults.WEIGHT,
     select: defaults.Selection = "random",
     seed: int = 0,
@@ -57,21 +68,25 @@ def perturb(
         images: A path, a name such as "cifar10:test", an array, a tensor, a list of images or
             an indexable dataset.
         attack: By default what the bank was made for, with "refined" for "learned" if there is
-            a surrogate.
+            a surrogate. "refined" without one uses "auto", and gives the images of `evaluate`.
         defence: For "refined", one such as "jpeg:75" or a list, to take its gradients through.
         output: The folder for PNGs and a manifest. Without it, the images stay in memory.
     """
     arguments = recorded(locals())
     running, defences = Running(device, batch_size, precision), defences_named(defence)
-    settings = Kit(Budget(min_ssim, max_linf), seed, weight, steps, None, select, defences=defences)
-    cluster = cluster_at(ray, device or (None if one_or_more(surrogate) else "cpu"))
-    opened = open_images(images, labels, limit, use_labels=use_labels, data=data)
+    defaults.require_positive("--steps", steps)
+    budget, surrogates = Budget(min_ssim, max_linf), one_or_more(surrogate)
+    settings = Kit(budget, seed, weight, select=select, defences=defences)
+    cluster = cluster_at(ray, device or (None if surrogates or attack == "refined" else "cpu"))
+    listed = open_images(images, labels, use_labels=use_labels, data=data)
+    opened = open_images(listed, limit=limit)
+    ensemble = Ensemble(surrogates, listed, running, seed, progress=progress)
 
     def prepare() -> _Perturber:
         kit = replace(settings, bank=open_bank(bank))
-        surrogates, made_for = one_or_more(surrogate), bank_attack(kit.bank)
+        made_for = bank_attack(kit.bank)
         name = attack or ("refined" if surrogates and made_for == "learned" else made_for)
-        (crafter,) = arm([name], kit, surrogates, opened, running)
+        (crafter,) = with_surrogates(arm([name], kit, opened, running), ensemble, steps)
         if defences and not crafter.attack.needs_surrogate:
             raise InputError(
                 f"{name} does not adapt to a defence. Use --attack refined, or learn a bank with "
@@ -80,6 +95,8 @@ def perturb(
         return _Perturber(crafter, encodes=output is not None)
 
     perturber = prepare()
+    if progress and not cluster:
+        announce_duration([Round(perturber.crafter, targets=())], opened)
     stream = stream_on(cluster, opened, "Perturbing", prepare, progress=progress)
     if output is None:
         done = []

@@ -14,13 +14,14 @@ from zqba.errors import InputError, SetupWarning
 from zqba.evaluation.crafting import Crafter
 from zqba.evaluation.plan import Targets
 from zqba.evaluation.rounds import Round
+from zqba.models.objectives import OwnClasses
 from zqba.models.running import Running
 from zqba.models.surrogate import Surrogate
 from zqba.models.target import Defended, Target, bare_targets
 from zqba.tensors import Raster
 from zqba.verbs.arming import bank_for
 
-WHITE_BOX = replace(ATTACKS["refined"], name="refined-white-box")
+WHITE_BOX = replace(ATTACKS["refined"], name=defaults.WHITE_BOX_ATTACK)
 
 
 def rounds_of(crafter: Crafter, targets: Sequence[Target]) -> Iterator[Round]:
@@ -43,7 +44,7 @@ def white_box_rounds(targets: Targets, kit: Kit, images: Images, running: Runnin
         if itself is None or not _has_gradients(itself, sample):
             opaque.append(bare.name)
             continue
-        own = replace(kit, surrogates={itself: targets[bare]})
+        own = replace(kit, surrogates={itself: OwnClasses(targets[bare])})
         family = [t for t in targets if t.bare is bare]
         rounds += rounds_of(Crafter(WHITE_BOX, own), family)
     if opaque and not rounds:

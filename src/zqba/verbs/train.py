@@ -1,26 +1,20 @@
 """`zqba.train`"""
 
 import os
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from zqba import defaults
-from zqba.allocator import reusing_memory
-from zqba.datasets import LabelsLike, Stream, open_images, usual_side
+from zqba.datasets import LabelsLike, open_images, usual_side
 from zqba.datasets.named import dataset_named, training_split
 from zqba.errors import InputError
 from zqba.models.checkpoints import CHECKPOINT, Checkpoint, save_checkpoint
-from zqba.models.devices import bfloat16_pays, choose_device, torch_settings
-from zqba.models.networks import NETWORKS, network_named
-from zqba.models.networks.blueprint import Blueprint
+from zqba.models.devices import choose_device, torch_settings
+from zqba.models.networks import network_named
 from zqba.models.running import Running
 from zqba.training import resuming
-from zqba.training.examples import number_classes, read_examples
-from zqba.training.recipe import Recipe, default_batch_size
-from zqba.training.trainer import Trainer
+from zqba.training.examples import number_classes
+from zqba.training.job import train_network
 
 LEAST_SIDE, USUAL_SIDE, MAX_SIDE = 32, 224, 1024
 
@@ -69,41 +63,23 @@ def train(
     if path is not None:
         CHECKPOINT.require_replaceable(path)
         path.parent.mkdir(parents=True, exist_ok=True)
-    place = choose_device(running.device)
+    choose_device(running.device)  # A wrong name is refused before any image is read.
 
     images = open_images(training_split(dataset), labels, data=data)
     classes = number_classes(images.classes())
     images = open_images(images, limit=limit)
-    side = size or min(max(usual_side(images), LEAST_SIDE), USUAL_SIDE)
-    stream = Stream(images, "Reading", progress=progress)
-    examples = read_examples(stream, classes, side)
-    blueprint = Blueprint.for_images(network, classes.output_count, side)
-    depthwise = NETWORKS[network].is_depthwise
-    recipe = Recipe(
-        blueprint,
-        side=side,
-        epochs=int(epochs),
-        batch_size=batch_size or default_batch_size(len(examples.training), side),
-        mirror=dataset_named(dataset) is not None if mirror is None else mirror,
-        seed=int(seed),
-        bfloat16=precision == "auto" and bfloat16_pays(place, depthwise=depthwise),
-    )
-    settings = {**asdict(recipe), "images": examples.digest}
     state = path and resuming.state_path(path)
-    with torch.random.fork_rng(), reusing_memory(of_any_size=True):
-        trainer = Trainer(recipe, examples, place)
-        resuming.run(trainer, settings, state, progress)
-
-    record = {
-        "dataset": images.name,
-        "training_images": len(examples.training),
-        "validation_images": len(examples.validation),
-        "validation_accuracy": trainer.accuracies,
-        "skipped": [asdict(skipped) for skipped in stream.skipped],
-        **settings,
-    }
-    checkpoint = Checkpoint(
-        blueprint, trainer.result(), examples.preprocessing, classes.names, record
+    checkpoint = train_network(
+        images,
+        network,
+        side=size or min(max(usual_side(images), LEAST_SIDE), USUAL_SIDE),
+        epochs=epochs,
+        seed=seed,
+        running=running,
+        progress=progress,
+        classes=classes,
+        mirror=dataset_named(dataset) is not None if mirror is None else mirror,
+        state=state,
     )
     if path is not None and state is not None:
         save_checkpoint(checkpoint, path)

@@ -1,4 +1,4 @@
-"""The networks of the paper's Table 1.
+"""The networks that zqba can train: those of the paper's Table 1, and a small, quick one.
 
 This file stays free of heavy imports, so that the command can list the networks at once.
 """
@@ -18,7 +18,7 @@ class Architecture:
     rate_share: float = 1  # Of the usual learning rates.
 
 
-NETWORKS = {
+PAPER_NETWORKS = {
     "mobilenetv2": Architecture("MobileNetV2", "mobilenet_v2", is_depthwise=True),
     # At the full rates, its gates amplify a few images until they swamp batch norm.
     "efficientnet-b2": Architecture(
@@ -30,6 +30,7 @@ NETWORKS = {
     "resnet101": Architecture("ResNet-101", "resnet101", has_small_stem=True),
     "vgg19": Architecture("VGG19", "vgg19"),
 }
+NETWORKS = PAPER_NETWORKS | {"resnet9": Architecture("ResNet-9", None, stride=8)}
 
 
 def network_named(name: str) -> str:

@@ -1,13 +1,16 @@
 """All that is needed to build one of the networks, ready for its weights."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import nn
 
 from zqba.images import LARGEST_THUMBNAIL
 from zqba.models.networks import NETWORKS
+from zqba.models.networks.resnet9 import ResNet9
 from zqba.models.networks.wide_resnet import WideResNet
 
+OWN_NETWORKS: dict[str, Callable[[int], nn.Module]] = {"wrn28-10": WideResNet, "resnet9": ResNet9}
 SMALL_STEM_STRIDE = 8
 # Blocks that start close to the identity make a deep network learn as fast as a shallow one.
 FIRST_RESIDUAL_SCALE = 0.2
@@ -35,7 +38,7 @@ class Blueprint:
 
         name = NETWORKS[self.network].torchvision_name
         if name is None:
-            return WideResNet(self.outputs)
+            return OWN_NETWORKS[self.network](self.outputs)
         network: nn.Module = get_model(name, num_classes=self.outputs)
         if self.small_stem:
             network.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)

@@ -1,0 +1,103 @@
+"""Surrogates for the user's own classes, made from their images and labels alone.
+
+Nothing in this package can reach a target, so it never sees one's weights or answers.
+"""
+
+import warnings
+from collections.abc import Sequence
+
+from zqba import defaults
+from zqba.datasets import Images, first_picture, usual_side
+from zqba.errors import SetupWarning
+from zqba.fitting.backbones import BACKBONES, load_backbone
+from zqba.fitting.classes import clustered_classes, labelled_classes
+from zqba.fitting.examples import read_examples
+from zqba.fitting.from_scratch import can_train, train_surrogate
+from zqba.fitting.objectives import fit_objective
+from zqba.images import LARGEST_THUMBNAIL
+from zqba.models.objectives import Objective, OwnClasses
+from zqba.models.running import Running
+from zqba.models.sources import ModelLike
+from zqba.models.surrogate import Surrogate
+from zqba.progress import say
+from zqba.results.surrogate_fit import SurrogateFit, describe_fits, doubt_about
+
+AUTO = "auto"
+
+
+class Ensemble:
+    """The surrogates that the user named or, for "auto" or none, zqba's own.
+
+    They are fitted on first use. A copy that is then sent to another process only loads them, so
+    all the workers of a cluster follow the very same heads.
+    """
+
+    def __init__(
+        self,
+        models: Sequence[ModelLike],
+        images: Images,
+        running: Running,
+        seed: int = 0,
+        *,
+        progress: bool = False,
+    ) -> None:
+        self._named = [model for model in models if not (isinstance(model, str) and model == AUTO)]
+        self._is_auto = not models or len(self._named) < len(models)
+        self._images, self._running, self._seed, self._progress = images, running, seed, progress
+        self._fitted: list[tuple[ModelLike, Objective]] = []
+
+    @property
+    def default_steps(self) -> int:
+        """Of each surrogate. zqba's own share a fixed number of passes among them."""
+        if not self._is_auto:
+            return defaults.REFINING_STEPS
+        return defaults.AUTO_PASSES // (len(self._fitted) - len(self._named))
+
+    def load(self) -> dict[Surrogate, Objective]:
+        """Each surrogate, ready to run, with what an attack should lower on it."""
+        if self._fitted:
+            return {self._ready(model): objective for model, objective in self._fitted}
+        thumbnails = usual_side(self._images) <= LARGEST_THUMBNAIL
+        named = {self._ready(model): model for model in self._named}
+        backbones = BACKBONES if self._is_auto else ()
+        own = [self._ready(load_backbone(each, for_thumbnails=thumbnails)) for each in backbones]
+        objectives = self._fit(list(named), own, thumbnails)
+        self._fitted = [(named.get(s, s.model), objective) for s, objective in objectives.items()]
+        self._report([objective.fit for objective in objectives.values() if objective.fit])
+        return objectives
+
+    def _fit(
+        self, named: Sequence[Surrogate], own: Sequence[Surrogate], thumbnails: bool
+    ) -> dict[Surrogate, Objective]:
+        labelled = any(entry.label for entry in self._images.entries)
+        # Without labels, nothing can show that a named classifier's classes are the wrong ones.
+        objectives: dict[Surrogate, Objective] = {
+            surrogate: OwnClasses({}, SurrogateFit(surrogate.name, "unlabelled"))
+            for surrogate in named
+            if surrogate.model.classifies and not labelled
+        }
+        if not (unfitted := [s for s in (*named, *own) if s not in objectives]):
+            return objectives
+        examples = read_examples(
+            self._images, unfitted, thumbnails=thumbnails and bool(own), progress=self._progress
+        )
+        if labelled:
+            classes = labelled_classes(examples.labels)
+        else:
+            classes = clustered_classes(list(map(examples.features, unfitted)), self._seed)
+        objectives |= {s: fit_objective(s, examples, classes) for s in unfitted}
+        if own and thumbnails and can_train(classes):
+            model, objective = train_surrogate(
+                examples, classes, self._running, self._seed, progress=self._progress
+            )
+            objectives[self._ready(model)] = objective
+        return objectives
+
+    def _ready(self, model: ModelLike) -> Surrogate:
+        return Surrogate(model, first_picture(self._images).raster, self._running)
+
+    def _report(self, fits: Sequence[SurrogateFit]) -> None:
+        if self._progress:
+            say(describe_fits(fits))
+        if doubt := doubt_about(fits):
+            warnings.warn(doubt, SetupWarning, stacklevel=1)

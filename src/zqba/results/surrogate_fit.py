@@ -1,0 +1,70 @@
+"""How well a surrogate knows the user's classes, which decides what a failed attack can mean."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+# How far a surrogate must get from guessing towards being always right.
+LEAST_SKILL = 0.5
+POOR_FIT = (
+    "The surrogates fit these classes too poorly for a low success rate to mean anything: a "
+    "target that withstands this test may still be fragile. Check the labels, add images, or "
+    "give --surrogate a model that was trained on these classes."
+)
+UNMEASURED_FIT = (
+    "There are too few labelled images to tell whether the surrogates fit these classes, so a "
+    "low success rate means nothing here. Give at least 5 images each of two classes or more."
+)
+
+
+@dataclass(frozen=True)
+class SurrogateFit:
+    """How one surrogate was given the user's classes, and how well it tells them apart.
+
+    Attributes:
+        surrogate: Its name.
+        method: "own" if its outputs were the classes already, "head" if it got a new linear head,
+            "trained" if it was trained from scratch, and "unlabelled" if there were no labels.
+        accuracy: On images that it was not fitted to. None where that cannot be measured.
+        images: How many images that accuracy was measured on.
+        classes: How many classes those images have.
+    """
+
+    surrogate: str
+    method: Literal["own", "head", "trained", "unlabelled"]
+    accuracy: float | None = None
+    images: int = 0
+    classes: int = 0
+
+    @property
+    def is_good(self) -> bool:
+        if self.accuracy is None or self.classes < 2:
+            return False
+        chance = 1 / self.classes
+        # Guessing alone gets this far above chance about one time in forty.
+        luck = 2 * (chance * (1 - chance) / self.images) ** 0.5
+        return bool(self.accuracy - chance >= max(LEAST_SKILL * (1 - chance), luck))
+
+
+def describe_fits(fits: Sequence[SurrogateFit]) -> str:
+    """One sentence that names the surrogates and gives their accuracies."""
+    if all(fit.accuracy is None for fit in fits):
+        names = ", ".join(fit.surrogate for fit in fits)
+        unlabelled = all(fit.method == "unlabelled" for fit in fits)
+        return f"Surrogates: {names}." + unlabelled * (
+            " Without labels, nothing shows whether they see what a target does, so a low "
+            "success rate means little."
+        )
+    scores = (
+        f"{fit.surrogate} {fit.accuracy:.0%} of {fit.images:,}"
+        for fit in fits
+        if fit.accuracy is not None
+    )
+    return f"Surrogates' accuracy on images that they were not fitted to: {', '.join(scores)}."
+
+
+def doubt_about(fits: Sequence[SurrogateFit]) -> str | None:
+    """Why a low success rate would mean nothing, if no surrogate is known to fit the labels."""
+    if all(fit.method == "unlabelled" for fit in fits) or any(fit.is_good for fit in fits):
+        return None
+    return POOR_FIT if any(fit.accuracy is not None for fit in fits) else UNMEASURED_FIT
