@@ -49,9 +49,9 @@ def clothing(folder: Path, cache: Cache, limit: Limit = None, only: Only = None)
     fine_tuned = adapted(PRETRAINED["EfficientNet-B0"], fine_tune, train, file)
     targets = {**with_new_heads(train, cache / "clothing"), "Fine-tuned B0": fine_tuned}
     table = Table(read(folder / "test"), targets, RESNET_18, limit, only)
-    fill(table, di_fgsm=100, bsr=32)
+    fill(table, di_fgsm=64, bsr=16)
     table.ours("refined, no labels", 100, attack="refined", use_labels=False)
-    table.ours("refined, ResNet-18 alone", 100, surrogate=RESNET_18)
+    table.ours("refined, ResNet-18 alone", 64, surrogate=RESNET_18)
 
 
 @app.command()
@@ -59,7 +59,7 @@ def clothing(folder: Path, cache: Cache, limit: Limit = None, only: Only = None)
 def grey(scan: Path, cache: Cache, limit: Limit = None, only: Only = None) -> None:
     """SCAN is MRIcron's `ch2.nii.gz`."""
     targets = with_new_heads(brain_slices(scan, 360, seed=1), cache / "grey")
-    fill(Table(brain_slices(scan, 96, seed=2), targets, RESNET_18, limit, only), di_fgsm=48, bsr=12)
+    fill(Table(brain_slices(scan, 96, seed=2), targets, RESNET_18, limit, only), di_fgsm=48, bsr=8)
 
 
 @app.command()
@@ -67,7 +67,7 @@ def grey(scan: Path, cache: Cache, limit: Limit = None, only: Only = None) -> No
 def photos(folder: Path, limit: Limit = None, only: Only = None) -> None:
     """FOLDER holds `fit` and `test`, each with a folder for each WordNet id."""
     table = Table(read(folder / "test"), PRETRAINED, RESNET_18, limit, only)
-    fill(table, di_fgsm=100, bsr=32)
+    fill(table, di_fgsm=64, bsr=16)
     if not only or "zqba" in only:
         table.ours("zqba", 100, bank=zqba.bank(folder / "fit", RESNET_18))
 
@@ -79,7 +79,7 @@ def coarse_classes(folder: Path, limit: Limit = None, only: Only = None) -> None
     (rasters, wordnet_ids), known = read(folder / "test"), ImageNetInfo().label_names()
     images = ImageSet(rasters, [group_of(known.index(name)) for name in wordnet_ids])
     targets = {title: coarse(name) for title, name in PRETRAINED.items()}
-    fill(Table(images, targets, RESNET_18, limit, only), di_fgsm=100, bsr=32)
+    fill(Table(images, targets, RESNET_18, limit, only), di_fgsm=64, bsr=16)
 
 
 @app.command()
@@ -93,7 +93,7 @@ def cifar(folder: Path, cache: Cache, limit: Limit = None, only: Only = None) ->
         for title, build in builders.items()
     }
     table = Table(images, targets, RESNET_18, limit, only)
-    fill(table, di_fgsm=200, bsr=32)
+    fill(table, di_fgsm=128, bsr=16)
     table.ours("refined, no labels", 200, attack="refined", use_labels=False)
 
 

@@ -1,6 +1,5 @@
 """The benchmarks reach into the package, so they break when it changes. Nothing is timed here."""
 
-import copy
 import importlib
 from pathlib import Path
 
@@ -8,7 +7,6 @@ import numpy as np
 import pytest
 
 import zqba
-from zqba.datasets import open_images
 
 
 @pytest.fixture
