@@ -21,6 +21,13 @@ def test_the_table_marks_what_a_reader_must_know(project, run_command):
     assert "Evaluating" not in result.stdout
 
 
+def test_without_an_output_each_run_gets_a_folder_of_its_own(project, run_command):
+    for number, model in enumerate(("target", "surrogate"), start=1):
+        output = run_command(f"evaluate images --target models.py:{model} --attack noise").stdout
+        assert f"zqba-run-{number}" in output
+    assert "models.py:target" in (project / "zqba-run-1/report.html").read_text()
+
+
 def test_without_labels_the_output_says_agreement(project, run_command):
     output = run_command(f"{EVALUATE} --attack zqba --no-labels --no-controls").stdout.lower()
     assert "agreement" in output

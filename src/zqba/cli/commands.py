@@ -1,6 +1,7 @@
 """One command for each verb, whose keywords are its parameters. Heavy imports wait for it."""
 
 from collections.abc import Mapping
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
@@ -16,6 +17,7 @@ from zqba.cli.exits import exit_if_skipped, exit_if_under, exit_status
 from zqba.defences import DEFENCES
 from zqba.errors import InputError, Skipped
 from zqba.models.networks import NETWORKS
+from zqba.outputs import RUN_FOLDER
 from zqba.progress import printable
 
 if TYPE_CHECKING:
@@ -123,7 +125,10 @@ def perturb(
 def evaluate(
     images: options.Images,
     target: options.Targets,
-    output: Annotated[Path, Option("--output", "-o", help="The run folder to write.")],
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="The run folder to write.", show_default="a new zqba-run-N"),
+    ] = None,
     attack: Annotated[
         list[str] | None,
         Option(metavar="NAME", help="See `zqba list`. Repeats.", show_default="refined, learned"),
@@ -158,8 +163,9 @@ def evaluate(
     precision: options.Precision = "auto",
     ray: options.Ray = None,
 ) -> None:
-    """Measure how much accuracy targets lose."""
+    """Measure how much accuracy targets lose. By default, with the strongest test."""
     defaults.require_rate("--fail-under", fail_under)
+    output = output or _new_run_folder()
     run = zqba.evaluate(**{name: value for name, value in locals().items() if name != "fail_under"})
     _show(run, output / "report.html")
     exit_if_under(run, fail_under)
@@ -268,6 +274,12 @@ def list_choices() -> None:
         for name, choice in choices.items():
             print(f"  {name:<17}{choice.summary}")
     print("Selections (--select)", *get_args(defaults.Selection), sep="\n  ")
+
+
+def _new_run_folder() -> Path:
+    """The first that holds no finished run, so none is replaced and a stopped one goes on."""
+    folders = (Path(f"zqba-run-{number}") for number in count(1))
+    return next(folder for folder in folders if not (folder / RUN_FOLDER.index_name).exists())
 
 
 def _show(run: "Run", page: Path) -> None:
