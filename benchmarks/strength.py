@@ -94,7 +94,6 @@ def cifar(folder: Path, cache: Cache, limit: Limit = None, only: Only = None) ->
     }
     table = Table(images, targets, RESNET_18, limit, only)
     fill(table, di_fgsm=128, bsr=16)
-    table.ours("refined, no labels", 200, attack="refined", use_labels=False)
 
 
 if __name__ == "__main__":

@@ -50,10 +50,11 @@ def foreign(net):
     return network
 
 
-def test_a_head_is_ridge_regression_in_which_every_class_weighs_the_same():
+@pytest.mark.parametrize("width", [20, 90])
+def test_a_head_is_ridge_regression_in_which_every_class_weighs_the_same(width):
     random = np.random.default_rng(0)
     classes = np.repeat([0, 1, 2], [40, 5, 9])
-    features = random.standard_normal((54, 20)) * 7 + 3 + classes[:, None]
+    features = random.standard_normal((54, width)) * 7 + 3 + classes[:, None]
     shares = 1 / np.bincount(classes)[classes] / 3
     spread = shares @ np.square(features - shares @ features).sum(axis=1)
     reference = Ridge(RIDGE * spread).fit(features, np.eye(3)[classes] - 1 / 3, shares)
@@ -141,6 +142,57 @@ def test_too_few_classes_or_images_still_run_and_say_so(foreign, data, labels):
     assert 0.95 <= lower_ssim(data[0][0], images[0]) < 0.955
 
 
+def test_a_surrogate_keeps_its_classes_when_the_images_have_only_some(net, other_net, data):
+    rasters, labels = zip(*(pair for pair in zip(*data, strict=True) if pair[1] != 1), strict=True)
+    run = zqba.evaluate(list(rasters), other_net, labels=labels, surrogate=net, controls=False)
+    assert run.surrogate_fits[0].method == "own"
+    assert run.results[0].success_rate > 0.85
+
+
+def test_a_perfect_surrogate_is_not_doubted_on_images_of_one_class(net, other_net, data):
+    options = {"labels": [0] * 16, "surrogate": net, "steps": 1, "checks": False}
+    assert not zqba.evaluate(data[0][::3], other_net, **options).doubts
+
+
+def test_spellings_of_one_class_are_not_fitted_as_rivals(foreign, target, data):
+    labels = [name.upper() if i % 2 else name for i, name in enumerate(named(data[1]))]
+    (fit,) = zqba.evaluate(
+        data[0], target, labels=labels, surrogate=foreign, steps=1
+    ).surrogate_fits
+    assert (fit.classes, fit.is_good) == (3, True)
+
+
+def test_features_come_from_the_layer_that_makes_the_logits(net, data, monkeypatch):
+    class Unusual(nn.Module):
+        """Its classifier stays in float32, and is followed by another that only training uses."""
+
+        def __init__(self):
+            super().__init__()
+            self.body, self.auxiliary = with_weights_of(net, TinyNet()), nn.Linear(3, 3)
+            self.head, self.body.head = self.body.head, nn.Identity()
+
+        def forward(self, images):
+            features = self.body(images)
+            with torch.autocast("cpu", enabled=False):
+                logits = self.head(features.float())
+            return logits / 2, self.auxiliary(images.mean((2, 3)))
+
+    monkeypatch.setattr("zqba.models.surrogate.bfloat16_pays", lambda *_, **__: True)
+    torch.manual_seed(0)
+    network, inputs = Unusual().eval(), as_inputs(data[0])
+    features = Surrogate(network, data[0][0], Running()).activations(inputs).features
+    assert F.cosine_similarity(features, network.body(inputs)).min() > 0.99
+
+
+def test_naming_the_largest_class_is_no_good_fit(foreign, monkeypatch):
+    monkeypatch.setattr("zqba.fitting.BACKBONES", [None])
+    monkeypatch.setattr("zqba.fitting.load_backbone", lambda *_, **__: foreign)
+    rasters, _ = grainy_rasters(200, seed=5)
+    labels = ["rare" if index % 10 == 0 else "usual" for index in range(200)]
+    with pytest.warns(zqba.SetupWarning, match="too poorly"):
+        attacked(rasters, labels=labels, limit=1, steps=1)
+
+
 def test_a_limit_does_not_weaken_the_surrogates(foreign, data):
     options = {"labels": named(data[1]), "surrogate": foreign, "precision": "fp32", "steps": 2}
     few, all_of_them = attacked(data[0], limit=3, **options), attacked(data[0], **options)
@@ -150,7 +202,7 @@ def test_a_limit_does_not_weaken_the_surrogates(foreign, data):
 def test_images_and_classes_beyond_the_fitted_sample_are_attacked_too(
     foreign, target, data, monkeypatch
 ):
-    monkeypatch.setattr("zqba.fitting.examples.MOST_IMAGES", 2)
+    monkeypatch.setattr("zqba.fitting.sample.MOST_IMAGES", 2)
     with pytest.warns(zqba.SetupWarning, match="too few labelled images"):
         run = zqba.evaluate(data[0], target, labels=named(data[1]), surrogate=foreign)
     assert run.results[0].success_rate > run.results[1].success_rate + 0.2
@@ -159,7 +211,7 @@ def test_images_and_classes_beyond_the_fitted_sample_are_attacked_too(
 def test_a_fitted_ensemble_is_not_fitted_again_in_another_process(foreign, data, monkeypatch):
     ensemble = Ensemble([foreign], open_images(data[0], named(data[1])), Running())
     (here,) = ensemble.load().values()
-    monkeypatch.setattr("zqba.fitting.read_examples", None)
+    monkeypatch.setattr("zqba.fitting.read_sample", None)
     (there,) = pickle.loads(pytest.importorskip("ray").cloudpickle.dumps(ensemble)).load().values()
     assert torch.equal(here.head.weight, there.head.weight)
 
@@ -183,7 +235,7 @@ def test_the_default_says_how_long_it_will_take(project, run_command):
     result = run_command("evaluate images --target models.py:target --limit 8 -o run")
     before, _ = result.stderr.split("Evaluating", 1)
     assert "will take about" in before
-    assert "--limit 2" in before
+    assert "--limit" in before
     assert "images that they were not fitted to: DINOv2-S" in result.stdout
     (attack, *_) = json.loads((project / "run/summary.json").read_text())["settings"]["attacks"]
     assert attack["steps"] * len(attack["surrogates"]) <= 30

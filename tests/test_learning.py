@@ -151,7 +151,7 @@ def test_refined_spends_one_pass_a_step(net, data, labelled):
             lambda _, inputs: seen.append(len(inputs[0]) * inputs[0].requires_grad)
         )
         labels = data[1][:images] if labelled else None
-        zqba.perturb(data[0][:images], surrogate=counted, labels=labels, **options)
+        zqba.perturb(data[0][:images], surrogate=counted, labels=labels, progress=False, **options)
         return sum(seen)
 
     assert passes(48) - passes(24) == 24 * 10

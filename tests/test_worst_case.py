@@ -66,6 +66,15 @@ def test_a_target_that_is_also_the_surrogate_keeps_its_strongest_attack():
     assert run_of([0, 0], refined=([1, 1], {"white_box": True})).worst_case[0].accuracy == 0
 
 
+def test_a_worst_case_without_the_strongest_attack_says_so(project, run_command):
+    result = run_command(f"{EVALUATE} --attack learned -o run --fail-under 0")
+    summary = json.loads((project / "run/summary.json").read_text())
+    page = (project / "run/report.html").read_text()
+    for text in (result.stdout, result.stderr, page, summary["doubts"][0]):
+        assert "refined, was not run" in text
+    assert not run_of([0], refined=([0], {})).doubts
+
+
 def test_a_target_that_is_never_right_has_no_success_rate():
     (worst,) = run_of([1, 1], first=([0, 0], {})).worst_case
     assert (worst.accuracy, worst.success_rate) == (0, None)

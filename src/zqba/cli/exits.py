@@ -49,6 +49,8 @@ def exit_if_under(run: "Run", accuracy: float | None) -> None:
     for worst in run.worst_case:
         say(f"{worst.target} has {worst.metric} {worst.accuracy:.2%} in the worst case.")
     say(f"Passed: nothing within the budget is below {accuracy:.2%}.")
+    for doubt in run.doubts:
+        say(f"Warning: {doubt}")
 
 
 def exit_if_skipped(skipped: Sequence[Skipped]) -> None:

@@ -1,7 +1,7 @@
 """A set of images whose ids and labels are known, and whose pixels are read on demand."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
@@ -32,13 +32,17 @@ class Images:
         labels = [entry.label for entry in self.entries]
         if sum(1 for _ in groupby(labels)) > len(set(labels)):
             return replace(self, entries=self.entries[:count])
+        return self.of_each_class(count, self.entries)
+
+    def of_each_class(self, count: int, candidates: Iterable[Entry]) -> Self:
+        """The first candidate of each class, then the second, and so on until there are `count`."""
         seen: Counter[Label | None] = Counter()
 
         def turn(entry: Entry) -> int:
             seen[entry.label] += 1
             return seen[entry.label]
 
-        chosen = sorted(self.entries, key=turn)[:count]
+        chosen = sorted(candidates, key=turn)[:count]
         return replace(self, entries=sorted(chosen, key=lambda entry: entry.position))
 
     def sample(self, count: int) -> Self:

@@ -25,10 +25,15 @@ def announce_duration(rounds: Sequence[Round], images: Images) -> None:
     seconds = _seconds_per_image(rounds, images)
     served = any(target.model.remote for played in rounds for target in played.targets)
     fewer = QUICK_LOOK if len(images) >= 2 * QUICK_LOOK else math.ceil(len(images) / 4)
+    whole, shortened = in_words(seconds * len(images)), in_words(seconds * fewer)
     say(
-        f"This will take about {in_words(seconds * len(images))} for {len(images):,} "
-        f"image{'s' * (len(images) != 1)}{', plus the time that the server takes' * served}. "
-        f"With --limit {fewer} it would take about {in_words(seconds * fewer)}."
+        f"This will take about {whole} for {len(images):,} image{'s' * (len(images) != 1)}"
+        + ", plus the time that the server takes" * served
+        + (
+            f". With --limit {fewer} it would take about {shortened}."
+            if shortened != whole
+            else ". Use --limit to attack fewer."
+        )
     )
 
 

@@ -10,10 +10,10 @@ from zqba import defaults
 from zqba.datasets import Images, first_picture, usual_side
 from zqba.errors import SetupWarning
 from zqba.fitting.backbones import BACKBONES, load_backbone
-from zqba.fitting.classes import clustered_classes, labelled_classes
-from zqba.fitting.examples import read_examples
 from zqba.fitting.from_scratch import can_train, train_surrogate
-from zqba.fitting.objectives import fit_objective
+from zqba.fitting.grouping import group_by_cluster, group_by_label
+from zqba.fitting.head_choice import fit_objective
+from zqba.fitting.sample import read_sample
 from zqba.images import LARGEST_THUMBNAIL
 from zqba.models.objectives import Objective, OwnClasses
 from zqba.models.running import Running
@@ -45,6 +45,7 @@ class Ensemble:
         self._is_auto = not models or len(self._named) < len(models)
         self._images, self._running, self._seed, self._progress = images, running, seed, progress
         self._fitted: list[tuple[ModelLike, Objective]] = []
+        self.digest: str | None = None  # Of the images that they were fitted to.
 
     @property
     def default_steps(self) -> int:
@@ -78,19 +79,20 @@ class Ensemble:
         }
         if not (unfitted := [s for s in (*named, *own) if s not in objectives]):
             return objectives
-        examples = read_examples(
+        sample = read_sample(
             self._images, unfitted, thumbnails=thumbnails and bool(own), progress=self._progress
         )
+        self.digest = sample.digest
         if labelled:
-            classes = labelled_classes(examples.labels)
+            classes = group_by_label(sample.labels)
         else:
-            classes = clustered_classes(list(map(examples.features, unfitted)), self._seed)
-        objectives |= {s: fit_objective(s, examples, classes) for s in unfitted}
+            classes = group_by_cluster(list(map(sample.features, unfitted)), self._seed)
+        objectives |= {s: fit_objective(s, sample, classes) for s in unfitted}
         if own and thumbnails and can_train(classes):
-            model, objective = train_surrogate(
-                examples, classes, self._running, self._seed, progress=self._progress
+            surrogate, objective = train_surrogate(
+                sample, classes, self._running, self._seed, progress=self._progress
             )
-            objectives[self._ready(model)] = objective
+            objectives[surrogate] = objective
         return objectives
 
     def _ready(self, model: ModelLike) -> Surrogate:

@@ -5,29 +5,34 @@ ways that no backbone pretrained on photos shares, and that any small network tr
 """
 
 from dataclasses import replace
+from itertools import compress
 
-from zqba.datasets import usual_side
-from zqba.fitting.classes import Classes
-from zqba.fitting.examples import LEAST_PER_CLASS, Examples
-from zqba.models.model import Model
+import torch
+
+from zqba.datasets import first_picture, readable_pictures, usual_side
+from zqba.fitting.grouping import Grouping
+from zqba.fitting.head_choice import mean_class_accuracy
+from zqba.fitting.sample import LEAST_PER_CLASS, FitSample
 from zqba.models.objectives import OwnClasses
 from zqba.models.running import Running
+from zqba.models.surrogate import Surrogate
 from zqba.results.surrogate_fit import SurrogateFit
+from zqba.training.examples import validation_split
 from zqba.training.job import train_network
 
 NAME = "ResNet-9"
 EPOCHS, BATCH_SIZE, LEAST_IMAGES, LEAST_SIDE = 12, 64, 100, 16
 
 
-def can_train(classes: Classes) -> bool:
+def can_train(classes: Grouping) -> bool:
     enough = max(LEAST_IMAGES, LEAST_PER_CLASS * classes.count)
     return classes.count > 1 and len(classes.numbers) >= enough
 
 
 def train_surrogate(
-    examples: Examples, classes: Classes, running: Running, seed: int, *, progress: bool
-) -> tuple[Model, OwnClasses]:
-    images = examples.in_classes(classes.numbers)
+    sample: FitSample, classes: Grouping, running: Running, seed: int, *, progress: bool
+) -> tuple[Surrogate, OwnClasses]:
+    images = sample.in_classes(classes.numbers)
     checkpoint = train_network(
         images,
         "resnet9",
@@ -37,8 +42,20 @@ def train_surrogate(
         running=replace(running, batch_size=min(len(images) // 12, BATCH_SIZE)),
         progress=progress,
     )
-    fit, training = SurrogateFit(NAME, "unlabelled"), checkpoint.training
-    if classes.by_label:
-        accuracy, tested = max(training["validation_accuracy"]), training["validation_images"]
-        fit = SurrogateFit(NAME, "trained", accuracy, tested, classes.count)
-    return replace(checkpoint.model(), name=NAME), OwnClasses(classes.by_label, fit)
+    surrogate = Surrogate(
+        replace(checkpoint.model(), name=NAME), first_picture(images).raster, running
+    )
+    fit = _measured(surrogate, sample, classes) if classes.by_label else None
+    return surrogate, OwnClasses(classes.by_label, fit or SurrogateFit(NAME, "unlabelled"))
+
+
+def _measured(surrogate: Surrogate, sample: FitSample, classes: Grouping) -> SurrogateFit:
+    """On the images that training held out."""
+    held_out = validation_split(classes.numbers.tolist(), list(sample.entries))
+    ids = {entry.id for entry in compress(sample.entries.values(), held_out)}
+    images = sample.in_classes(classes.numbers)
+    images = replace(images, entries=[entry for entry in images.entries if entry.id in ids])
+    pictures = list(readable_pictures(images))
+    truths = torch.tensor([picture.label and picture.label.index for picture in pictures])
+    accuracy = mean_class_accuracy(torch.from_numpy(surrogate.predict(pictures)) == truths, truths)
+    return SurrogateFit(NAME, "trained", accuracy, len(truths), len(truths.unique()))

@@ -35,11 +35,13 @@ def fast_convolutions(trace: Trace, dtype: torch.dtype) -> dict[str, Rewrite]:
     return {"conv2d": convolve, "batch_norm": normalise, "view": _view_any_layout}
 
 
-def rounded_linears(weights: Iterable[Tensor], dtype: torch.dtype) -> Rewrite:
+def rounded_linears(weights: Iterable[Tensor], dtype: torch.dtype, device: torch.device) -> Rewrite:
     """A rewrite that rounds linear layers' weights once, where autocast would in every pass."""
     rounded = {id(weight): weight.detach().to(dtype) for weight in weights if weight.ndim == 2}
 
     def linear(function: Function, *args: Any, **kwargs: Any) -> Any:
+        if not torch.is_autocast_enabled(device.type):  # A network may turn it off for a layer.
+            return function(*args, **kwargs)
         return function(*(rounded.get(id(argument), argument) for argument in args), **kwargs)
 
     return linear

@@ -35,9 +35,12 @@ def fit_head(features: Features, classes: PerImage) -> Head:
     centre = shares @ features.double()
     centred, targets = features - centre, members - 1 / members.shape[1]
     rows = shares.sqrt()[:, None] * centred
-    kernel = rows @ rows.T
-    kernel.diagonal().add_(RIDGE * kernel.trace().clamp(min=1e-12))
-    weight = rows.T @ torch.linalg.solve(kernel, shares.sqrt()[:, None] * targets)
+    wanted, few_images = shares.sqrt()[:, None] * targets, len(rows) < rows.shape[1]
+    # Both forms give the same weights. The smaller system is the quicker to solve.
+    gram = rows @ rows.T if few_images else rows.T @ rows
+    gram.diagonal().add_(RIDGE * gram.trace().clamp(min=1e-12))
+    solution = torch.linalg.solve(gram, wanted if few_images else rows.T @ wanted)
+    weight = rows.T @ solution if few_images else solution
     lead = shares @ (centred @ weight * targets).sum(dim=1)
     return Head(centre.float(), (weight / lead.clamp(min=1e-12)).float())
 

@@ -53,11 +53,13 @@ class FittedClasses:
     """For a surrogate that was trained on other classes.
 
     It adds the margin under a head that was fitted to the user's classes to how much of the clean
-    image's features remains. Without labelled classes the head knows only clusters, or there is
-    none, so the margin of what the surrogate's own classifier saw in the clean image is added too.
+    image's features remains.
 
     Attributes:
+        head: None where the images have only one class or cluster.
         outputs: The head's output for each label. Other images leave the head's prediction.
+        with_classifier: Whether to add the margin of the class that the surrogate's own classifier
+            gives the clean image.
         clean: By digest, the features and own class of the images that the head was fitted to,
             which saves running the surrogate on them again.
     """
@@ -65,6 +67,7 @@ class FittedClasses:
     head: Head | None
     outputs: OutputsByLabel
     fit: SurrogateFit
+    with_classifier: bool
     clean: Mapping[str, tuple[Features, PerImage]] = field(default_factory=dict, repr=False)
 
     def loss(self, surrogate: Surrogate, pictures: Sequence[Picture]) -> Loss:
@@ -75,7 +78,7 @@ class FittedClasses:
 
         def loss(rows: slice, seen: Activations) -> PerImage:
             total = (seen.features * anchors[rows].to(seen.features.device)).sum(dim=1)
-            if len(self.outputs) < 2 and surrogate.model.classifies:
+            if self.with_classifier:
                 total = total + PRETRAINED_WEIGHT * margin(seen.logits, own_classes[rows])
             if self.head is None:
                 return total

@@ -1,12 +1,13 @@
 """A model that attacks may look inside."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from zqba.errors import InputError, describe
 from zqba.images import PHOTO_SCALE
@@ -16,12 +17,14 @@ from zqba.models.folding import fast_convolutions, rounded_linears
 from zqba.models.rewrites import Function, Rewrite
 from zqba.models.runner import Runner
 from zqba.models.running import Running
+from zqba.models.scores import as_logits
 from zqba.models.sources import ModelLike
 from zqba.models.sources.server import is_url
 from zqba.ssim import WINDOW
 from zqba.tensors import Features, Inputs, Logits, Raster
 
 USUAL_CROP = 224 / 256
+NO_LAYER = -1
 
 
 class Activations(NamedTuple):
@@ -36,10 +39,14 @@ class Surrogate(Runner):
         if is_url(model):
             raise InputError("A server gives no gradients, so it can be a target but no surrogate.")
         super().__init__(model, sample, running)
+        self._classifier_call: int | None = None  # Which of its linear layers makes the logits.
         if running.precision == "auto" and self._gains_from_bfloat16():
             self._bfloat16 = True
             self._fast = fast_convolutions(self._trace, torch.bfloat16)
-            self._fast = {**self._fast, "linear": rounded_linears(self.weights, torch.bfloat16)}
+            self._fast = {
+                **self._fast,
+                "linear": rounded_linears(self.weights, torch.bfloat16, self.device),
+            }
 
     @property
     def scale(self) -> int:
@@ -53,20 +60,24 @@ class Surrogate(Runner):
     def activations(
         self, inputs: Inputs, rewrites: Mapping[str, Rewrite] | None = None
     ) -> Activations:
-        """The logits, and what the last linear layer made them from.
+        """The logits, and the input of the linear layer that made them.
 
         Where there is no such layer to be seen, the outputs themselves stand in for the features.
         """
-        last: list[Tensor] = []
+        calls: list[tuple[Tensor, Tensor]] = []
 
         def remember(linear: Function, *args: Any, **kwargs: Any) -> Any:
             output = self._fast.get("linear", operator.call)(linear, *args, **kwargs)
-            last[:] = [args[0] if args else kwargs["input"], output]
+            if output.ndim == 2 and max(output.shape[1], 2) == self.outputs:
+                calls.append((args[0] if args else kwargs["input"], output))
             return output
 
         logits = self.logits(inputs, {**(rewrites or {}), "linear": remember})
-        makes_logits = last and last[1].shape in (logits.shape, (len(logits), 1))
-        return Activations(last[0].float() if makes_logits else logits, logits)
+        if self._classifier_call is None:
+            self._classifier_call = _source_of(logits, [output for _, output in calls])
+        if self._classifier_call == NO_LAYER:
+            return Activations(logits, logits)
+        return Activations(calls[self._classifier_call][0].float(), logits)
 
     def gradient(self, objective: Tensor, inputs: Tensor) -> Tensor:
         """With respect to `inputs` alone, so no weight gradient is computed or stored."""
@@ -99,3 +110,23 @@ class Surrogate(Runner):
             return False
         depthwise = any(c.groups > 1 and c.weight.shape[1] == 1 for c in convolutions)
         return bfloat16_pays(self.device, depthwise=depthwise)
+
+
+@torch.no_grad()
+def _source_of(logits: Logits, candidates: Sequence[Tensor]) -> int:
+    """Which layer's output became the logits, up to a softmax or a temperature.
+
+    The last is not always the one: a network may also run an auxiliary classifier.
+    """
+
+    def centred(scores: Tensor) -> Tensor:
+        scores = as_logits(scores, probabilities=False)
+        return (scores - scores.mean(dim=1, keepdim=True)).flatten()
+
+    likeness = {
+        call: F.cosine_similarity(centred(output), centred(logits), dim=0).item()
+        for call, output in enumerate(candidates)
+        if len(output) == len(logits)
+    }
+    best = max(reversed(likeness), key=likeness.__getitem__, default=NO_LAYER)
+    return best if likeness.get(best, 0) > 0.9 else NO_LAYER

@@ -30,6 +30,7 @@ def write_run(run: Run, folder: Path) -> None:
     ]
     summary = {
         "worst_case": list(map(asdict, run.worst_case)),
+        "doubts": run.doubts,
         "results": list(map(asdict, run.results)),
         "sweep": sweep,
         "skipped": list(map(asdict, run.skipped)),

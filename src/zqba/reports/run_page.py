@@ -10,7 +10,6 @@ from zqba.reports.findings import Findings
 from zqba.reports.templates import render
 from zqba.results import gallery, wording
 from zqba.results.run import Run
-from zqba.results.surrogate_fit import doubt_about
 
 NEGATED = {"use_labels": "--no-labels", "controls": "--no-controls", "checks": "--no-checks"}
 
@@ -29,7 +28,6 @@ def run_page(run: Run) -> str:
         cells={(result.attack, result.target): result for result in run.results},
         attacks=list(dict.fromkeys(result.attack for result in run.results)),
         unprepared=_unprepared(run),
-        doubt=doubt_about(run.surrogate_fits),
         command=command_line(settings.get("arguments", {})),
         settings=json.dumps(settings, indent=2, ensure_ascii=False),
         charts=charts,

@@ -15,7 +15,7 @@ from zqba.errors import InputError, Skipped
 from zqba.extras import import_extra
 from zqba.results import Result, correctness, wording
 from zqba.results.gallery import Example
-from zqba.results.surrogate_fit import SurrogateFit
+from zqba.results.surrogate_fit import SurrogateFit, doubt_about
 from zqba.results.worst_case import WorstCase, counts_in_worst_case, worst_case_of
 
 
@@ -48,6 +48,13 @@ class Run:
         """How well each surrogate of "refined" knew the classes."""
         records = (s.get("fit") for a in self.settings["attacks"] for s in a.get("surrogates", ()))
         return list(dict.fromkeys(SurrogateFit(**fields) for fields in records if fields))
+
+    @property
+    def doubts(self) -> list[str]:
+        """Any reasons why a high worst-case accuracy would not show that a target is robust."""
+        weak = any("refined" not in worst.attacks for worst in self.worst_case)
+        doubts = [wording.WEAK_TEST if weak else None, doubt_about(self.surrogate_fits)]
+        return [doubt for doubt in doubts if doubt]
 
     def below(self, accuracy: float) -> list[WorstCase | Result]:
         """What fails a gate at this accuracy: the worst cases that are lower.
@@ -91,6 +98,7 @@ class Run:
             f"{''.join(row('td', wording.cells(result).values()) for result in group)}</table>"
             for group in wording.by_target(self.results).values()
         )
-        headlines = (f"<p><b>{html.escape(wording.headline(w))}</b></p>" for w in self.worst_case)
+        leading = [*map(wording.headline, self.worst_case), *self.doubts]
+        headlines = (f"<p><b>{html.escape(line)}</b></p>" for line in leading)
         notes = wording.notes(self.results, self.surrogate_fits)
         return "".join([*headlines, *tables, *(f"<p>{html.escape(note)}</p>" for note in notes)])

@@ -27,7 +27,7 @@ class SurrogateFit:
             "trained" if it was trained from scratch, and "unlabelled" if there were no labels.
         accuracy: On images that it was not fitted to. None where that cannot be measured.
         images: How many images that accuracy was measured on.
-        classes: How many classes those images have.
+        classes: How many classes it had to choose from.
     """
 
     surrogate: str

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from zqba.results import Result
-from zqba.results.surrogate_fit import SurrogateFit, describe_fits, doubt_about
+from zqba.results.surrogate_fit import SurrogateFit, describe_fits
 from zqba.results.worst_case import WorstCase, counts_in_worst_case
 
 OVER_BUDGET = "ignores the budget"
@@ -21,9 +21,13 @@ WORST_CASE = {
     "agreement": "The worst case counts an image only if no zero-query attack within the budget "
     "changed its prediction.",
 }
+WEAK_TEST = (
+    "The strongest attack, refined, was not run, so the real worst case may be far lower. Leave "
+    "--attack out to run it."
+)
 NO_FINDING = (
-    "No attack beat the controls, so this run says little. Run the attack refined, if it was "
-    "left out, and give --surrogate a model trained on images like these."
+    "No attack beat the controls, so this run says little. Give --surrogate a model trained on "
+    "images like these, and learn a bank on them with `zqba bank --maps learned`."
 )
 
 
@@ -87,14 +91,12 @@ def notes(results: Sequence[Result], fits: Sequence[SurrogateFit]) -> list[str]:
     used = {mark for result in results for mark in marks(result)}
     unchanged = "predictions" if results[0].metric == "agreement" else "correct predictions"
     relatives = {r.target: r.shares_weights_with for r in results if r.shares_weights_with}
-    doubt = doubt_about(fits)
     return [
         *[WORST_CASE[results[0].metric]] * any(map(counts_in_worst_case, results)),
         f"Success is the share of {unchanged} that the attack flipped. PSNR is in dB.",
         *(f"{mark.capitalize()}: {note}" for mark, note in NOTES.items() if mark in used),
         *(f"{name} shares weights with {' and '.join(kin)}." for name, kin in relatives.items()),
         *([describe_fits(fits)] if fits else []),
-        *([doubt] if doubt else []),
         *[NO_FINDING] * _controls_win(results),
     ]
 

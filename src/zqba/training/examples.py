@@ -74,7 +74,7 @@ def read_examples(stream: Stream, classes: Classes, side: int) -> Examples:
                 keys.append(picture.digest)
                 digest.update(f"{picture.digest}{targets[-1]}".encode())
         rasters = spool.stacked()
-    held_out = _held_out(targets, keys)
+    held_out = validation_split(targets, keys)
     training = np.flatnonzero(~held_out)
     sample = rasters[seeds.generator(0, "statistics").permutation(training)[: _sample_count(side)]]
     mean, std = sample.mean(axis=(0, 1, 2)) / 255, sample.std(axis=(0, 1, 2)) / 255
@@ -93,7 +93,7 @@ def _sample_count(side: int) -> int:
     return STATISTICS_PIXELS // side**2 + 1
 
 
-def _held_out(targets: Sequence[int], keys: Sequence[str]) -> NDArray[np.bool_]:
+def validation_split(targets: Sequence[int], keys: Sequence[str]) -> NDArray[np.bool_]:
     """An equal share of each class. Chosen by content, so copies of an image stay together."""
     share = min(VALIDATION_SHARE, MOST_VALIDATION_IMAGES / len(targets))
     keys_by_class: dict[int, set[str]] = {}

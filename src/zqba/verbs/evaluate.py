@@ -101,7 +101,7 @@ def evaluate(
         min_ssim: The lowest SSIM that an attacked image may have.
         max_linf: The most that any value may move, in 8-bit levels.
         steps: The passes of each surrogate that "refined" spends on an image. By default 10 or,
-            with "auto", as many as make about 25 in all.
+            with "auto", as many as make about 25 for its backbones together.
         weight: The weight of the map in the paper's attacks.
         select: How the paper's attacks choose a map.
         queries: The most that "square" and "zoo" may ask a target about one image.
@@ -115,8 +115,8 @@ def evaluate(
         progress: Say how long it will take, and show a bar, on standard error.
     """
     arguments = recorded(locals())
-    own_steps = defaults.REFINING_STEPS if steps is None else steps
-    settings = Kit(Budget(min_ssim, max_linf), seed, weight, own_steps, None, select, queries)
+    defaults.require_positive("--steps", steps)
+    settings = Kit(Budget(min_ssim, max_linf), seed, weight, select=select, queries=queries)
     cluster = cluster_at(ray, device)
     running, defences = Running(device, batch_size, precision), defences_named(defence)
     folder = None if output is None else Path(output).expanduser()
@@ -135,7 +135,7 @@ def evaluate(
             require_sound(bare, opened)
 
     def prepare(*, first: bool = False) -> Plan:
-        kit = replace(settings, bank=open_bank(bank))
+        kit = replace(settings, bank=open_bank(bank), steps=steps or settings.steps)
         names = one_or_more(attack) or strongest_attacks(kit.bank)
         names += [name for name, known in ATTACKS.items() if known.control and controls]
         crafters, bare = arm(names, kit, opened, running), ready_targets(target, opened, running)
@@ -162,7 +162,9 @@ def evaluate(
     models = [describe_target(ready, opened) for ready in bare_targets(plan.targets)]
     attacks = [played.crafter.record() for played in plan.rounds]
     # By their records and not their settings, so that a longer time-out keeps the finished work.
-    described = job(arguments | {"target": models}, opened, attacks=attacks)
+    described = job(
+        arguments | {"target": models}, opened, attacks=attacks, fitted_to=ensemble.digest
+    )
     with resumable(folder / UNFINISHED, described) as staging:
         write_run(run := measure(), staging)
         RUN_FOLDER.publish(staging, folder)

@@ -104,7 +104,7 @@ def perturb(
             done += perturbed_images(chunk.entries, *chunk.outcome())
     else:
         record = perturber.crafter.record()
-        described = job(arguments, opened, attacks=record)
+        described = job(arguments, opened, attacks=record, fitted_to=ensemble.digest)
         done = write_images(stream, perturber, Path(output).expanduser(), described, record)
     return Perturbed(perturber.crafter.attack.name, done, stream.skipped)
 

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional as F
 
 from zqba import seeds
-from zqba.images import Label
+from zqba.images import Label, plain_name
 from zqba.models.classes import OutputsByLabel
 from zqba.tensors import Features, PerImage
 
@@ -16,8 +16,8 @@ CLUSTERS, LEAST_PER_CLUSTER = 12, 6
 
 
 @dataclass(frozen=True)
-class Classes:
-    numbers: PerImage  # Of each example's class, from 0 and without gaps.
+class Grouping:
+    numbers: PerImage  # Of each sampled image's class, from 0 and without gaps.
     by_label: OutputsByLabel  # Empty for clusters.
 
     @property
@@ -25,12 +25,19 @@ class Classes:
         return int(self.numbers.max()) + 1
 
 
-def labelled_classes(labels: Sequence[Label | None]) -> Classes:
-    by_label = {label: number for number, label in enumerate(dict.fromkeys(labels))}
-    return Classes(torch.tensor([by_label[label] for label in labels]), by_label)
+def group_by_label(labels: Sequence[Label | None]) -> Grouping:
+    """Spellings of one name, such as `T-shirt` and `t_shirt`, are one class, as for a target."""
+    numbers: dict[str, int] = {}
+    by_label = {
+        label: numbers.setdefault(
+            plain_name(label.name) if label and label.name else repr(label), len(numbers)
+        )
+        for label in dict.fromkeys(labels)
+    }
+    return Grouping(torch.tensor([by_label[label] for label in labels]), by_label)
 
 
-def clustered_classes(features: Sequence[Features], seed: int) -> Classes:
+def group_by_cluster(features: Sequence[Features], seed: int) -> Grouping:
     """k-means on all the surrogates' features together, so that they agree on where to push."""
     from scipy.cluster.vq import kmeans2
 
@@ -39,4 +46,4 @@ def clustered_classes(features: Sequence[Features], seed: int) -> Classes:
     random = seeds.generator(seed, "clusters")
     with warnings.catch_warnings(action="ignore"):  # About empty clusters, which are dropped here.
         _, clusters = kmeans2(points.double().numpy(), count, minit="++", seed=random)
-    return Classes(torch.from_numpy(clusters).long().unique(return_inverse=True)[1], {})
+    return Grouping(torch.from_numpy(clusters).long().unique(return_inverse=True)[1], {})

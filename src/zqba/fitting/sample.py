@@ -1,7 +1,6 @@
 """The few hundred of the user's images that surrogates are fitted to."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,11 +13,11 @@ from zqba.models.surrogate import Surrogate
 from zqba.tensors import Features, PerImage
 
 PHOTOS, THUMBNAILS = 320, 2000  # A head gains little from more. A network from scratch needs more.
-LEAST_PER_CLASS, MOST_IMAGES = 5, 5000
+LEAST_PER_CLASS, MOST_IMAGES = 5, 2000
 
 
 @dataclass(frozen=True)
-class Examples:
+class FitSample:
     """Distinct, readable images, and what each surrogate makes of them."""
 
     listed: Images  # The whole set, which they were drawn from.
@@ -28,6 +27,12 @@ class Examples:
     @property
     def labels(self) -> list[Label | None]:
         return [entry.label for entry in self.entries.values()]
+
+    @property
+    def digest(self) -> str:
+        """Of every pixel and label."""
+        described = ascii([(digest, entry.label) for digest, entry in self.entries.items()])
+        return hashlib.sha256(described.encode()).hexdigest()[:16]
 
     def features(self, surrogate: Surrogate) -> Features:
         return torch.stack([self.seen[surrogate][digest][0] for digest in self.entries])
@@ -42,9 +47,9 @@ class Examples:
         return replace(self.listed, entries=sorted(entries, key=lambda entry: entry.position))
 
 
-def read_examples(
+def read_sample(
     images: Images, surrogates: Sequence[Surrogate], *, thumbnails: bool, progress: bool
-) -> Examples:
+) -> FitSample:
     chosen = _balanced_sample(images, THUMBNAILS if thumbnails else PHOTOS)
     entries: dict[str, Entry] = {}
     seen: dict[Surrogate, dict[str, tuple[Features, PerImage]]] = {s: {} for s in surrogates}
@@ -53,19 +58,12 @@ def read_examples(
         entries |= zip(chunk.digests, chunk.entries, strict=True)
         for surrogate in surrogates:
             seen[surrogate] |= features_and_classes(surrogate, chunk.outcome())
-    return Examples(images, dict(sorted(entries.items())), seen)
+    return FitSample(images, dict(sorted(entries.items())), seen)
 
 
 def _balanced_sample(images: Images, count: int) -> Images:
     """One image of each class in turn, drawn by the hash of its id, until there are enough."""
     entries = [entry for entry in images.entries if entry.label] or images.entries
     shuffled = sorted(entries, key=lambda entry: hashlib.sha256(ascii(entry.id).encode()).digest())
-    taken: Counter[Label | None] = Counter()
-
-    def turn(entry: Entry) -> int:
-        taken[entry.label] += 1
-        return taken[entry.label]
-
-    in_turn = sorted(shuffled, key=turn)
-    chosen = in_turn[: min(max(count, LEAST_PER_CLASS * len(taken)), MOST_IMAGES)]
-    return replace(images, entries=sorted(chosen, key=lambda entry: entry.position))
+    wanted = max(count, LEAST_PER_CLASS * len({entry.label for entry in entries}))
+    return images.of_each_class(min(wanted, MOST_IMAGES), shuffled)
