@@ -23,8 +23,8 @@ COMMANDS = {
     "evaluate": f"evaluate images {ATTACKS} --target models.py:target --target models.py:surrogate "
     "--attack refined --attack square --queries 3 --no-controls -o {}",
 }
-# Each start loads and checks its models again.
-SET_UP_PASSES = {"bank": 2, "perturb": 4, "evaluate": 18}
+# Each start loads and checks its models again, fits its surrogates and times a few images.
+SET_UP_PASSES = {"bank": 2, "perturb": 14, "evaluate": 38}
 
 
 def run_until(folder, command, victim, fatal_call):
