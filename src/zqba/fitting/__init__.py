@@ -5,6 +5,7 @@ Nothing in this package can reach a target, so it never sees one's weights or an
 
 import warnings
 from collections.abc import Sequence
+from functools import partial
 
 from zqba import defaults
 from zqba.datasets import Images, first_picture, usual_side
@@ -56,12 +57,13 @@ class Ensemble:
 
     def load(self) -> dict[Surrogate, Objective]:
         """Each surrogate, ready to run, with what an attack should lower on it."""
+        ready = partial(Surrogate, sample=first_picture(self._images).raster, running=self._running)
         if self._fitted:
-            return {self._ready(model): objective for model, objective in self._fitted}
+            return {ready(model): objective for model, objective in self._fitted}
         thumbnails = usual_side(self._images) <= LARGEST_THUMBNAIL
-        named = {self._ready(model): model for model in self._named}
+        named = {ready(model): model for model in self._named}
         backbones = BACKBONES if self._is_auto else ()
-        own = [self._ready(load_backbone(each, for_thumbnails=thumbnails)) for each in backbones]
+        own = [ready(load_backbone(each, for_thumbnails=thumbnails)) for each in backbones]
         objectives = self._fit(list(named), own, thumbnails)
         self._fitted = [(named.get(s, s.model), objective) for s, objective in objectives.items()]
         self._report([objective.fit for objective in objectives.values() if objective.fit])
@@ -94,9 +96,6 @@ class Ensemble:
             )
             objectives[surrogate] = objective
         return objectives
-
-    def _ready(self, model: ModelLike) -> Surrogate:
-        return Surrogate(model, first_picture(self._images).raster, self._running)
 
     def _report(self, fits: Sequence[SurrogateFit]) -> None:
         if self._progress:

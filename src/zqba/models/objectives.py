@@ -68,7 +68,7 @@ class FittedClasses:
     outputs: OutputsByLabel
     fit: SurrogateFit
     with_classifier: bool
-    clean: Mapping[str, tuple[Features, PerImage]] = field(default_factory=dict, repr=False)
+    clean: Mapping[str, tuple[Features, PerImage]] = field(repr=False)
 
     def loss(self, surrogate: Surrogate, pictures: Sequence[Picture]) -> Loss:
         features, own_classes = self._clean_activations(surrogate, pictures)

@@ -42,10 +42,8 @@ class Surrogate(Runner):
         self._classifier_call: int | None = None  # Which of its linear layers makes the logits.
         if running.precision == "auto" and self._gains_from_bfloat16():
             self._bfloat16 = True
-            self._fast = fast_convolutions(self._trace, torch.bfloat16)
-            self._fast = {
-                **self._fast,
-                "linear": rounded_linears(self.weights, torch.bfloat16, self.device),
+            self._fast = fast_convolutions(self._trace, torch.bfloat16) | {
+                "linear": rounded_linears(self.weights, torch.bfloat16, self.device)
             }
 
     @property

@@ -24,8 +24,7 @@ def print_run(run: Run) -> None:
                 {"Attack": curve.attack} | {f"{x:g}": f"{y:.1%}" for x, y in curve.points}
                 for curve in curves
             ]
-    headlines = [*map(wording.headline, run.worst_case), *run.doubts]
-    _print(tables, wording.notes(run.results, run.surrogate_fits), headlines)
+    _print(tables, wording.notes(run.results, run.surrogate_fits), run.headlines)
 
 
 def print_comparison(comparison: Comparison) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from zqba.errors import InputError
-from zqba.results import Result, correctness, sign_test, wording
+from zqba.results import Result, sign_test, wording
 from zqba.results.run import Run
 from zqba.results.worst_case import WorstCase, counts_in_worst_case
 
@@ -40,10 +40,10 @@ def compare(first: Run, second: Run) -> Comparison:
         pairs = [(r, by_attack[r.attack]) for r in ours if r.attack in by_attack]
         targets = ours[0].target, theirs[0].target
         differences += _worst_case_difference(first, ours, second, theirs)
-        clean = _right(first, ours[0])[0], _right(second, theirs[0])[0]
+        clean = first.correctness_of(ours[0])[0], second.correctness_of(theirs[0])[0]
         differences.append(_difference(targets, CLEAN, *clean))
         differences += [
-            _difference(targets, a.attack, _right(first, a)[1], _right(second, b)[1])
+            _difference(targets, a.attack, first.correctness_of(a)[1], second.correctness_of(b)[1])
             for a, b in pairs
         ]
     if all(difference.attack == CLEAN for difference in differences):
@@ -88,10 +88,6 @@ def _worst_case_difference(
         return []
     right = first.right_throughout(a)[1], second.right_throughout(b)[1]
     return [_difference((a[0].target, b[0].target), WorstCase.attack, *right)]
-
-
-def _right(run: Run, result: Result) -> tuple[np.ndarray, np.ndarray]:
-    return correctness(run.rows_of(result).sort_by("image"))
 
 
 def _difference(targets: tuple[str, str], attack: str, a: np.ndarray, b: np.ndarray) -> Difference:

@@ -56,6 +56,11 @@ class Run:
         doubts = [wording.WEAK_TEST if weak else None, doubt_about(self.surrogate_fits)]
         return [doubt for doubt in doubts if doubt]
 
+    @property
+    def headlines(self) -> list[str]:
+        """The sentences that lead the results: each worst case, and then any doubts."""
+        return [*map(wording.headline, self.worst_case), *self.doubts]
+
     def below(self, accuracy: float) -> list[WorstCase | Result]:
         """What fails a gate at this accuracy: the worst cases that are lower.
 
@@ -70,10 +75,14 @@ class Run:
             )
         return [figures for figures in gated if figures.accuracy < accuracy]
 
+    def correctness_of(self, result: Result) -> tuple[np.ndarray, np.ndarray]:
+        """In the order of the images' ids: which are right when clean, and which when attacked."""
+        return correctness(self.rows_of(result).sort_by("image"))
+
     def right_throughout(self, results: Sequence[Result]) -> tuple[np.ndarray, np.ndarray]:
         """For one target, in the order of the images' ids: which are right when clean, and which
         also under every one of these attacks."""
-        outcomes = np.array([correctness(self.rows_of(r).sort_by("image")) for r in results])
+        outcomes = np.array([self.correctness_of(result) for result in results])
         return outcomes[0, 0], np.asarray(outcomes.all(axis=(0, 1)))
 
     def rows_of(self, result: Result) -> pa.Table:
@@ -98,7 +107,6 @@ class Run:
             f"{''.join(row('td', wording.cells(result).values()) for result in group)}</table>"
             for group in wording.by_target(self.results).values()
         )
-        leading = [*map(wording.headline, self.worst_case), *self.doubts]
-        headlines = (f"<p><b>{html.escape(line)}</b></p>" for line in leading)
+        headlines = (f"<p><b>{html.escape(line)}</b></p>" for line in self.headlines)
         notes = wording.notes(self.results, self.surrogate_fits)
         return "".join([*headlines, *tables, *(f"<p>{html.escape(note)}</p>" for note in notes)])

@@ -39,15 +39,11 @@ def by_target(results: Sequence[Result]) -> dict[str, list[Result]]:
 
 
 def headline(worst: WorstCase) -> str:
-    return f"{worst.target}: {worst_case(worst)}"
-
-
-def worst_case(worst: WorstCase) -> str:
     low, high = worst.accuracy_interval
     figure = f"worst-case {worst.metric} {worst.accuracy:.1%} (95% CI {100 * low:.1f}-{high:.1%})"
     if worst.metric == "agreement":
-        return f"{figure} with its clean predictions"
-    return f"{figure}, from {worst.clean_accuracy:.1%} on clean images"
+        return f"{worst.target}: {figure} with its clean predictions"
+    return f"{worst.target}: {figure}, from {worst.clean_accuracy:.1%} on clean images"
 
 
 def title(result: Result) -> str:
