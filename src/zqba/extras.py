@@ -10,7 +10,8 @@ def import_extra(module: str, extra: str, feature: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
+        # Not "zqba[...]": that name on PyPI is not this project's.
         raise InputError(
-            f"{feature} needs {module} ({describe(error)}). Install zqba's extra: "
-            f'pip install "zqba[{extra}]"'
+            f"{feature} needs {module} ({describe(error)}). In the folder that you installed zqba "
+            f'from, run: pip install ".[{extra}]"'
         ) from error

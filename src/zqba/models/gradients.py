@@ -1,7 +1,6 @@
 """The gradients that learning and refining follow."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import torch
@@ -11,7 +10,6 @@ from zqba.defences import Defence
 from zqba.defences.transforms import defend_differentiably
 from zqba.errors import InputError
 from zqba.images import Size
-from zqba.journal import Arrays, kept
 from zqba.models.objectives import Loss
 from zqba.models.softening import softened_gradients
 from zqba.models.surrogate import Surrogate
@@ -37,9 +35,8 @@ class Gradients:
         draws, passes = draw_views(generators), []
         for start in range(0, len(inputs), capacity):
             rows = slice(start, start + capacity)
-            compute = partial(self._pass, loss, rows, inputs[rows], draws[rows])
-            passes.append(kept("pass", compute)["gradient"])
-        gradient = torch.from_numpy(np.concatenate(passes))
+            passes.append(self._pass(loss, rows, inputs[rows], draws[rows]))
+        gradient = torch.cat(passes)
         self._ever_had_gradient = self._ever_had_gradient or bool(gradient.any())
         if not self._ever_had_gradient:
             raise InputError(
@@ -48,7 +45,7 @@ class Gradients:
             )
         return gradient.to(inputs.device)
 
-    def _pass(self, loss: Loss, rows: slice, inputs: Inputs, draws: Tensor) -> Arrays:
+    def _pass(self, loss: Loss, rows: slice, inputs: Inputs, draws: Tensor) -> Maps:
         surrogate, size = self._surrogate, self._file_size
         leaf = inputs.detach().requires_grad_()
         seen = defend_differentiably(self._defence, leaf, size) if self._defence else leaf
@@ -61,4 +58,4 @@ class Gradients:
                 raise
             self._soften = False  # Gradient checkpointing cannot rerun a softened layer.
             return self._pass(loss, rows, inputs, draws)
-        return {"gradient": gradient.nan_to_num(0, 0, 0).contiguous().cpu().numpy()}
+        return gradient.nan_to_num(0, 0, 0).contiguous()

@@ -1,8 +1,9 @@
 """A classifier together with what is needed to use it correctly."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from torch import Tensor, nn
 
@@ -24,6 +25,11 @@ class Model:
         offset: Added to a label's number to get its output: 1 with a background class in front,
             and -1 for labels that start at 1.
         remote: Whether each call leaves this machine. It is then shown only images to score.
+        channels: What the network takes: "rgb", "bgr" or "grey". By default RGB, or grey where
+            the network shows that it has one input channel.
+        output: Which of several outputs has the scores: a position in a tuple, or a name.
+        weights: The path of a state dict to load into a copy of the network.
+        source_digest: A hash of the files that the model was read from. zqba's loaders set it.
     """
 
     network: Network = field(repr=False)
@@ -32,6 +38,10 @@ class Model:
     name: str = ""
     offset: int = 0
     remote: bool = False
+    channels: Literal["rgb", "bgr", "grey"] | None = None
+    output: int | str | None = None
+    weights: str | os.PathLike[str] | None = None
+    source_digest: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.preprocessing, Preprocessing):

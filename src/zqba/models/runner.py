@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from zqba.batching import map_by_size, map_rasters
 from zqba.errors import InputError, describe
 from zqba.images import Picture, Size, stack
-from zqba.journal import kept
 from zqba.models.devices import place
 from zqba.models.eval_mode import eval_mode
 from zqba.models.folding import fast_convolutions
@@ -103,10 +102,7 @@ class Runner:
 
     @torch.no_grad()
     def logits_of(self, rasters: Sequence[Raster]) -> Logits:
-        def kept_logits(inputs: Inputs) -> np.ndarray:
-            return kept("logits", lambda: {"logits": self.logits(inputs).cpu().numpy()})["logits"]
-
-        return torch.from_numpy(np.stack(self.map(kept_logits, rasters)))
+        return torch.stack(self.map(lambda inputs: self.logits(inputs).cpu(), rasters))
 
     def logits(self, inputs: Inputs, rewrites: Mapping[str, Rewrite] | None = None) -> Logits:
         """Scores for inputs that are already framed."""

@@ -19,7 +19,8 @@ Settings = Mapping[str, str]
 
 PREPROCESSING_KEYS = ("size", "crop", "interpolation", "mean", "std", "range")
 SERVER_KEYS = ("batch", "rate", "timeout", "retries", "token")
-KEYS = (*PREPROCESSING_KEYS, "classes", "offset", "name", "output", *SERVER_KEYS)
+MODEL_KEYS = ("channels", "classes", "offset", "name", "output", "weights")
+KEYS = (*PREPROCESSING_KEYS, *MODEL_KEYS, *SERVER_KEYS)
 MAX_SIDE, MAX_NUMBER = 8192, 10**6
 # The second half passes over a name such as `run,lr=0.1/model.onnx`.
 DIVIDER = re.compile(r",\s*([A-Za-z_-]+)\s*=(?![^,]*[/\\][^,]*\.(?:onnx|pt2|safetensors|py:))")
