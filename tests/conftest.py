@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 import zqba
 from zqba.cli import app
-from zqba.journal import confirm
+from zqba.journal import Journal
 
 
 @pytest.fixture(scope="session")
@@ -71,15 +71,15 @@ def project(tmp_path, monkeypatch, data, net, other_net, guided_bank):
 @pytest.fixture
 def fill_disk_at_third_chunk(monkeypatch):
     """Call it, and the third chunk from then on fails. Those after it do not."""
-    calls = []
+    calls, keep = [], Journal.keep
 
     def until_full(*arguments):
         calls.append(None)
         if len(calls) == 3:
             raise OSError("No space left on device")
-        confirm(*arguments)
+        return keep(*arguments)
 
-    return lambda: monkeypatch.setattr("zqba.datasets.streaming.confirm", until_full)
+    return lambda: monkeypatch.setattr(Journal, "keep", until_full)
 
 
 @pytest.fixture

@@ -15,7 +15,9 @@ from torch import nn
 from torch.nn import functional as F
 from torchmetrics.functional.image import structural_similarity_index_measure
 
+import zqba
 from zqba.datasets import Stream, open_images
+from zqba.results import ROW_SCHEMA, summarise
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -71,6 +73,22 @@ def write_parquet(path, rasters, labels, names=None):
     metadata = {"huggingface": json.dumps({"info": {"features": features}})}
     table = pa.table({"img": list(map(encoded, rasters)), "label": labels}, metadata=metadata)
     pq.write_table(table, path, row_group_size=10)
+
+
+def run_of(clean, **attacks):
+    """Every label is 0. An attack is its predictions, and what else its rows should say."""
+    tables = []
+    for attack, (predictions, special) in attacks.items():
+        usual = {"target": "model", "attack": attack, "label": 0, "ssim": 0.96, "psnr": 30.0}
+        usual |= {"linf": 9, "queries": 0, "control": False, "keeps_budget": True}
+        rows = [
+            {**usual, "image": str(i), "clean_prediction": a, "prediction": b, "white_box": False}
+            | special
+            for i, (a, b) in enumerate(zip(clean, predictions, strict=True))
+        ]
+        tables.append(pa.Table.from_pylist(rows, ROW_SCHEMA))
+    settings = {"attacks": [], "images_digest": "0"}
+    return zqba.Run(list(map(summarise, tables)), pa.concat_tables(tables), settings, ())
 
 
 class TinyNet(nn.Module):

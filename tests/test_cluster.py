@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
+import PIL.Image
 import psutil
 import pytest
 import torch
@@ -44,6 +45,8 @@ def build():
     return network
 
 def trouble(_, inputs):
+    if on_worker() and any(bool((image == 1).all()) for image in inputs[0]):
+        os.kill(os.getpid(), signal.SIGKILL)
     if len(inputs[0]) > 4 and once("kill a worker"):
         os.kill(os.getpid(), signal.SIGKILL)
     if len(inputs[0]) > 4 and once("stall a node"):
@@ -122,6 +125,13 @@ def test_a_run_is_the_same_though_a_worker_is_killed(cluster, run_command):
     run_command(f"{EVALUATE} -o there --ray {cluster.address}", 3)
     assert not Path("kill a worker").exists()
     assert contents("there") == contents("here")
+
+
+def test_a_shard_that_always_kills_its_worker_is_given_up_and_named(cluster, run_command):
+    PIL.Image.new("RGB", (24, 24), "white").save("images/2/white.png")
+    command = "evaluate images --target cluster_models.py:build --attack noise --no-labels -o run"
+    message = run_command(f"{command} --ray {cluster.address}", 2).stderr
+    assert "died 4 times on the shard from 2/047.png to 2/white.png" in message
 
 
 def test_a_stopped_local_job_goes_on_there(cluster, run_command, fill_disk_at_third_chunk):

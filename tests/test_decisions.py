@@ -10,14 +10,13 @@ import PIL.Image
 import pytest
 import torch
 from scipy.ndimage import gaussian_filter
-from scipy.stats import binomtest
 from support import as_inputs
 
 import zqba
 from zqba.defences import defence_named
 from zqba.defences.transforms import defend, defend_differentiably
 
-EVALUATE = "evaluate images --target models.py:target --attack noise --no-controls"
+EVALUATE = "evaluate images --target models.py:target --attack learned --no-controls"
 STORED = Path(__file__).with_name("stored")
 
 
@@ -121,49 +120,6 @@ def test_white_box_is_refined_on_the_target_itself(net, other_net, data):
         zqba.evaluate(data[0], opaque, white_box=True)
 
 
-def test_the_gate_counts_only_what_kept_the_budget(project, run_command):
-    released = "--attack zqba-released --bank bank.safetensors --weight 9"
-    run_command(f"{EVALUATE} {released} --min-ssim 0.999 -o run --fail-under 1")
-    assert zqba.load_run("run").results[1].accuracy < 1
-
-
-def test_the_gate_outranks_a_skipped_file_and_applies_to_a_finished_run(project, run_command):
-    (project / "images/0/bad.png").write_bytes(b"")
-    command = f"{EVALUATE} --min-ssim 0.8 -o run --fail-under"
-    assert "Failed: models.py:target" in run_command(f"{command} 1", status=1).stderr
-    accuracy = zqba.load_run("run").results[0].accuracy
-    run_command(f"{command} {accuracy}", status=3)
-    shutil.rmtree("images")
-    run_command(f"report run --fail-under {accuracy}")
-    run_command(f"report run --fail-under {accuracy + 0.001}", status=1)
-    assert "give 0.8" in run_command("report run --fail-under 80", status=2).stderr
-
-
-def test_two_runs_are_compared_image_by_image(project, run_command):
-    run_command(f"{EVALUATE} -o a --min-ssim 0.99")
-    run_command(f"{EVALUATE.replace(':target', ':surrogate')} -o b --min-ssim 0.6 --max-linf 60")
-    _, clean, noise = zqba.report("a", "b").differences
-    a, b = (zqba.load_run(name).rows.to_pandas().eval("label == prediction") for name in "ab")
-    assert noise.only_right_in == ((a & ~b).sum(), (b & ~a).sum())
-    assert noise.p_value == pytest.approx(binomtest(int((a & ~b).sum()), int((a ^ b).sum())).pvalue)
-    assert (clean.significant, noise.significant) == (False, True)
-    output = run_command("report a b -o both.html").stdout
-    for words in ("A is better", "differ in max_linf, min_ssim"):
-        assert words in output
-        assert words in (project / "both.html").read_text()
-    assert all(difference.p_value == 1 for difference in zqba.report("a", "a").differences)
-    assert "not a report" in run_command("report a b -o models.py", status=2).stderr
-
-
-def test_runs_on_other_images_are_not_compared(project, run_command, data):
-    run_command(f"{EVALUATE} -o a")
-    run_command(f"{EVALUATE} -o fewer --limit 9")
-    PIL.Image.fromarray(data[0][3]).save("images/0/000.png")
-    run_command(f"{EVALUATE} -o edited")
-    for other in ("fewer", "edited"):
-        assert "same images" in run_command(f"report a {other}", status=2).stderr
-
-
 @pytest.mark.parametrize(
     ("file", "change", "message"),
     [
@@ -193,17 +149,3 @@ def test_results_show_in_a_notebook_and_become_a_frame(net, data):
     assert "&lt;b&gt;" in run._repr_html_()
     assert run._repr_html_().count("<tr>") == 3
     assert run.to_pandas()["accuracy"].tolist() == [result.accuracy for result in run.results]
-
-
-def test_a_gate_with_nothing_to_check_does_not_pass(net, data, guided_bank):
-    run = zqba.evaluate(data[0], net, attack="zqba-released", bank=guided_bank, controls=False)
-    with pytest.raises(zqba.InputError, match="nothing to gate"):
-        run.below(0.5)
-
-
-def test_a_comparison_says_what_else_differs_and_what_it_left_out(net, data):
-    first = zqba.evaluate(data[0][:4], net, attack="square", queries=1, controls=False)
-    second = zqba.evaluate(data[0][:4], net, attack="square", queries=2, defence="bits")
-    notes = " ".join(zqba.report(first, second).notes)
-    for words in ("differ in queries", "TinyNet + bits:4", "noise"):
-        assert words in notes

@@ -39,7 +39,7 @@ def test_the_map_is_that_of_the_most_or_least_similar_image_of_another_class(
     sources, tmp_path, metric, end, choose
 ):
     rasters, labels, bank = sources
-    zqba.save_bank(bank, tmp_path / "bank")
+    zqba.save_bank(bank, tmp_path / "bank", thumbnails=True)
     options = {"labels": labels[:4], "select": f"{end}-similar-{metric}"}
     done = zqba.perturb(rasters[:4], bank=tmp_path / "bank", **options)
     for clean, label, image in zip(rasters, labels, done.images, strict=False):

@@ -5,33 +5,16 @@ import json
 import shutil
 from pathlib import Path
 
-import pyarrow as pa
 import pytest
 import torch
 from scipy.stats import binomtest
-from support import TinyNet, export_onnx
+from support import TinyNet, export_onnx, run_of
 from torch import nn
 
 import zqba
 from zqba.models.kinship import share_weights
-from zqba.results import ROW_SCHEMA, summarise
 
 EVALUATE = "evaluate images --target models.py:target --surrogate models.py:surrogate --steps 1"
-
-
-def run_of(clean, **attacks):
-    """Every label is 0. An attack is its predictions, and what else its rows should say."""
-    tables = []
-    for attack, (predictions, special) in attacks.items():
-        usual = {"target": "model", "attack": attack, "label": 0, "ssim": 0.96, "psnr": 30.0}
-        usual |= {"linf": 9, "queries": 0, "control": False, "keeps_budget": True}
-        rows = [
-            {**usual, "image": str(i), "clean_prediction": a, "prediction": b, "white_box": False}
-            | special
-            for i, (a, b) in enumerate(zip(clean, predictions, strict=True))
-        ]
-        tables.append(pa.Table.from_pylist(rows, ROW_SCHEMA))
-    return zqba.Run(list(map(summarise, tables)), pa.concat_tables(tables), {"attacks": []}, ())
 
 
 def test_an_image_counts_only_if_it_is_right_when_clean_and_under_every_attack():

@@ -1,37 +1,29 @@
-"""Going on after a kill, by keeping the outcome of each small step in a file.
+"""Going on after a kill, by keeping the outcome of each finished step in a file of its own.
 
-A job takes the same steps in the same order each time. So it is simply run again from its start,
-and `kept` answers from the file for as long as the file lasts. Once a step is finished, its
-outcome replaces those of the steps inside it, which keeps the file small.
+A job is simply run again from its start. A step is known by a key that names all its inputs, such
+as the ids and pixels of a chunk of images, so a stored outcome never answers for other inputs.
 """
 
 import hashlib
 import json
-import os
 import shutil
 import struct
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
-import filelock
 import numpy as np
 import safetensors.numpy
 
-from zqba.errors import InputError, SetupWarning
+from zqba.errors import SetupWarning
 from zqba.progress import say
 
 Arrays = dict[str, np.ndarray]
 
-UNFINISHED = ".zqba-unfinished"
-FORMAT_VERSION = 2
-HEADER = struct.Struct("<HIQI")  # Depth, the step's name, and the outcome's length and checksum.
-
-_current: ContextVar["_Journal | None"] = ContextVar("journal", default=None)
+FORMAT_VERSION = 3
+CHECKSUM = struct.Struct("<I")
 
 
 def prefixed(name: object, arrays: Arrays) -> Arrays:
@@ -44,118 +36,85 @@ def part(name: object, arrays: Arrays) -> Arrays:
     return {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
 
 
-def kept(
-    step: str, compute: Callable[[], Arrays], sound: Callable[[Arrays], bool] = lambda _: True
-) -> Arrays:
-    """What `compute` returns, or returned before the job was stopped if that is still `sound`.
+class Journal:
+    """The finished steps of one job. Without a folder, it keeps nothing."""
 
-    Skipping `compute` must change nothing else: it may not draw from a shared generator, say.
-    """
-    journal = _current.get()
-    return compute() if journal is None else journal.kept(step, compute, sound)
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder
 
+    @classmethod
+    def of_job(cls, workspace: Path, job: Mapping[str, object]) -> "Journal":
+        """Opens the journal of the job that is described, in a workspace that has been claimed.
 
-def has_more() -> bool:
-    """Whether finished steps from before a stop lie ahead."""
-    journal = _current.get()
-    return journal is not None and journal.has_more()
+        Other jobs' steps are left in the workspace, so that a mistyped option does not cost them.
+        """
+        described = json.dumps({"format version": FORMAT_VERSION, **job}, sort_keys=True)
+        folder = workspace / _file_name(described)
+        _announce(folder, json.loads(described))
+        folder.mkdir(exist_ok=True)
+        (folder / "job.json").write_text(described)
+        return cls(folder)
 
+    @property
+    def files(self) -> Path:
+        """A folder for the output that the job is building."""
+        assert self._folder is not None
+        (self._folder / "files").mkdir(exist_ok=True)
+        return self._folder / "files"
 
-def confirm(description: str, content: bytes) -> None:
-    """If `content` is not what it was at this point, all later steps are taken afresh."""
-    if _current.get() is None:
-        return
-    digest = np.frombuffer(hashlib.sha256(content).digest(), np.uint8)
+    def has(self, key: str) -> bool:
+        return self._folder is not None and self._path(key).exists()
 
-    def unchanged(earlier: Arrays) -> bool:
-        if not (same := np.array_equal(earlier["digest"], digest)):
-            message = f"{description} changed since the stop, so the work is redone from there."
-            warnings.warn(message, SetupWarning, stacklevel=1)
-        return same
+    def keep(
+        self,
+        key: str,
+        compute: Callable[[], Arrays],
+        usable: Callable[[Arrays], bool] = lambda _: True,
+    ) -> Arrays:
+        """Returns what `compute` returns, or what it returned before a stop if that is `usable`."""
+        if self._folder is None:
+            return compute()
+        if self.has(key) and (stored := _load(self._path(key))) and usable(stored):
+            return stored
+        outcome = compute()
+        body = safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in outcome.items()})
+        with self._path(key).open("wb") as file:
+            file.writelines([CHECKSUM.pack(zlib.crc32(body)), body])
+        return outcome
 
-    kept("confirm", lambda: {"digest": digest}, unchanged)
+    def discard(self) -> None:
+        if self._folder is not None:
+            shutil.rmtree(self._folder)
 
-
-@contextmanager
-def resumable(folder: Path, job: Mapping[str, object]) -> Iterator[Path]:
-    """Keeps the steps of the block under `folder`, which is removed once the block succeeds.
-
-    Yields a folder for the job's own files. Another job's steps are left until then, so a
-    mistyped option does not cost them.
-    """
-    described = json.dumps({"format version": FORMAT_VERSION, **job}, sort_keys=True)
-    own = folder / hashlib.sha256(described.encode()).hexdigest()[:16]
-    folder.mkdir(parents=True, exist_ok=True)
-    with _locked(folder):
-        _announce(folder, own, json.loads(described))
-        (own / "files").mkdir(parents=True, exist_ok=True)
-        (own / "job.json").write_text(described)
-        (own / "steps").touch()
-        with (own / "steps").open("r+b") as file:
-            token = _current.set(_Journal(file))
-            try:
-                yield own / "files"
-            finally:
-                _current.reset(token)
-    shutil.rmtree(folder)
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    try:
-        lock = filelock.FileLock(folder / "lock").acquire(timeout=0)
-    except filelock.Timeout:
-        raise InputError("Another zqba is writing this output. Wait, or give -o another.") from None
-    with lock:
-        yield
+    def _path(self, key: str) -> Path:
+        assert self._folder is not None
+        return self._folder / f"{_file_name(key)}.step"
 
 
-def _announce(folder: Path, own: Path, job: Mapping[str, object]) -> None:
-    if (own / "steps").exists():
-        if (own / "steps").stat().st_size:
+NO_JOURNAL = Journal()
+
+
+def _file_name(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def _load(path: Path) -> Arrays | None:
+    """None for a file that a kill or a full disk cut short."""
+    with path.open("rb") as file:
+        checksum, body = file.read(CHECKSUM.size), file.read()
+    if not body or checksum != CHECKSUM.pack(zlib.crc32(body)):
+        return None
+    return {key: array.copy() for key, array in safetensors.numpy.load(body).items()}
+
+
+def _announce(folder: Path, job: Mapping[str, object]) -> None:
+    if folder.exists():
+        if any(folder.glob("*.step")):
             say("Going on from where this command was stopped.")
         return
-    for other in sorted(folder.glob("*/job.json"))[:1]:
+    for other in sorted(folder.parent.glob("*/job.json"))[:1]:
         with suppress(ValueError):
             earlier = json.loads(other.read_bytes())
             changed = ", ".join(key for key in job if earlier.get(key) != job[key])
             message = f"Starting afresh. These changed since the unfinished run: {changed}."
             warnings.warn(message, SetupWarning, stacklevel=1)
-
-
-class _Journal:
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._depth = file, 0
-
-    def has_more(self) -> bool:
-        return self._file.tell() < os.fstat(self._file.fileno()).st_size
-
-    def kept(
-        self, step: str, compute: Callable[[], Arrays], sound: Callable[[Arrays], bool]
-    ) -> Arrays:
-        start, name = self._file.tell(), zlib.crc32(step.encode())
-        header = self._file.read(HEADER.size)
-        depth, *record = HEADER.unpack(header) if len(header) == HEADER.size else (-1,)
-        if depth == self._depth and (outcome := self._read(name, *record)) and sound(outcome):
-            return outcome
-        self._file.seek(start)
-        if depth <= self._depth:  # Deeper records are the finished parts of this very step.
-            self._file.truncate()
-        self._depth += 1
-        try:
-            outcome = compute()
-        finally:
-            self._depth -= 1
-        body = safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in outcome.items()})
-        self._file.seek(start)
-        self._file.truncate()
-        self._file.writelines([HEADER.pack(self._depth, name, len(body), zlib.crc32(body)), body])
-        self._file.flush()
-        return outcome
-
-    def _read(self, expected_name: int, name: int, length: int, checksum: int) -> Arrays | None:
-        """None for a record that a kill or a full disk cut short."""
-        body = self._file.read(length) if name == expected_name else b""
-        if not body or zlib.crc32(body) != checksum:
-            return None
-        return {key: array.copy() for key, array in safetensors.numpy.load(body).items()}

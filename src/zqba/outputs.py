@@ -1,19 +1,21 @@
 """Output folders, written so that a failure or a mistyped path loses nothing."""
 
+import filecmp
 import json
 import os
-import secrets
-import shutil
+import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from zqba.claims import UNFINISHED, claim
 from zqba.errors import InputError
-from zqba.staging import STAGING_PREFIX, staged_file
-
-MOVING = ".zqba-moving"
+from zqba.progress import say
+from zqba.replacing import SWAP, finish_replacing, replace_folder
+from zqba.replacing import is_system_file as is_system_file
+from zqba.staging import staged_file
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class FolderFormat:
     version: int
     index_name: str
     listed_files: Callable[[dict[str, Any]], Collection[str]]
+    summary: Callable[[dict[str, Any]], str]  # What to call such an output, given its index.
 
     def write_index(
         self,
@@ -39,6 +42,11 @@ class FolderFormat:
 
     def read_index(self, folder: Path) -> dict[str, Any]:
         """Empty if the folder is not of this format."""
+        if (folder / SWAP).exists():
+            raise InputError(
+                f"{folder} holds only a part of its files, because zqba was stopped while it moved "
+                "them into place. Repeat the command that wrote it."
+            )
         try:
             index = json.loads((folder / self.index_name).read_bytes())
         except (OSError, ValueError):
@@ -53,55 +61,50 @@ class FolderFormat:
         return index
 
     @contextmanager
-    def staged(self, folder: Path) -> Iterator[Path]:
-        """Yields a folder to fill, whose files move into `folder` only if the block succeeds.
+    def claim(self, folder: Path) -> Iterator[Path]:
+        """Reserves `folder` for one job, and yields a hidden workspace inside it.
 
-        An earlier output of this format is replaced. Anything else in `folder` is refused.
+        A folder that holds anything but an earlier output of this format is refused. If the job
+        fails, the workspace stays beside an earlier output, to show that it is not the latest.
         """
-        self.replaceable_files(folder)
-        existed = folder.exists()
+        interrupted = (folder / SWAP).exists()
+        has_output = interrupted or bool(self._own_files(folder))
         # Inside the folder, not beside it: the folder may be a mount point.
-        staging = folder / (STAGING_PREFIX + secrets.token_hex(4))
-        staging.mkdir(parents=True)
-        try:
+        with claim(folder / UNFINISHED, marks_failure=has_output):
+            if interrupted and (kept := finish_replacing(folder.resolve())):
+                say(f"What {folder} held before is now in {os.path.relpath(kept)}.")
+            yield folder / UNFINISHED
+
+    @contextmanager
+    def staged(self, folder: Path) -> Iterator[Path]:
+        """Yields a folder to fill, whose files move into `folder` only if the block succeeds."""
+        with self.claim(folder) as workspace, tempfile.TemporaryDirectory(dir=workspace) as parent:
+            (staging := Path(parent, "files")).mkdir()
             yield staging
             self.publish(staging, folder)
-        finally:
-            shutil.rmtree(staging)
-            if not existed and not any(folder.iterdir()):
-                folder.rmdir()
 
     def publish(self, staging: Path, folder: Path) -> None:
-        """Moves the files of `staging` into `folder`, in the place of an earlier output."""
-        old, new = self.replaceable_files(folder), set(_files(staging))
-        # Killed in the middle, the folder has no index, and this list says which files are ours.
-        with staged_file(folder / MOVING) as listing:
-            listing.write_text(json.dumps([*old, *new]))
-        for name in reversed(self._index_last(old)):
-            (folder / name).unlink()
-        for parent in reversed(folders_of(old)):
-            with suppress(OSError):
-                (folder / parent).rmdir()
-        for parent in folders_of(new):
-            (folder / parent).mkdir(exist_ok=True)
-        for name in self._index_last(new):
-            (staging / name).replace(folder / name)
-        (folder / MOVING).unlink()
+        """Moves the files of `staging` into `folder`. An earlier output that differs is kept."""
+        old = self._own_files(folder)
+        if old == set(_files(staging)) and all(
+            filecmp.cmp(folder / name, staging / name, shallow=False) for name in old
+        ):
+            return
+        earlier = "an earlier output"
+        with suppress(LookupError, TypeError):
+            earlier = self.summary(self.read_index(folder))
+        if kept := replace_folder(folder, staging):
+            say(f"{folder} held {earlier}, which is now in {os.path.relpath(kept)}.")
 
-    def _index_last(self, names: Collection[str]) -> list[str]:
-        return sorted(names, key=lambda name: name == self.index_name)
-
-    def replaceable_files(self, folder: Path) -> set[str]:
-        """Refuses a folder that holds any other."""
+    def _own_files(self, folder: Path) -> set[str]:
+        """Lists the files of an earlier output, and refuses a folder that holds any other."""
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file. Give -o a new or empty folder.")
         ours: set[str] = set()
         with suppress(LookupError, TypeError):
             if index := self.read_index(folder):
                 ours = {self.index_name, *self.listed_files(index)}
-        with suppress(OSError, ValueError, TypeError):
-            ours.update(json.loads((folder / MOVING).read_bytes()))
-        present = set(_files(folder, hidden=is_system_file))
+        present = set(_files(folder))
         if foreign := present - ours:
             raise InputError(
                 f"{folder} holds {min(foreign)}, which this command did not write. "
@@ -110,24 +113,28 @@ class FolderFormat:
         return present
 
 
+def _run_summary(index: dict[str, Any]) -> str:
+    targets = ", ".join(target["name"] for target in index["settings"]["targets"])
+    return f"a run of {targets} on {index['settings']['images']}"
+
+
 IMAGE_FOLDER = FolderFormat(
-    "zqba-images", 1, "manifest.json", lambda index: [image["file"] for image in index["images"]]
+    "zqba-images",
+    1,
+    "manifest.json",
+    lambda index: [image["file"] for image in index["images"]],
+    lambda index: f"copies of {index['source']} that {index['attack']['name']} attacked",
 )
-RUN_FOLDER = FolderFormat("zqba-run", 1, "summary.json", lambda index: index["files"])
+RUN_FOLDER = FolderFormat("zqba-run", 1, "summary.json", lambda index: index["files"], _run_summary)
 
 
-def is_system_file(name: str) -> bool:
-    """Whether a file or folder is hidden, or is one that file managers and archivers leave."""
-    return name.startswith(".") or name.casefold() in {"thumbs.db", "desktop.ini", "__macosx"}
-
-
-def _files(folder: Path, hidden: Callable[[str], bool] = lambda _: False) -> Iterator[str]:
-    """By relative path. A link to a folder counts as a file."""
+def _files(folder: Path) -> Iterator[str]:
+    """Those that are not hidden, by relative path. A link to a folder counts as a file."""
     for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if not hidden(name)]
+        folders[:] = [name for name in folders if not is_system_file(name)]
         links = [name for name in folders if Path(parent, name).is_symlink()]
         prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
-        yield from (prefix + name for name in files + links if not hidden(name))
+        yield from (prefix + name for name in files + links if not is_system_file(name))
 
 
 def folders_of(files: Collection[str]) -> list[Path]:

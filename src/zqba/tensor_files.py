@@ -10,7 +10,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from zqba.claims import claim, workspace_beside
 from zqba.errors import InputError, describe
+from zqba.replacing import keep_if_different
 from zqba.staging import staged_file
 
 Metadata = Mapping[str, str]
@@ -21,6 +23,7 @@ class TensorFormat:
     noun: str
     version: int
     advice: str  # How to get a sound file of this kind.
+    is_result: bool = True  # Unlike a result, an unfinished state is replaced without a trace.
 
     @property
     def name(self) -> str:
@@ -37,6 +40,8 @@ class TensorFormat:
             except SafetensorError as error:
                 raise OSError(f"Cannot write {path} ({describe(error)})") from error
             _sort_header(staging)
+            if self.is_result:
+                keep_if_different(path, staging, self.noun)
 
     @contextmanager
     def reading(self, path: Path) -> Iterator[tuple[dict[str, Tensor], Metadata]]:
@@ -61,6 +66,13 @@ class TensorFormat:
             raise InputError(
                 f"{path} is damaged or is not a {self.noun} ({describe(error)}). {self.advice}"
             ) from error
+
+    @contextmanager
+    def claim(self, path: Path) -> Iterator[Path]:
+        """Reserves `path` for one job, and yields a hidden workspace beside it."""
+        self.require_replaceable(path)
+        with claim(workspace := workspace_beside(path)):
+            yield workspace
 
     def require_replaceable(self, path: Path) -> None:
         """Refuses a path that holds anything else, such as somebody's only copy of a model."""

@@ -11,6 +11,7 @@ from torch import Tensor
 from zqba.errors import Skipped
 from zqba.images import Label
 from zqba.models.identity import Identity
+from zqba.privacy import shareable_json
 from zqba.tensors import Maps, Pixels
 
 MAX_BANK_BYTES = 2**35
@@ -31,6 +32,7 @@ class Bank:
         scale: For learned maps, the short side of the images that they were learned on.
         keys: Where several learned maps have no label, a row for each to choose it by.
         thumbnails: For each of the paper's maps, its image at 32 px, to select by similarity.
+            A file holds them only if that was asked for.
     """
 
     kind: str
@@ -63,5 +65,5 @@ class Bank:
 
     def record(self) -> dict[str, Any]:
         """What a run or a manifest keeps about this bank."""
-        shape = list(self.maps.shape)
-        return {"kind": self.kind, "shape": shape, "digest": self.digest, **self.provenance}
+        shape, provenance = list(self.maps.shape), shareable_json(self.provenance)
+        return {"kind": self.kind, "shape": shape, "digest": self.digest, **provenance}

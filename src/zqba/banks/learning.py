@@ -1,5 +1,6 @@
 """A learned bank: which patterns it has, and the images that they are learned from."""
 
+import hashlib
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -17,10 +18,11 @@ from zqba.datasets import Images, Stream, sample_sizes
 from zqba.defences import Defence
 from zqba.errors import InputError
 from zqba.images import Label, Size, resize_pixels, scaled_size, size_of, stack, unstack
+from zqba.journal import Journal
 from zqba.models.preprocessing import Preprocessing
 from zqba.models.surrogate import Surrogate
 from zqba.progress import progress_bar
-from zqba.tensors import Logits, PerImage, Pixels
+from zqba.tensors import Logits, PerImage, Pixels, as_lines
 
 T = TypeVar("T", bound=Hashable)
 
@@ -39,6 +41,7 @@ def learn_bank(
     steps: int,
     seed: int,
     progress: bool,
+    journal: Journal,
 ) -> Bank:
     """One pattern for all images or, where classes have enough images, two for each class.
 
@@ -56,7 +59,8 @@ def learn_bank(
         chunks.append(stack(framing.frame(picture.raster) for picture in pictures))
     pixels = torch.cat(chunks)
     opinions = [_opinion(surrogate, pixels, file_size) for surrogate in surrogates]
-    lesson = Lesson(pixels, file_size, opinions, budget, defences)
+    digest = hashlib.sha256(as_lines(pixels).data).hexdigest()
+    lesson = Lesson(pixels, file_size, opinions, budget, defences, digest)
 
     classes, groups = _large_classes(labels)
     assignments = [groups] if classes else []
@@ -74,7 +78,7 @@ def learn_bank(
     random = seeds.generator(seed, "learning")
     with progress_bar("Learning", steps * len(assignments), visible=progress) as advance:
         maps = torch.cat(
-            [optimise_patterns(lesson, a, steps, random, advance) for a in assignments]
+            [optimise_patterns(lesson, a, steps, random, advance, journal) for a in assignments]
         )
     return Bank(
         kind="learned",
@@ -86,8 +90,8 @@ def learn_bank(
             "surrogates": [surrogate.record() for surrogate in surrogates],
             "learning": {
                 "images": len(labels),
-                "steps": int(steps),
-                "seed": int(seed),
+                "steps": steps,
+                "seed": seed,
                 "defences": list(map(str, defences)),
                 **budget.record(),
             },

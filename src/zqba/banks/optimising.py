@@ -15,7 +15,7 @@ from zqba.budget import Budget
 from zqba.defences import Defence
 from zqba.frequencies import filtered
 from zqba.images import Size, size_of
-from zqba.journal import Arrays, kept
+from zqba.journal import Arrays, Journal
 from zqba.models.gradients import Gradients
 from zqba.models.objectives import margin
 from zqba.models.surrogate import Activations, Surrogate
@@ -51,6 +51,7 @@ class Lesson:
     opinions: Sequence[Opinion]
     budget: Budget
     defences: Sequence[Defence]
+    digest: str  # Of the pixels.
 
 
 def optimise_patterns(
@@ -59,12 +60,14 @@ def optimise_patterns(
     steps: int,
     random: np.random.Generator,
     advance: Callable[[int], None],
+    journal: Journal,
 ) -> Maps:
     """A pattern for each group number, to flip that group's images. Group -1 is left out."""
     learner = _Learner(lesson, groups, steps, random)
+    key = f"{lesson.digest} {groups.tolist()} {random.bit_generator.state}"
     for first in range(0, steps, STEPS_PER_SAVE):
         stretch = range(steps)[first : first + STEPS_PER_SAVE]
-        learner.restore(kept("learning", partial(learner.take, stretch)))
+        learner.restore(journal.keep(f"{key} {first}", partial(learner.take, stretch)))
         advance(len(stretch))
     return unit(_smoothed(learner.weights.detach())).cpu()
 

@@ -1,8 +1,8 @@
 """The paper's banks: one saliency map for each image."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import compress
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from zqba.batching import map_rasters
 from zqba.datasets import Stream
 from zqba.errors import InputError, Skipped
 from zqba.images import Picture, Size, resize
-from zqba.journal import Arrays, kept
+from zqba.journal import Arrays
 from zqba.models.identity import Identity
 from zqba.models.surrogate import Surrogate
 from zqba.similarity import thumbnail
@@ -31,32 +31,38 @@ class MapTaker:
 
     surrogate: Surrogate
     kind: str
+    size: Size  # Of the bank. Maps of images that the surrogate frames otherwise are resized.
 
     @property
     def identities(self) -> list[Identity]:
         return [self.surrogate.identity]
 
-    def __call__(self, pictures: Sequence[Picture]) -> tuple[list[np.ndarray], np.ndarray]:
+    def __call__(self, pictures: Sequence[Picture]) -> Arrays:
         saliency, rasters = map_kind(self.kind).load(), [picture.raster for picture in pictures]
 
-        def of_batch(inputs: Inputs) -> np.ndarray:
-            def compute() -> Arrays:
-                return {"maps": saliency(self.surrogate, inputs).contiguous().cpu().numpy()}
+        def of_batch(inputs: Inputs) -> list[np.ndarray | None]:
+            maps = saliency(self.surrogate, inputs).contiguous().cpu()
+            pairs = zip(maps.numpy(), resize(maps, self.size).numpy(), strict=True)
+            return [resized if 0 < np.ptp(raw) < np.inf else None for raw, resized in pairs]
 
-            return kept("maps", compute)["maps"]
-
-        sources = np.array(map_rasters(thumbnail, rasters)).transpose(0, 3, 1, 2)
-        return self.surrogate.map(of_batch, rasters), sources
+        maps = self.surrogate.map(of_batch, rasters)
+        usable = np.array([values is not None for values in maps])
+        thumbnails = np.array(map_rasters(thumbnail, rasters)).transpose(0, 3, 1, 2)
+        return {
+            "usable": usable,
+            "maps": np.array(list(compress(maps, usable)), np.float32),
+            "thumbnails": thumbnails[usable],
+        }
 
 
 def saliency_bank(stream: Stream, taker: MapTaker, folder: Path | None) -> Bank:
-    """Maps in input order, all at the first one's size. Those that carry nothing are skipped."""
+    """Maps in input order. Those that carry nothing are skipped."""
     labels, digests, empty = [], [], []
-    size = None
+    _require_room(len(stream.images), bytes_per_map=4 * 3 * math.prod(taker.size))
     # The maps wait on disk, since a bank of photos outgrows memory long before its images do.
     with Spool(folder) as spool, Spool(folder) as sources:
         for chunk in stream.map(taker):
-            taken = kept("chunk", partial(_at_one_size, chunk.outcome, size))
+            taken = stream.journal.keep(chunk.key, chunk.outcome)
             for entry, digest, usable in zip(
                 chunk.entries, chunk.digests, taken["usable"], strict=True
             ):
@@ -66,11 +72,9 @@ def saliency_bank(stream: Stream, taker: MapTaker, folder: Path | None) -> Bank:
                 else:
                     empty.append(Skipped(entry.id, "its map is constant or not finite"))
             if len(maps := taken["maps"]):
-                size = maps.shape[2:]
-                _require_room(len(stream.images), maps[0].nbytes)
                 spool.extend(maps)
                 sources.extend(taken["thumbnails"])
-        if size is None:
+        if not labels:
             raise InputError(
                 f"Every map from {taker.surrogate.name} is constant or not finite, so the bank "
                 "would be empty. Check that its weights are loaded and that it normalises its "
@@ -85,18 +89,6 @@ def saliency_bank(stream: Stream, taker: MapTaker, folder: Path | None) -> Bank:
             skipped=stream.skipped + empty,
             thumbnails=torch.from_numpy(sources.stacked()),
         )
-
-
-def _at_one_size(
-    take: Callable[[], tuple[list[np.ndarray], np.ndarray]], size: Size | None
-) -> Arrays:
-    maps, sources = take()
-    usable = np.array([0 < np.ptp(values) < np.inf for values in maps])
-    maps = list(compress(maps, usable))
-    for position, values in enumerate(maps):
-        if values.shape[1:] != (size := size or values.shape[1:]):
-            maps[position] = resize(torch.from_numpy(values)[None], size)[0].numpy()
-    return {"usable": usable, "maps": np.array(maps), "thumbnails": sources[usable]}
 
 
 def _require_room(count: int, bytes_per_map: int) -> None:

@@ -6,18 +6,24 @@ from dataclasses import asdict
 from pathlib import Path
 
 from zqba.banks.bank import MAX_BANK_BYTES, Bank
+from zqba.claims import output_path
 from zqba.errors import InputError, Skipped
 from zqba.images import LARGEST_THUMBNAIL, Label
+from zqba.privacy import shareable_json
 from zqba.tensor_files import TensorFormat
 
 BANK = TensorFormat("bank", 1, "Make one with `zqba bank`.")
 
 
-def save_bank(bank: Bank, path: str | os.PathLike[str]) -> None:
-    """Writes the bank atomically. A file at `path` is replaced only if it is a bank."""
+def save_bank(bank: Bank, path: str | os.PathLike[str], *, thumbnails: bool = False) -> None:
+    """Writes the bank atomically. Another bank at `path` is kept, and any other file is refused.
+
+    Args:
+        thumbnails: Also store a 32 px copy of each source image, to select maps by similarity.
+    """
     classes = {label: number for number, label in enumerate(dict.fromkeys(bank.labels))}
     contents = {
-        "provenance": bank.provenance,
+        "provenance": shareable_json(bank.provenance),
         "classes": [label and asdict(label) for label in classes],
         "map_classes": [classes[label] for label in bank.labels],
         "source_digests": bank.source_digests,
@@ -25,9 +31,10 @@ def save_bank(bank: Bank, path: str | os.PathLike[str]) -> None:
         "skipped": [asdict(skipped) for skipped in bank.skipped],
     }
     metadata = {"kind": bank.kind} | {key: json.dumps(value) for key, value in contents.items()}
-    tensors = {"maps": bank.maps, "keys": bank.keys, "thumbnails": bank.thumbnails}
+    sources = bank.thumbnails if thumbnails else None
+    tensors = {"maps": bank.maps, "keys": bank.keys, "thumbnails": sources}
     present = {name: tensor for name, tensor in tensors.items() if tensor is not None}
-    BANK.write(Path(path).expanduser(), present, metadata)
+    BANK.write(output_path(path), present, metadata)
 
 
 def load_bank(path: str | os.PathLike[str]) -> Bank:

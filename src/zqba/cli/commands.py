@@ -13,12 +13,12 @@ from zqba import defaults
 from zqba.attacks import ATTACKS
 from zqba.banks import MAP_KINDS
 from zqba.cli import options, understood
-from zqba.cli.exits import exit_if_skipped, exit_if_under, exit_status
+from zqba.cli.exits import exit_if_skipped, exit_status
 from zqba.defences import DEFENCES
 from zqba.errors import InputError, Skipped
 from zqba.models.networks import NETWORKS
 from zqba.outputs import RUN_FOLDER
-from zqba.progress import printable
+from zqba.progress import printable, say
 
 if TYPE_CHECKING:
     from zqba.results.run import Run
@@ -56,6 +56,10 @@ def bank(
     ],
     output: Annotated[Path, Option("--output", "-o", help="The safetensors file to write.")],
     maps: Annotated[str, Option(metavar="KIND", help=f"{', '.join(MAP_KINDS)}.")] = "guided",
+    thumbnails: Annotated[
+        bool,
+        Option("--thumbnails", help="Also store 32 px copies of the images, for --select."),
+    ] = False,
     steps: Annotated[
         int, Option(help="Optimiser steps for learned maps.")
     ] = defaults.LEARNING_STEPS,
@@ -168,7 +172,10 @@ def evaluate(
     output = output or _new_run_folder()
     run = zqba.evaluate(**{name: value for name, value in locals().items() if name != "fail_under"})
     _show(run, output / "report.html")
-    exit_if_under(run, fail_under)
+    if fail_under is not None:
+        from zqba.cli.gates import exit_by_gates
+
+        exit_by_gates(run, fail_under)
     exit_if_skipped(run.skipped)
 
 
@@ -178,20 +185,36 @@ def report(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="One run, or several to compare.")],
     output: Annotated[Path | None, Option("--output", "-o", help="The page to write.")] = None,
     fail_under: options.FailUnder = None,
+    fail_if_worse: Annotated[
+        float | None,
+        Option(
+            metavar="POINTS",
+            help="Exit with 1 if the second run's worst-case accuracy is really lower, by more "
+            "than so many percentage points.",
+        ),
+    ] = None,
 ) -> None:
     """Rebuild a run's report, or compare later runs with the first."""
+    from zqba.cli.gates import exit_by_gates
     from zqba.reports.terminal import print_comparison
+    from zqba.results.gate import OUTDATED
 
     defaults.require_rate("--fail-under", fail_under)
     if output and len(runs) > 2:
         raise InputError("A page compares two runs. Give two, or leave -o out.")
-    first, *later = runs
+    if fail_if_worse is not None and len(runs) != 2:
+        raise InputError("--fail-if-worse compares two runs. Give the old one, then the new one.")
+    (first, *later), comparison = runs, None
     for other in later:
         print(printable(f"A is {first}, and B is {other}."))
-        print_comparison(zqba.report(first, other, output=output))
+        print_comparison(comparison := zqba.report(first, other, output=output))
+    last = comparison.runs[1] if comparison else zqba.report(first, output=output)
     if not later:
-        _show(zqba.report(first, output=output), output or first / "report.html")
-    exit_if_under(zqba.load_run(runs[-1]), fail_under)
+        _show(last, output or first / "report.html")
+    if fail_under is not None or fail_if_worse is not None:
+        exit_by_gates(last, fail_under, comparison, fail_if_worse)
+    elif last.outdated:
+        say(f"Warning: {OUTDATED}")
 
 
 @app.command()

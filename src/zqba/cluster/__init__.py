@@ -4,24 +4,22 @@ Outcomes come back in order to the caller, who alone writes, so Ray can safely r
 """
 
 import logging
-import math
 import pickle
 import re
 import socket
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, redirect_stdout
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from zqba.cluster.worker import Job, Prepare, finish
+from zqba.cluster.worker import MOST_ATTEMPTS, Attempts, Job, Prepare, finish
 from zqba.datasets import Images
-from zqba.datasets.streaming import Chunk, Stream
+from zqba.datasets.streaming import Chunk, Stream, chunks_of
 from zqba.errors import InputError, describe
 from zqba.extras import import_extra
-from zqba.journal import has_more
 from zqba.progress import say
 
 CONNECTING_SECONDS = 10
@@ -49,12 +47,12 @@ def cluster_at(address: str | None, device: str | None) -> Cluster | None:
 
 
 def stream_on(
-    cluster: Cluster | None, images: Images, activity: str, prepare: Prepare, *, progress: bool
+    cluster: Cluster | None, prepare: Prepare, images: Images, activity: str, **options: Any
 ) -> Stream:
     """`prepare` runs on each worker, and must return the same work that `map` will be given."""
     if cluster is None:
-        return Stream(images, activity, progress=progress)
-    return _ClusterStream(cluster, prepare, images, activity, progress=progress)
+        return Stream(images, activity, **options)
+    return _ClusterStream(cluster, prepare, images, activity, **options)
 
 
 class _ClusterStream(Stream):
@@ -62,16 +60,17 @@ class _ClusterStream(Stream):
         super().__init__(*args, **kwargs)
         self._cluster, self._prepare = cluster, prepare
 
-    def _chunks(self, work: Any) -> Generator[Chunk[Any]]:
-        done = 0
+    def _chunks(self, shards: Sequence[range], work: Any, _: bool) -> Generator[Chunk[Any]]:
+        done, starts = 0, {shard.start for shard in shards}
         # A resumed job reads its finished images here, only to confirm that they are unchanged.
-        with closing(super()._chunks(work)) as local:
-            while done < len(self.images) and (done % self._shard_size or has_more()):
-                yield (chunk := next(local))
+        with closing(chunks_of(self.images, shards, work)) as local:
+            for chunk in local:
+                if done in starts and chunk.entries and not self.journal.has(chunk.key):
+                    break
+                yield chunk
                 done += len(chunk.entries) + len(chunk.skipped)
-        if rest := self.images.entries[done:]:
-            images = replace(self.images, entries=rest)
-            job = Job(self._prepare, work.identities, images, self._shard_size, Path.cwd())
+        if rest := [shard for shard in shards if shard.start >= done]:
+            job = Job(self._prepare, work.identities, self.images, rest, Path.cwd())
             with redirect_stdout(sys.stderr):  # Ray prints news of lost nodes.
                 yield from _run(_connect(self._cluster.address), job, self._cluster.device)
 
@@ -101,7 +100,7 @@ def _connect(address: str) -> Any:
 
 
 def _run(ray: Any, job: Job, device: str | None) -> Iterator[Chunk[Any]]:
-    shards = math.ceil(len(job.images) / job.shard_size)
+    shards = len(job.shards)
     machines = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     cores_per_gpu = [int(m.get("CPU", 0) // m["GPU"]) for m in machines if m.get("GPU")]
     on_gpus = device != "cpu" and any(cores_per_gpu)
@@ -122,13 +121,29 @@ def _run(ray: Any, job: Job, device: str | None) -> Iterator[Chunk[Any]]:
     # Tasks, not actors: the shard of a lost actor waits for a free core, which the others keep
     # while their later shards wait for that one. A GPU task's process must be told to stay.
     needs = {"num_gpus": 1, "max_calls": 0} if on_gpus else {}
+    # On this machine, so that the count outlives any worker.
+    strategies = import_extra("ray.util.scheduling_strategies", "ray", "--ray")
+    here = strategies.NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), False)
+    attempts = ray.remote(num_cpus=0, scheduling_strategy=here)(Attempts).remote()
     rows = numbers.map_batches(
-        partial(finish, stored, cores), batch_size=1, num_cpus=cores, **needs
+        partial(finish, stored, attempts, cores), batch_size=1, num_cpus=cores, **needs
     )
     with closing(iter(rows.iter_rows())) as arriving:  # Closed, it stops the work.
         for row in arriving:
             # Ray itself pickles all that passes between a cluster's machines, so they are trusted.
             received = pickle.loads(row["chunk"])
-            if isinstance(received, InputError):
+            if isinstance(received, int):
+                raise _given_up(job, received)
+            if isinstance(received, InputError | MemoryError):
                 raise received
             yield received
+
+
+def _given_up(job: Job, number: int) -> InputError:
+    shard = job.shards[number]
+    first, last = (job.images.entries[position].id for position in (shard[0], shard[-1]))
+    return InputError(
+        f"Workers died {MOST_ATTEMPTS} times on the shard from {first} to {last}. One of those "
+        f"{len(shard)} images may crash a model, or the workers may lack memory: see Ray's logs. "
+        "When that is fixed, repeat the command to go on."
+    )

@@ -2,9 +2,10 @@
 
 import os
 import pickle
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -20,6 +21,7 @@ from zqba.images import Picture
 from zqba.models.devices import torch_settings
 from zqba.models.identity import Identity
 
+MOST_ATTEMPTS = 4
 ADVICE = "With --ray, every machine needs the same code, images, models and bank at the same paths."
 
 
@@ -40,25 +42,48 @@ class Job:
     prepare: Prepare
     identities: Sequence[Identity]
     images: Images
-    shard_size: int
+    shards: Sequence[range]
     directory: Path
 
 
+class Attempts:
+    """Counts how often each shard was started, since Ray would repeat one without end."""
+
+    def __init__(self) -> None:
+        self._started: Counter[int] = Counter()
+
+    def start(self, shard: int) -> int:
+        self._started[shard] += 1
+        return self._started[shard]
+
+
 def finish(
-    stored: Hashable, cores: int, batch: Mapping[str, Any]
+    stored: Hashable, attempts: Any, cores: int, batch: Mapping[str, Any]
 ) -> Iterator[dict[str, list[bytes]]]:
-    """On a worker. Bad input is sent back: raised here, it would arrive as an internal error."""
+    """On a worker. Yields a shard's chunks or, if it has killed too many workers, its number.
+
+    Bad input is sent back too: raised here, it would arrive as an internal error.
+    """
+    ray = import_extra("ray", "ray", "--ray")
     try:
-        job, task = _prepared(stored, cores)
-        for start in batch["item"] * job.shard_size:
-            shard = replace(job.images, entries=job.images.entries[start : start + job.shard_size])
-            for chunk in chunks_of(shard, job.shard_size, task):
+        for number in batch["item"].tolist():
+            if ray.get(attempts.start.remote(number)) > MOST_ATTEMPTS:
+                yield _row(number)
+                return
+            job, task = _prepared(stored, cores)
+            for chunk in chunks_of(job.images, [job.shards[number]], task):
                 with torch_settings():
                     outcome = chunk.outcome() if chunk.entries else None
-                yield {"chunk": [pickle.dumps(chunk._replace(outcome=partial(_itself, outcome)))]}
+                yield _row(chunk._replace(outcome=partial(_itself, outcome)))
                 release_gaps()
     except InputError as error:
-        yield {"chunk": [pickle.dumps(InputError(f"On a Ray worker: {error}"))]}
+        yield _row(InputError(f"On a Ray worker: {error}"))
+    except MemoryError as error:
+        yield _row(MemoryError(f"On a Ray worker: {error}"))
+
+
+def _row(content: object) -> dict[str, list[bytes]]:
+    return {"chunk": [pickle.dumps(content)]}
 
 
 @lru_cache(maxsize=1)

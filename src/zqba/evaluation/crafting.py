@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +22,7 @@ from zqba.images import (
     stack,
     unstack,
 )
-from zqba.journal import Arrays, kept
+from zqba.journal import Arrays
 from zqba.models.identity import Identity
 from zqba.models.kinship import share_weights
 from zqba.models.runner import Runner
@@ -102,7 +101,7 @@ class Crafter:
             "name": self.attack.name,
             "keeps_budget": self.attack.keeps_budget,
             **self.kit.budget.record(),
-            "seed": int(self.kit.seed),
+            "seed": self.kit.seed,
             "weight": float(self.kit.weight),
             "select": self.kit.select,
             "queries": self.kit.queries if isinstance(self.attack, QueryAttack) else 0,
@@ -112,7 +111,7 @@ class Crafter:
                 for surrogate, objective in self.kit.surrogates.items()
             ],
             "defences": list(map(str, self.kit.defences)),
-            "steps": int(self.kit.steps) if self.kit.surrogates else 0,
+            "steps": self.kit.steps if self.kit.surrogates else 0,
         }
 
     def _propose_and_fit(self, batch: Batch) -> Arrays:
@@ -152,7 +151,7 @@ def _in_batches(
     attack: Callable[[Batch, list[int]], Arrays],
     models: Sequence[Runner],
 ) -> list[Crafted]:
-    """A model uses every core itself, and is slow enough for each batch to be worth keeping."""
+    """Batches run side by side, unless there is a model, which uses every core itself."""
 
     def capacity(size: Size) -> int:
         on_cpu = all(model.device.type == "cpu" for model in models)
@@ -161,8 +160,7 @@ def _in_batches(
 
     def craft_group(group: list[int]) -> Iterable[Crafted]:
         few = [pictures[position] for position in group]
-        compute = partial(attack, Batch(few, stack(picture.raster for picture in few)), group)
-        outcome = kept("craft", compute) if models else compute()
+        outcome = attack(Batch(few, stack(picture.raster for picture in few)), group)
         return list(map(Crafted, outcome["rasters"], *(outcome[m].tolist() for m in MEASURES)))
 
     rasters = [picture.raster for picture in pictures]

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 import numpy as np
 
+from zqba.attacks import QueryAttack
+from zqba.datasets.streaming import FEW_PASSES, MANY_QUERIES, ShardSizes
 from zqba.evaluation.rounds import Round, Truths, strips_in
 from zqba.images import Picture
-from zqba.journal import Arrays, kept, part, prefixed
+from zqba.journal import Arrays, part, prefixed
 from zqba.models.classes import OutputsByLabel
 from zqba.models.identity import Identity
 from zqba.models.target import Target
@@ -28,19 +29,24 @@ class Plan:
         held = [identity for played in self.rounds for identity in played.crafter.identities]
         return [target.identity for target in self.targets] + held
 
+    @property
+    def shard_sizes(self) -> ShardSizes:
+        queries = any(isinstance(played.crafter.attack, QueryAttack) for played in self.rounds)
+        return MANY_QUERIES if queries else FEW_PASSES
+
     def __call__(self, pictures: Sequence[Picture]) -> Arrays:
         """Under the number of each round, and within it of each target: the rows' columns."""
         truths = {target: self._truths(target, pictures) for target in self.targets}
         outcome: Arrays = {}
         for number, played in enumerate(self.rounds):
             shown = self._shown[played]
-            found = kept("round", partial(played.play, pictures, truths, shown))
+            found = played.play(pictures, truths, shown)
             for place, target in enumerate(played.targets):
                 shown[target] = drawn([*shown[target], *strips_in(part(place, found))])
             outcome |= prefixed(number, found)
         return outcome
 
     def _truths(self, target: Target, pictures: Sequence[Picture]) -> Truths:
-        clean = kept("clean", lambda: {"classes": target.predict(pictures)})["classes"]
+        clean = target.predict(pictures)
         outputs = self.targets[target]
         return Truths(np.array([outputs[p.label] for p in pictures]) if outputs else None, clean)

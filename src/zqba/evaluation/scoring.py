@@ -10,7 +10,7 @@ import pyarrow as pa
 from zqba.datasets.streaming import Chunk, Stream
 from zqba.evaluation.plan import Plan
 from zqba.evaluation.rounds import Round, strips_in
-from zqba.journal import Arrays, kept, part
+from zqba.journal import Arrays, part
 from zqba.models.classes import output_names, short_name
 from zqba.models.target import Defended, Target, bare_targets
 from zqba.results import ROW_SCHEMA, Result, summarise, true_classes
@@ -21,7 +21,7 @@ from zqba.results.run import Run
 def score(stream: Stream, plan: Plan) -> Run:
     tally = _Tally(plan)
     for chunk in stream.map(plan):
-        tally.add(chunk)
+        tally.add(chunk, stream.journal.keep(chunk.key, chunk.outcome))
     return replace(tally.run(stream.images.name), skipped=stream.skipped)
 
 
@@ -33,12 +33,11 @@ class _Tally:
         self._strips: dict[tuple[Target, Round], dict[str, bytes]] = defaultdict(dict)
         self._digest = 0  # A sum, so that the order of the images does not matter.
 
-    def add(self, chunk: Chunk[Arrays]) -> None:
+    def add(self, chunk: Chunk[Arrays], outcome: Arrays) -> None:
         for entry, digest in zip(chunk.entries, chunk.digests, strict=True):
             described = f"{entry.id} {entry.label} {digest}".encode()
             self._digest += int.from_bytes(hashlib.sha256(described).digest()[:8])
         ids = pa.array([entry.id for entry in chunk.entries], pa.string())
-        outcome = kept("chunk", chunk.outcome)
         for number, played in enumerate(self._rounds):
             for place, target in enumerate(played.targets):
                 self._note(played, target, ids, part(f"{number}/{place}", outcome))

@@ -3,9 +3,8 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import asdict, replace
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from zqba.attacks.kit import Kit
 from zqba.banks.bank import Bank
 from zqba.banks.storage import load_bank
 from zqba.budget import Budget
+from zqba.claims import UNFINISHED
 from zqba.datasets import Images, Stream, first_picture, open_images
 from zqba.datasets.named import DATASETS
 from zqba.errors import InputError
@@ -26,7 +26,7 @@ from zqba.evaluation.rounds import Round
 from zqba.evaluation.scoring import score
 from zqba.fitting import Ensemble
 from zqba.images import Picture
-from zqba.journal import UNFINISHED, resumable
+from zqba.journal import NO_JOURNAL, Journal
 from zqba.models.checkpoints import load_checkpoint
 from zqba.models.classes import OutputsByLabel, match_labels
 from zqba.models.running import Running
@@ -52,9 +52,7 @@ class Lab:
         self._folder, self._data, self._running = folder, data, Running(device)
         self.images = cache(self._open)
         self._digest = cache(self._checkpoint_digest)
-        self._target = lru_cache(LOADED_TARGETS)(
-            partial(self._load_target, kind=_RememberingTarget)
-        )
+        self._target = lru_cache(LOADED_TARGETS)(self._load_target)
 
     def has(self, dataset: str, network: str) -> bool:
         return (dataset, network) in self.profile.epochs
@@ -103,6 +101,7 @@ class Lab:
             self.checkpoint(maps.dataset, maps.network),
             maps=maps.kind,
             output=path,
+            thumbnails=True,
             steps=self.profile.learning_steps,
             limit=10 * self.profile.bank_images,
             seed=self.seed,
@@ -161,13 +160,13 @@ class Lab:
             arm([trial.attack], kit, images, self._running),
             Ensemble(surrogates, images, self._running, self.seed),
         )
-        # What a target remembers is gone after a stop, and a resumed search must take equal steps.
-        load = partial(self._load_target, kind=Target) if trial.queries else self._target
-        target, outputs = load(trial.dataset, trial.target)
-        job = {"trial": asdict(trial), "target": target.record()}
-        # Only a query attack takes long enough to be worth resuming within the step.
-        with resumable(self._folder / UNFINISHED, job) if trial.queries else nullcontext():
-            run = score(Stream(images), Plan({target: outputs}, [Round(crafter, [target])]))
+        target, outputs = self._target(trial.dataset, trial.target)
+        plan, journal = Plan({target: outputs}, [Round(crafter, [target])]), NO_JOURNAL
+        if trial.queries:  # Only a query attack is slow enough to be resumed within the step.
+            job = {"trial": asdict(trial), "target": target.record()}
+            journal = Journal.of_job(self._folder / UNFINISHED, job)
+        run = score(Stream(images, journal=journal, sizes=plan.shard_sizes), plan)
+        journal.discard()
         (result,) = run.results
         before, after = correctness(run.rows)
         failed = run.rows["queries"].to_numpy()[~after].tolist()
@@ -199,11 +198,9 @@ class Lab:
     def _open(self, dataset: str, split: str) -> Images:
         return open_images(f"{dataset}:{split}", data=self._data)
 
-    def _load_target(
-        self, dataset: str, network: str, kind: type[Target]
-    ) -> tuple[Target, OutputsByLabel]:
+    def _load_target(self, dataset: str, network: str) -> tuple[Target, OutputsByLabel]:
         images, path = self.test_images(dataset, None), self.checkpoint(dataset, network)
-        target = kind(path, first_picture(images).raster, self._running)
+        target = _RememberingTarget(path, first_picture(images).raster, self._running)
         return target, match_labels(images.classes(), target.model, target.outputs)
 
 

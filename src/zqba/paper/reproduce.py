@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from zqba import defaults
+from zqba.claims import UNFINISHED, claim, output_path
 from zqba.datasets.named import DATASETS
 from zqba.errors import InputError
 from zqba.extras import import_extra
@@ -17,10 +18,14 @@ from zqba.paper.lab import Lab
 from zqba.paper.pages import write_page, write_table
 from zqba.paper.profiles import PROFILES
 from zqba.paper.tables import TABLES
+from zqba.verbs.jobs import with_plain_numbers
 
-REPRODUCTION = FolderFormat("zqba-reproduction", 1, "reproduction.json", lambda _: ())
+REPRODUCTION = FolderFormat(
+    "zqba-reproduction", 1, "reproduction.json", lambda _: (), lambda _: "a reproduction"
+)
 
 
+@with_plain_numbers
 @torch_settings()
 def reproduce(
     profile: defaults.Profile,
@@ -42,24 +47,25 @@ def reproduce(
     # What would stop the run hours from now stops it here.
     choose_device(device)
     import_extra("pytorch_grad_cam", "cam", "Table 5")
-    folder = Path(output).expanduser()
+    folder = output_path(output)
     lab = Lab(PROFILES[profile], folder, None if data is None else Path(data), seed, device)
     settings = {"profile": _digest(lab.profile), "seed": seed, "data": _data_digest(lab)}
-    _claim(folder, settings)
+    _require_same_settings(folder, settings)
 
-    for dataset, network in lab.profile.epochs:
-        lab.checkpoint(dataset, network)
-    tables = []
-    for make in (*TABLES, claims):
-        tables.append(make(lab))
-        write_table(tables[-1], lab.profile, folder)
-    figures = {name: draw(lab) for name, draw in FIGURES.items()}
-    measurements = [asdict(trial) | asdict(outcome) for trial, outcome in lab.outcomes.items()]
-    REPRODUCTION.write_index(folder, {"settings": settings, "measurements": measurements})
-    return write_page(lab.profile, [tables[-1], *tables[:-1]], figures, folder)
+    with claim(folder / UNFINISHED):
+        for dataset, network in lab.profile.epochs:
+            lab.checkpoint(dataset, network)
+        tables = []
+        for make in (*TABLES, claims):
+            tables.append(make(lab))
+            write_table(tables[-1], lab.profile, folder)
+        figures = {name: draw(lab) for name, draw in FIGURES.items()}
+        measurements = [asdict(trial) | asdict(outcome) for trial, outcome in lab.outcomes.items()]
+        REPRODUCTION.write_index(folder, {"settings": settings, "measurements": measurements})
+        return write_page(lab.profile, [tables[-1], *tables[:-1]], figures, folder)
 
 
-def _claim(folder: Path, settings: dict[str, object]) -> None:
+def _require_same_settings(folder: Path, settings: dict[str, object]) -> None:
     """What the folder keeps is trusted, so it must all come from the same settings."""
     earlier = REPRODUCTION.read_index(folder).get("settings")
     if earlier is None:

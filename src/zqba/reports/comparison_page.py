@@ -15,15 +15,15 @@ def tables(comparison: Comparison) -> dict[str, list[dict[str, str]]]:
     by_title: dict[str, list[dict[str, str]]] = {}
     for difference in comparison.differences:
         title = "A: {}, B: {}".format(*difference.targets)
-        by_title.setdefault(title, []).append(_cells(difference))
+        by_title.setdefault(title, []).append(_cells(difference, comparison))
     return by_title
 
 
-def _cells(difference: Difference) -> dict[str, str]:
+def _cells(difference: Difference, comparison: Comparison) -> dict[str, str]:
     first, second = difference.accuracies
-    verdict = (
-        f"{'B' if second > first else 'A'} is better" if difference.significant else "not shown"
-    )
+    verdict = "no verdict" if comparison.obstacles else "not shown"
+    if difference.significant:
+        verdict = f"{'B' if second > first else 'A'} is better"
     return {
         "Attack": difference.attack,
         "A": f"{first:.1%}",

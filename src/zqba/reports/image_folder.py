@@ -14,29 +14,34 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 
+from zqba.datasets import Images
 from zqba.datasets.streaming import Chunk, Stream, Work
 from zqba.errors import InputError
 from zqba.images import Picture
-from zqba.journal import UNFINISHED, Arrays, kept, resumable
+from zqba.journal import Arrays
 from zqba.outputs import IMAGE_FOLDER, folders_of
+from zqba.replacing import is_system_file, shortened
 from zqba.results.perturbed import PerturbedImage, perturbed_images
 
 Encoded = tuple[Arrays, Sequence[bytes]]  # A chunk's measures and PNGs.
 
+LONGEST_NAME = 255  # In bytes, on nearly every file system.
+
+
+def require_apart(images: Images, output: Path) -> None:
+    """Refuses an output that holds any of the inputs, or lies among them, even through a link."""
+    folder = output.resolve()
+    for source in images.paths:
+        if (real := source.resolve()).is_relative_to(folder) or folder.is_relative_to(real):
+            raise InputError(f"{output} and {source} overlap. Give -o a folder apart from it.")
+
 
 def write_images(
-    stream: Stream,
-    encode: Work[Encoded],
-    output: Path,
-    job: Mapping[str, object],
-    attack: Mapping[str, object],
+    stream: Stream, encode: Work[Encoded], output: Path, attack: Mapping[str, object]
 ) -> list[PerturbedImage]:
-    for source in stream.images.paths:
-        if _overlap(source.resolve(), output.resolve()):
-            raise InputError(f"{output} and {source} overlap. Give -o a folder apart from it.")
-    IMAGE_FOLDER.replaceable_files(output)
+    """Builds the folder in the stream's journal, and moves it to `output` once it is whole."""
     names = png_names([entry.id for entry in stream.images.entries])
-    written = []
+    staging, written = stream.journal.files, []
 
     def manifest_row(image: PerturbedImage) -> dict[str, object]:
         return {
@@ -48,35 +53,41 @@ def write_images(
             "linf": image.linf,
         }
 
-    with resumable(output / UNFINISHED, job) as staging:
-        for chunk in stream.map(encode):
-            files = [names[entry.id] for entry in chunk.entries]
-            paths = [staging / file for file in files]
-            measures = kept("files", partial(_write, chunk, paths), partial(_are_whole, paths))
-            written += perturbed_images(chunk.entries, measures, ((output, f) for f in files))
-        # An image that was written before a stop may have become unreadable since.
-        for skipped in stream.skipped:
-            (staging / names[skipped.id]).unlink(missing_ok=True)
-        manifest = {
-            "source": stream.images.name,
-            "attack": attack,
-            "images": written,
-            "skipped": [asdict(skipped) for skipped in stream.skipped],
-        }
-        IMAGE_FOLDER.write_index(staging, manifest, as_json=manifest_row)
-        IMAGE_FOLDER.publish(staging, output)
+    for chunk in stream.map(encode):
+        files = [names[entry.id] for entry in chunk.entries]
+        paths = [staging / file for file in files]
+        write, are_whole = partial(_write, chunk, paths), partial(_are_whole, paths)
+        measures = stream.journal.keep(chunk.key, write, are_whole)
+        written += perturbed_images(chunk.entries, measures, ((output, f) for f in files))
+    # An image that was written before a stop may have become unreadable since.
+    for skipped in stream.skipped:
+        (staging / names[skipped.id]).unlink(missing_ok=True)
+    manifest = {
+        "source": stream.images.name,
+        "attack": attack,
+        "images": written,
+        "skipped": [asdict(skipped) for skipped in stream.skipped],
+    }
+    IMAGE_FOLDER.write_index(staging, manifest, as_json=manifest_row)
+    IMAGE_FOLDER.publish(staging, output)
     return written
 
 
 def png_names(ids: Sequence[str]) -> dict[str, str]:
     """`a.jpg` becomes `a.png` or, where that name is taken, `a.jpg.png`."""
-    names, taken = {}, {_as_file_systems_compare(folder.as_posix()) for folder in folders_of(ids)}
+    visible = {image_id: _unhidden(image_id) for image_id in ids}
+    taken = {_as_file_systems_compare(folder.as_posix()) for folder in folders_of(visible.values())}
+    if IMAGE_FOLDER.index_name in taken:
+        raise InputError(
+            f"The images have a folder named {IMAGE_FOLDER.index_name}, and the output needs that "
+            "name for its list of images. Rename the folder."
+        )
+    names = {}
     # PNGs choose first, so they keep the names that they came with.
     for image_id in sorted(ids, key=lambda image_id: not image_id.endswith(".png")):
-        name = longer = image_id
-        if not name.endswith(".png"):
-            name = posixpath.splitext(name)[0] + ".png"
-        while _as_file_systems_compare(name) in taken:
+        longer = visible[image_id]
+        name = longer if longer.endswith(".png") else posixpath.splitext(longer)[0] + ".png"
+        while _as_file_systems_compare(name := _within_limit(name)) in taken:
             name = longer = f"{longer}.png"
         taken.add(_as_file_systems_compare(name))
         names[image_id] = name
@@ -94,17 +105,29 @@ def _write(chunk: Chunk[Encoded], paths: Sequence[Path]) -> Arrays:
     measures, pngs = chunk.outcome()
     for folder in set(map(os.path.dirname, paths)):
         Path(folder).mkdir(parents=True, exist_ok=True)
-    sizes = [path.write_bytes(png) for path, png in zip(paths, pngs, strict=True)]
-    return measures | {"bytes": np.array(sizes)}
+    for path, png in zip(paths, pngs, strict=True):
+        path.write_bytes(png)
+    return measures | {"checksums": np.array(list(map(zlib.crc32, pngs)))}
 
 
 def _are_whole(paths: Sequence[Path], written: Arrays) -> bool:
-    sizes = [path.stat().st_size if path.exists() else -1 for path in paths]
-    return np.array_equal(sizes, written["bytes"])
+    found = [zlib.crc32(path.read_bytes()) if path.exists() else -1 for path in paths]
+    return np.array_equal(found, written["checksums"])
 
 
-def _overlap(first: Path, second: Path) -> bool:
-    return first.is_relative_to(second) or second.is_relative_to(first)
+def _unhidden(image_id: str) -> str:
+    """A hidden file may be named as an input, but no reader of the output would find its copy."""
+    parts = image_id.split("/")
+    if not any(map(is_system_file, parts)):
+        return image_id
+    return "/".join(f"_{part}" if is_system_file(part) else part for part in parts)
+
+
+def _within_limit(name: str) -> str:
+    folder, slash, file = name.rpartition("/")
+    if len(encoded := file.encode()) <= LONGEST_NAME:
+        return name
+    return f"{folder}{slash}{shortened(file)}-{zlib.crc32(encoded):08x}.png"
 
 
 def _as_file_systems_compare(name: str) -> str:

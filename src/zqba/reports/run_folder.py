@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from zqba.claims import UNFINISHED
 from zqba.errors import InputError, Skipped, describe
 from zqba.outputs import RUN_FOLDER
 from zqba.reports.run_page import run_page
@@ -63,6 +64,7 @@ def load_run(folder: str | os.PathLike[str]) -> Run:
             [Skipped(**fields) for fields in summary["skipped"]],
             {point["min_ssim"]: _results(point) for point in summary.get("sweep", ())},
             [Example(**fields) for fields in examples],
+            outdated=(folder / UNFINISHED).exists(),
         )
     except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
         raise InputError(

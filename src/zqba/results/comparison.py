@@ -1,12 +1,13 @@
 """Two runs on the same images, with a paired test of each difference."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from zqba.errors import InputError
-from zqba.results import Result, sign_test, wording
+from zqba.results import Result, gate, regression, sign_test, wording
+from zqba.results.comparability import obstacles, paired_targets, require_same_images
 from zqba.results.run import Run
 from zqba.results.worst_case import WorstCase, counts_in_worst_case
 
@@ -23,60 +24,125 @@ class Difference:
     accuracies: tuple[float, float]
     only_right_in: tuple[int, int]  # The images that each run alone has right.
     p_value: float  # McNemar's exact test.
+    images: int
     significant: bool = False  # At 5% over all the differences, by Holm's correction.
+
+    @property
+    def drop(self) -> float:
+        """How much lower the second run's accuracy is."""
+        return self.accuracies[0] - self.accuracies[1]
+
+    @property
+    def largest_drop(self) -> float:
+        """The drop that the true one does not exceed, with 95% confidence."""
+        return regression.largest_drop(*self.only_right_in, self.images)
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """What `report` found in two runs.
+
+    Attributes:
+        obstacles: Any reasons why neither run can be called better. If there is one, no difference
+            is `significant`.
+    """
+
     differences: Sequence[Difference]
     notes: Sequence[str]
+    obstacles: Sequence[str]
+    runs: tuple[Run, Run] = field(repr=False)
+
+    @property
+    def worst_cases(self) -> list[Difference]:
+        return [found for found in self.differences if found.attack == WorstCase.attack]
+
+    def worse_by(self, points: float) -> list[Difference]:
+        """Returns what fails a regression gate. An empty list is a pass.
+
+        The list has each worst case that is lower in the second run by more than `points`
+        percentage points, and by more than chance explains.
+
+        Raises:
+            InputError: If the runs cannot be compared, are no evidence for a gate, or hold too
+                few images to tell. Skipped images count against the second run.
+        """
+        failures = self.regressions(points)
+        skipped = max(len(run.skipped) for run in self.runs)
+        if skipped and not failures and set(self._verdicts(points, skipped)) != {"not worse"}:
+            raise gate.depends_on_skipped(max(self.runs, key=lambda run: len(run.skipped)))
+        return failures
+
+    def regressions(self, points: float) -> list[Difference]:
+        """As `worse_by`, but judged only on the images that could be read."""
+        if not 0 <= points <= 100:
+            raise InputError(f"--fail-if-worse takes percentage points, 0 to 100, not {points}.")
+        self._require_evidence()
+        judged = list(zip(self.worst_cases, self._verdicts(points), strict=True))
+        if failures := [found for found, verdict in judged if verdict == "worse"]:
+            return failures
+        for found in (found for found, verdict in judged if verdict == "too few images"):
+            raise InputError(
+                f"{found.images:,} images are too few to tell whether {found.targets[1]} is worse "
+                f"by more than {points:g} points: its drop could be as large as "
+                f"{100 * found.largest_drop:.1f}. Evaluate both models on more images."
+            )
+        for run in self.runs:
+            gate.require_strong_test(run)
+        return []
+
+    def _require_evidence(self) -> None:
+        for run in self.runs:
+            gate.require_evidence(run)
+        if self.obstacles:
+            raise InputError(
+                f"The runs cannot be compared, because {self.obstacles[0]}. Evaluate both models "
+                "with the same options and version, and with neither as the surrogate."
+            )
+        for side, run in enumerate(self.runs):
+            judged = {found.targets[side] for found in self.worst_cases}
+            for target in wording.by_target(run.results).keys() - judged:
+                raise InputError(
+                    f"There is no worst case to compare {target} with. Give both runs the same "
+                    "targets, defences and zero-query attacks."
+                )
+
+    def _verdicts(self, points: float, skipped: int = 0) -> list[regression.Verdict]:
+        return [
+            regression.verdict(
+                found.only_right_in[0] + skipped,
+                found.only_right_in[1],
+                found.images + skipped,
+                points / 100,
+                len(self.worst_cases),
+            )
+            for found in self.worst_cases
+        ]
 
 
 def compare(first: Run, second: Run) -> Comparison:
-    _require_same_images(first, second)
+    require_same_images(first, second)
     differences: list[Difference] = []
-    for ours, theirs in _paired_targets(first, second):
+    targets = paired_targets(first, second)
+    for ours, theirs in targets:
         by_attack = {result.attack: result for result in theirs}
         pairs = [(r, by_attack[r.attack]) for r in ours if r.attack in by_attack]
-        targets = ours[0].target, theirs[0].target
+        names = ours[0].target, theirs[0].target
         differences += _worst_case_difference(first, ours, second, theirs)
         clean = first.correctness_of(ours[0])[0], second.correctness_of(theirs[0])[0]
-        differences.append(_difference(targets, CLEAN, *clean))
+        differences.append(_difference(names, CLEAN, *clean))
         differences += [
-            _difference(targets, a.attack, first.correctness_of(a)[1], second.correctness_of(b)[1])
+            _difference(names, a.attack, first.correctness_of(a)[1], second.correctness_of(b)[1])
             for a, b in pairs
         ]
     if all(difference.attack == CLEAN for difference in differences):
         raise InputError("These runs have no attack in common. Give both the same --attack.")
     if first.results[0].metric == "agreement":
         differences = [difference for difference in differences if difference.attack != CLEAN]
-    return Comparison(_corrected(differences), list(_notes(first, second, differences)))
-
-
-def _require_same_images(first: Run, second: Run) -> None:
-    ours, theirs = (set(run.rows["image"].unique().to_pylist()) for run in (first, second))
-    digests = {run.settings.get("images_digest") for run in (first, second)} - {None}
-    if ours != theirs or len(digests) > 1:
-        why = (
-            f"{min(ours ^ theirs)} is in only one" if ours != theirs else "pixels or labels differ"
-        )
-        raise InputError(f"A paired test needs the same images, and {why}. Run both on one set.")
-    if first.results[0].metric != second.results[0].metric:
-        raise InputError("Only one of these runs has labels. Run both with them, or both without.")
-
-
-def _paired_targets(first: Run, second: Run) -> list[tuple[list[Result], list[Result]]]:
-    """Equal names pair. The rest do in their order, as an old model does with a new one."""
-    ours, theirs = wording.by_target(first.results), wording.by_target(second.results)
-    pairs = [(ours.pop(name), theirs.pop(name)) for name in list(ours) if name in theirs]
-    if len(ours) == len(theirs):
-        pairs += zip(ours.values(), theirs.values(), strict=True)
-    if not pairs:
-        raise InputError(
-            "Cannot tell which targets to compare. Give both runs as many targets, or give "
-            "those that belong together the same ,name=NAME."
-        )
-    return pairs
+    reasons = list(dict.fromkeys(obstacles(first, second, targets)))
+    notes = [f"There is no verdict, because {reason}." for reason in reasons]
+    notes += _notes(first, second, differences)
+    judged = differences if reasons else _corrected(differences)
+    return Comparison(judged, notes, reasons, (first, second))
 
 
 def _worst_case_difference(
@@ -92,7 +158,8 @@ def _worst_case_difference(
 
 def _difference(targets: tuple[str, str], attack: str, a: np.ndarray, b: np.ndarray) -> Difference:
     only = int((a & ~b).sum()), int((b & ~a).sum())
-    return Difference(targets, attack, (float(a.mean()), float(b.mean())), only, sign_test(*only))
+    accuracies = float(a.mean()), float(b.mean())
+    return Difference(targets, attack, accuracies, only, sign_test(*only), len(a))
 
 
 def _corrected(differences: list[Difference]) -> list[Difference]:
@@ -109,23 +176,9 @@ def _notes(first: Run, second: Run, differences: Sequence[Difference]) -> Iterat
         "p is from McNemar's exact test on the images that only one run has right. A difference "
         "is called real at 5% over all rows, by Holm's correction."
     )
-    ours, theirs = (
-        {a["name"]: a for a in run.settings["attacks"][::-1]} for run in (first, second)
-    )
-    changed = {
-        key
-        for name in ours.keys() & theirs.keys()
-        for key in ours[name].keys() & theirs[name].keys()
-        if ours[name][key] != theirs[name][key]
-    }
-    if changed:
-        yield (
-            f"The attacks differ in {', '.join(sorted(changed))}, which may be all that the test "
-            "has found."
-        )
     paired = {target for difference in differences for target in difference.targets}
     targets = {result.target for result in (*first.results, *second.results)}
-    if left_out := [*sorted(targets - paired), *sorted(ours.keys() ^ theirs.keys())]:
+    if left_out := sorted(targets - paired):
         yield f"Left out, with nothing to pair with in the other run: {', '.join(left_out)}."
     for mark, note in wording.NOTES.items():
         results = (*first.results, *second.results)

@@ -10,10 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from zqba.defaults import require_rate
-from zqba.errors import InputError, Skipped
+from zqba.errors import Skipped
 from zqba.extras import import_extra
-from zqba.results import Result, correctness, wording
+from zqba.results import Result, correctness, gate, wording
 from zqba.results.gallery import Example
 from zqba.results.surrogate_fit import SurrogateFit, doubt_about
 from zqba.results.worst_case import WorstCase, counts_in_worst_case, worst_case_of
@@ -28,6 +27,8 @@ class Run:
         rows: One for each image, attack and target.
         sweep: The results at each SSIM floor of a sweep.
         gallery: A few images that flipped, for each target and attack.
+        outdated: Whether a later `evaluate` into the folder that this run was read from has failed
+            or is still going on.
     """
 
     results: Sequence[Result]
@@ -36,6 +37,7 @@ class Run:
     skipped: Sequence[Skipped]
     sweep: Mapping[float, Sequence[Result]] = field(default_factory=dict)
     gallery: Sequence[Example] = ()
+    outdated: bool = False
 
     @cached_property
     def worst_case(self) -> list[WorstCase]:
@@ -62,18 +64,20 @@ class Run:
         return [*map(wording.headline, self.worst_case), *self.doubts]
 
     def below(self, accuracy: float) -> list[WorstCase | Result]:
-        """What fails a gate at this accuracy: the worst cases that are lower.
+        """Returns what fails a gate at this accuracy. An empty list is a pass.
 
-        Query and white-box attacks are no part of a worst case. Where they were asked for and kept
-        the budget, their results fail the gate too.
+        The list has each worst case that is lower. Query and white-box attacks are no part of a
+        worst case, but where they were asked for and kept the budget, their results count too.
+
+        Raises:
+            InputError: If the run is no evidence for a pass. That is so without labels or a real
+                attack, with surrogates that fit poorly, where the outcome depends on skipped
+                images, and where a later `evaluate` into the run's folder did not finish.
         """
-        require_rate("--fail-under", accuracy)
-        others = (r for r in self.results if r.keeps_budget and not counts_in_worst_case(r))
-        if not (gated := list[WorstCase | Result]([*self.worst_case, *others])):
-            raise InputError(
-                "No attack of this run kept the budget, so there is nothing to gate on."
-            )
-        return [figures for figures in gated if figures.accuracy < accuracy]
+        failures = gate.figures_below(self, accuracy)
+        if not failures:
+            gate.require_few_skipped(self, accuracy)
+        return failures
 
     def correctness_of(self, result: Result) -> tuple[np.ndarray, np.ndarray]:
         """In the order of the images' ids: which are right when clean, and which when attacked."""

@@ -40,10 +40,10 @@ def train_network(
     recipe = Recipe(
         blueprint,
         side=side,
-        epochs=int(epochs),
+        epochs=epochs,
         batch_size=running.batch_size or default_batch_size(len(examples.training), side),
         mirror=mirror,
-        seed=int(seed),
+        seed=seed,
         bfloat16=running.precision == "auto" and bfloat16_pays(device, depthwise=depthwise),
     )
     settings = {**asdict(recipe), "images": examples.digest}

@@ -11,7 +11,7 @@ from zqba.progress import progress_bar
 from zqba.tensor_files import TensorFormat
 from zqba.training.trainer import Trainer
 
-UNFINISHED = TensorFormat("training-state", 1, "Delete it to train afresh.")
+UNFINISHED = TensorFormat("training-state", 1, "Delete it to train afresh.", is_result=False)
 LEAST_SAVE_INTERVAL = 10.0  # Seconds.
 SAVING_SHARE = 0.02  # Of the time. Large networks are saved less often to keep to it.
 

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from zqba import defaults
@@ -13,18 +13,21 @@ from zqba.banks.learning import learn_bank
 from zqba.banks.saliency import MapTaker, saliency_bank
 from zqba.banks.storage import BANK, save_bank
 from zqba.budget import Budget
+from zqba.claims import output_path
 from zqba.cluster import cluster_at, stream_on
 from zqba.datasets import LabelsLike, first_picture, open_images
+from zqba.datasets.streaming import FEW_PASSES
 from zqba.errors import InputError
-from zqba.journal import UNFINISHED, resumable
+from zqba.journal import NO_JOURNAL
 from zqba.models.devices import torch_settings
 from zqba.models.running import Running
 from zqba.models.sources import ModelLike
 from zqba.models.surrogate import Surrogate
 from zqba.verbs.arming import defences_named, one_or_more
-from zqba.verbs.jobs import job, recorded
+from zqba.verbs.jobs import open_journal, recorded, with_plain_numbers
 
 
+@with_plain_numbers
 @torch_settings()
 def bank(
     images: Any,
@@ -32,6 +35,7 @@ def bank(
     *,
     maps: str = "guided",
     output: str | os.PathLike[str] | None = None,
+    thumbnails: bool = False,
     data: str | os.PathLike[str] | None = None,
     labels: LabelsLike | None = None,
     use_labels: bool = True,
@@ -56,6 +60,7 @@ def bank(
             For learned maps, also a list of them.
         maps: The kind of map.
         output: The safetensors file to write, if any. With it, a stopped call goes on.
+        thumbnails: Also write a 32 px copy of each image, which `select` by similarity needs.
         data: The folder that holds named datasets. Without it, they are downloaded once.
         labels: The path of a CSV table or, for images in memory, a number or name for each.
         use_labels: If false, the images count as unlabelled.
@@ -85,28 +90,28 @@ def bank(
             "Learning is one sequence of steps, which no cluster can share. Leave --ray out."
         )
     cluster = cluster_at(ray, device)
-    path = None if output is None else Path(output).expanduser()
-    if path is not None:
-        BANK.require_replaceable(path)
-    opened = open_images(images, labels, limit, use_labels=use_labels, data=data)
-    sample = first_picture(opened).raster
-    surrogates = [Surrogate(model, sample, running) for model in models]
+    path = None if output is None else output_path(output)
+    with BANK.claim(path) if path else nullcontext() as workspace:
+        opened = open_images(images, labels, limit, use_labels=use_labels, data=data)
+        sample, journal = first_picture(opened).raster, NO_JOURNAL
+        surrogates = [Surrogate(model, sample, running) for model in models]
+        size = surrogates[0].model.preprocessing.framed_size(sample.shape[:2])
+        if workspace:
+            records = {"surrogates": [ready.record() for ready in surrogates], "size": size}
+            journal = open_journal(workspace, arguments, opened, **records)
+        options: dict[str, Any] = {"progress": progress, "journal": journal}
 
-    def prepare() -> MapTaker:
-        return MapTaker(Surrogate(models[0], sample, running), maps)
+        def prepare() -> MapTaker:
+            return MapTaker(Surrogate(models[0], sample, running), maps, size)
 
-    def make() -> Bank:
         if kind.function:
-            stream = stream_on(cluster, opened, "Taking maps", prepare, progress=progress)
+            stream = stream_on(cluster, prepare, opened, "Taking maps", sizes=FEW_PASSES, **options)
             # Beside the output, since the temporary folder may itself be in memory.
-            return saliency_bank(stream, MapTaker(surrogates[0], maps), path and path.parent)
-        return learn_bank(
-            opened, surrogates, budget, defences=defences, steps=steps, seed=seed, progress=progress
-        )
-
-    if path is None:
-        return make()
-    described = job(arguments, opened, surrogates=[ready.record() for ready in surrogates])
-    with resumable(path.with_name(f"{UNFINISHED}-{path.name}"), described):
-        save_bank(made := make(), path)
-    return made
+            made = saliency_bank(stream, MapTaker(surrogates[0], maps, size), workspace)
+        else:
+            made = learn_bank(
+                opened, surrogates, budget, defences=defences, steps=steps, seed=seed, **options
+            )
+        if path:
+            save_bank(made, path, thumbnails=thumbnails)
+        return made

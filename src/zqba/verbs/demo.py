@@ -1,10 +1,10 @@
 """`zqba.demo`"""
 
 import os
-from pathlib import Path
 
 import numpy as np
 
+from zqba.claims import output_path
 from zqba.extras import import_extra
 from zqba.models.classes import imagenet_classes, short_name
 from zqba.models.preprocessing import Preprocessing
@@ -31,7 +31,7 @@ PHOTOS = (
 def demo(output: str | os.PathLike[str] = "zqba-demo", *, progress: bool = True) -> Run:
     """The whole job on sample photos. Writes a run folder with a before-and-after picture."""
     photos = _sample_photos()
-    with RUN_FOLDER.staged(Path(output).expanduser()) as folder:
+    with RUN_FOLDER.staged(output_path(output)) as folder:
         surrogate = load_model(SURROGATE)
         maps = bank(photos, surrogate, progress=progress)
         run = evaluate(photos, TARGETS, bank=maps, surrogate=surrogate, progress=progress)

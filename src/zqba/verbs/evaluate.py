@@ -2,21 +2,22 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from zqba import defaults
 from zqba.attacks import ATTACKS
 from zqba.attacks.kit import Kit
 from zqba.budget import Budget
+from zqba.claims import output_path
 from zqba.cluster import cluster_at, stream_on
 from zqba.datasets import LabelsLike, open_images
 from zqba.evaluation.duration import announce_duration
 from zqba.evaluation.plan import Plan, Targets
 from zqba.evaluation.scoring import score
 from zqba.fitting import Ensemble
-from zqba.journal import UNFINISHED, resumable
+from zqba.journal import NO_JOURNAL
 from zqba.models.devices import torch_settings
 from zqba.models.running import Running
 from zqba.models.sources import ModelLike
@@ -33,7 +34,7 @@ from zqba.verbs.arming import (
     strongest_attacks,
     with_surrogates,
 )
-from zqba.verbs.jobs import job, recorded, versions
+from zqba.verbs.jobs import open_journal, recorded, versions, with_plain_numbers
 from zqba.verbs.planning import rounds_of, sweep_rounds, white_box_rounds
 from zqba.verbs.targets import (
     describe_target,
@@ -44,6 +45,7 @@ from zqba.verbs.targets import (
 )
 
 
+@with_plain_numbers
 @torch_settings()
 def evaluate(
     images: Any,
@@ -115,57 +117,54 @@ def evaluate(
         progress: Say how long it will take, and show a bar, on standard error.
     """
     arguments = recorded(locals())
-    defaults.require_positive("--steps", steps)
-    settings = Kit(Budget(min_ssim, max_linf), seed, weight, select=select, queries=queries)
-    cluster = cluster_at(ray, device)
-    running, defences = Running(device, batch_size, precision), defences_named(defence)
-    folder = None if output is None else Path(output).expanduser()
-    if folder is not None:
-        RUN_FOLDER.replaceable_files(folder)
-    listed = open_images(images, labels, use_labels=use_labels, data=data)
-    opened = open_images(listed, limit=limit)
-    ensemble = Ensemble(one_or_more(surrogate), listed, running, seed, progress=progress)
-
-    def vet(bare: Targets) -> None:
-        if queries:
-            require_local(bare, "Run square and zoo on a local copy of the model.")
-        if cluster:
-            require_local(bare, "Leave --ray out, or give a copy of the model.")
-        if checks:
-            require_sound(bare, opened)
-
-    def prepare(*, first: bool = False) -> Plan:
-        kit = replace(settings, bank=open_bank(bank), steps=steps or settings.steps)
-        names = one_or_more(attack) or strongest_attacks(kit.bank)
+    folder = None if output is None else output_path(output)
+    # First of all, so that an earlier run in the folder cannot pass for this one, however it fails.
+    with RUN_FOLDER.claim(folder) if folder else nullcontext() as workspace:
+        defaults.require_positive("--steps", steps)
+        settings = Kit(Budget(min_ssim, max_linf), seed, weight, select=select, queries=queries)
+        cluster, given_bank = cluster_at(ray, device), open_bank(bank)
+        running, defences = Running(device, batch_size, precision), defences_named(defence)
+        listed = open_images(images, labels, use_labels=use_labels, data=data)
+        opened = open_images(listed, limit=limit)
+        ensemble = Ensemble(one_or_more(surrogate), listed, running, seed, progress=progress)
+        names = one_or_more(attack) or strongest_attacks(given_bank)
         names += [name for name, known in ATTACKS.items() if known.control and controls]
-        crafters, bare = arm(names, kit, opened, running), ready_targets(target, opened, running)
-        if first:  # Before the surrogates are fitted, so that a wrong setup fails at once.
-            vet(bare)
-        targets = with_defences(bare, defences)
-        informed = white_box_rounds(targets, kit, opened, running) if white_box else []
-        crafters = with_surrogates(crafters, ensemble, steps)
-        rounds = [played for crafter in crafters for played in rounds_of(crafter, list(targets))]
-        rounds += informed
-        return Plan(targets, [*rounds, *(sweep_rounds(rounds) if sweep else ())])
 
-    plan = prepare(first=True)
-    if progress and not cluster:
-        announce_duration(plan.rounds, opened)
+        def vet(bare: Targets) -> None:
+            if queries:
+                require_local(bare, "Run square and zoo on a local copy of the model.")
+            if cluster:
+                require_local(bare, "Leave --ray out, or give a copy of the model.")
+            if checks:
+                require_sound(bare, opened)
 
-    def measure() -> Run:
-        run = score(stream_on(cluster, opened, "Evaluating", prepare, progress=progress), plan)
-        origin = {"arguments": arguments, "versions": versions()}
-        return replace(run, settings={**run.settings, **origin})
+        def prepare(*, first: bool = False) -> Plan:
+            kit = replace(settings, bank=open_bank(bank), steps=steps or settings.steps)
+            crafters = arm(names, kit, opened, running)
+            bare = ready_targets(target, opened, running)
+            if first:  # Before the surrogates are fitted, so that a wrong setup fails at once.
+                vet(bare)
+            targets = with_defences(bare, defences)
+            informed = white_box_rounds(targets, kit, opened, running) if white_box else []
+            crafters = with_surrogates(crafters, ensemble, steps)
+            rounds = [played for each in crafters for played in rounds_of(each, list(targets))]
+            rounds += informed
+            return Plan(targets, [*rounds, *(sweep_rounds(rounds) if sweep else ())])
 
-    if folder is None:
-        return measure()
-    models = [describe_target(ready, opened) for ready in bare_targets(plan.targets)]
-    attacks = [played.crafter.record() for played in plan.rounds]
-    # By their records and not their settings, so that a longer time-out keeps the finished work.
-    described = job(
-        arguments | {"target": models}, opened, attacks=attacks, fitted_to=ensemble.digest
-    )
-    with resumable(folder / UNFINISHED, described) as staging:
-        write_run(run := measure(), staging)
-        RUN_FOLDER.publish(staging, folder)
-    return run
+        plan, journal = prepare(first=True), NO_JOURNAL
+        if progress and not cluster:
+            announce_duration(plan.rounds, opened)
+        if workspace:
+            # By their records and not their settings, so that a longer time-out keeps the work.
+            models = [describe_target(ready, opened) for ready in bare_targets(plan.targets)]
+            attacks = [played.crafter.record() for played in plan.rounds]
+            records = {"target": models, "attacks": attacks, "fitted_to": ensemble.digest}
+            journal = open_journal(workspace, arguments, opened, **records)
+        options = {"progress": progress, "journal": journal, "sizes": plan.shard_sizes}
+        run = score(stream_on(cluster, prepare, opened, "Evaluating", **options), plan)
+        origin = {"fitted_to": ensemble.digest, "arguments": arguments, "versions": versions()}
+        run = replace(run, settings={**run.settings, **origin})
+        if folder:
+            write_run(run, journal.files)
+            RUN_FOLDER.publish(journal.files, folder)
+        return run

@@ -2,28 +2,31 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from zqba import defaults
 from zqba.attacks.kit import Kit
 from zqba.batching import on_all_cores
 from zqba.budget import Budget
+from zqba.claims import output_path
 from zqba.cluster import cluster_at, stream_on
 from zqba.datasets import LabelsLike, open_images
+from zqba.datasets.streaming import FEW_PASSES, NO_MODEL
 from zqba.errors import InputError
 from zqba.evaluation.crafting import Crafter, measures_of
 from zqba.evaluation.duration import announce_duration
 from zqba.evaluation.rounds import Round
 from zqba.fitting import Ensemble
 from zqba.images import Picture
-from zqba.journal import Arrays
+from zqba.journal import NO_JOURNAL, Arrays
 from zqba.models.devices import torch_settings
 from zqba.models.identity import Identity
 from zqba.models.running import Running
 from zqba.models.sources import ModelLike
-from zqba.reports.image_folder import as_png, write_images
+from zqba.outputs import IMAGE_FOLDER
+from zqba.reports.image_folder import as_png, require_apart, write_images
 from zqba.results.perturbed import Perturbed, perturbed_images
 from zqba.verbs.arming import (
     BankLike,
@@ -34,9 +37,10 @@ from zqba.verbs.arming import (
     open_bank,
     with_surrogates,
 )
-from zqba.verbs.jobs import job, recorded
+from zqba.verbs.jobs import open_journal, recorded, with_plain_numbers
 
 
+@with_plain_numbers
 @torch_settings()
 def perturb(
     images: Any,
@@ -78,15 +82,17 @@ def perturb(
     budget, surrogates = Budget(min_ssim, max_linf), one_or_more(surrogate)
     settings = Kit(budget, seed, weight, select=select, defences=defences)
     cluster = cluster_at(ray, device or (None if surrogates or attack == "refined" else "cpu"))
+    made_for = bank_attack(open_bank(bank))
+    name = attack or ("refined" if surrogates and made_for == "learned" else made_for)
     listed = open_images(images, labels, use_labels=use_labels, data=data)
     opened = open_images(listed, limit=limit)
     ensemble = Ensemble(surrogates, listed, running, seed, progress=progress)
+    if folder := None if output is None else output_path(output):
+        require_apart(listed, folder)
 
     def prepare() -> _Perturber:
-        kit = replace(settings, bank=open_bank(bank))
-        made_for = bank_attack(kit.bank)
-        name = attack or ("refined" if surrogates and made_for == "learned" else made_for)
-        (crafter,) = with_surrogates(arm([name], kit, opened, running), ensemble, steps)
+        armed = arm([name], replace(settings, bank=open_bank(bank)), opened, running)
+        (crafter,) = with_surrogates(armed, ensemble, steps)
         if defences and not crafter.attack.needs_surrogate:
             raise InputError(
                 f"{name} does not adapt to a defence. Use --attack refined, or learn a bank with "
@@ -94,19 +100,24 @@ def perturb(
             )
         return _Perturber(crafter, encodes=output is not None)
 
-    perturber = prepare()
-    if progress and not cluster:
-        announce_duration([Round(perturber.crafter, targets=())], opened)
-    stream = stream_on(cluster, opened, "Perturbing", prepare, progress=progress)
-    if output is None:
-        done = []
-        for chunk in stream.map(perturber):
-            done += perturbed_images(chunk.entries, *chunk.outcome())
-    else:
-        record = perturber.crafter.record()
-        described = job(arguments, opened, attacks=record, fitted_to=ensemble.digest)
-        done = write_images(stream, perturber, Path(output).expanduser(), described, record)
-    return Perturbed(perturber.crafter.attack.name, done, stream.skipped)
+    with IMAGE_FOLDER.claim(folder) if folder else nullcontext() as workspace:
+        perturber, journal = prepare(), NO_JOURNAL
+        crafter = perturber.crafter
+        if progress and not cluster:
+            announce_duration([Round(crafter, targets=())], opened)
+        if workspace:
+            records = {"attacks": crafter.record(), "fitted_to": ensemble.digest}
+            journal = open_journal(workspace, arguments, opened, **records)
+        sizes = FEW_PASSES if crafter.attack.needs_surrogate else NO_MODEL
+        options = {"progress": progress, "journal": journal, "sizes": sizes}
+        stream = stream_on(cluster, prepare, opened, "Perturbing", **options)
+        if folder:
+            done = write_images(stream, perturber, folder, crafter.record())
+        else:
+            done = []
+            for chunk in stream.map(perturber):
+                done += perturbed_images(chunk.entries, *chunk.outcome())
+    return Perturbed(name, done, stream.skipped)
 
 
 @dataclass(frozen=True)

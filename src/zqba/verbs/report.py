@@ -4,7 +4,9 @@ import os
 from pathlib import Path
 from typing import overload
 
+from zqba.claims import output_path
 from zqba.errors import InputError
+from zqba.privacy import shareable
 from zqba.reports.comparison_page import comparison_page
 from zqba.reports.run_folder import PAGE, load_run
 from zqba.reports.run_page import run_page
@@ -31,12 +33,12 @@ def report(
         other: A second run on the same images.
         output: The page to write. For one run folder, its own `report.html` by default.
     """
-    page = None if output is None else Path(output).expanduser()
-    if page is not None and page.exists() and not _is_our_page(page):
-        raise InputError(f"{page} exists and is not a report. Give -o another file name.")
+    page = None if output is None else output_path(output)
     if other is not None:
         comparison = compare(_opened(run), _opened(other))
-        names = ["in memory" if isinstance(r, Run) else os.fspath(r) for r in (run, other)]
+        names = [
+            "in memory" if isinstance(r, Run) else shareable(os.fspath(r)) for r in (run, other)
+        ]
         _write(page, comparison_page(comparison, names))
         return comparison
     opened = _opened(run)
@@ -58,6 +60,8 @@ def _is_our_page(path: Path) -> bool:
 def _write(path: Path | None, page: str) -> None:
     """A page that is up to date is left alone, so that a gate works on a read-only run."""
     content = page.encode()
+    if path is not None and path.exists() and not _is_our_page(path):
+        raise InputError(f"{path} exists and is not a report. Give -o another file name.")
     if path is not None and not (path.exists() and path.read_bytes() == content):
         with staged_file(path) as staging:
             staging.write_bytes(content)

@@ -52,9 +52,10 @@ def with_defences(bare: Targets, defences: Sequence[Defence]) -> Targets:
 
 
 def describe_target(target: Target, images: Images) -> dict[str, object]:
-    """For telling whether a stopped run had the same model. A server shows only its answers."""
-    record = target.record() | {"classes": target.model.classes}
-    if target.model.remote:
-        rasters = [picture.raster for picture in Sample(target, images, {}).pictures]
-        record["answers"] = target.logits_of(rasters).topk(2).indices.tolist()
-    return record
+    """For telling whether a stopped run had the same model.
+
+    Its answers count too, since a server or a plain function may show nothing else.
+    """
+    rasters = [picture.raster for picture in Sample(target, images, {}).pictures]
+    answers = target.logits_of(rasters).topk(2).indices.tolist()
+    return target.record() | {"classes": target.model.classes, "answers": answers}

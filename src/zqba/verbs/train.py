@@ -1,10 +1,11 @@
 """`zqba.train`"""
 
 import os
-from pathlib import Path
+from contextlib import nullcontext
 from typing import Any
 
 from zqba import defaults
+from zqba.claims import output_path
 from zqba.datasets import LabelsLike, open_images, usual_side
 from zqba.datasets.named import dataset_named, training_split
 from zqba.errors import InputError
@@ -15,10 +16,12 @@ from zqba.models.running import Running
 from zqba.training import resuming
 from zqba.training.examples import number_classes
 from zqba.training.job import train_network
+from zqba.verbs.jobs import with_plain_numbers
 
 LEAST_SIDE, USUAL_SIDE, MAX_SIDE = 32, 224, 1024
 
 
+@with_plain_numbers
 @torch_settings()
 def train(
     dataset: Any,
@@ -59,29 +62,26 @@ def train(
         raise InputError(f"--size must be from {LEAST_SIDE} to {MAX_SIDE}, not {size}.")
     if batch_size == 1:
         raise InputError("Batch norm cannot train on one image. Give --batch-size 2 or more.")
-    path = None if output is None else Path(output).expanduser()
-    if path is not None:
-        CHECKPOINT.require_replaceable(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
     choose_device(running.device)  # A wrong name is refused before any image is read.
-
-    images = open_images(training_split(dataset), labels, data=data)
-    classes = number_classes(images.classes())
-    images = open_images(images, limit=limit)
-    state = path and resuming.state_path(path)
-    checkpoint = train_network(
-        images,
-        network,
-        side=size or min(max(usual_side(images), LEAST_SIDE), USUAL_SIDE),
-        epochs=epochs,
-        seed=seed,
-        running=running,
-        progress=progress,
-        classes=classes,
-        mirror=dataset_named(dataset) is not None if mirror is None else mirror,
-        state=state,
-    )
-    if path is not None and state is not None:
-        save_checkpoint(checkpoint, path)
-        state.unlink(missing_ok=True)
-    return checkpoint
+    path = None if output is None else output_path(output)
+    with CHECKPOINT.claim(path) if path else nullcontext():
+        images = open_images(training_split(dataset), labels, data=data)
+        classes = number_classes(images.classes())
+        images = open_images(images, limit=limit)
+        state = path and resuming.state_path(path)
+        checkpoint = train_network(
+            images,
+            network,
+            side=size or min(max(usual_side(images), LEAST_SIDE), USUAL_SIDE),
+            epochs=epochs,
+            seed=seed,
+            running=running,
+            progress=progress,
+            classes=classes,
+            mirror=dataset_named(dataset) is not None if mirror is None else mirror,
+            state=state,
+        )
+        if path is not None and state is not None:
+            save_checkpoint(checkpoint, path)
+            state.unlink(missing_ok=True)
+        return checkpoint

@@ -1,0 +1,97 @@
+"""Putting a finished output in the place of an earlier one, which is kept."""
+
+import ctypes
+import filecmp
+import os
+import shutil
+import sys
+from itertools import count
+from pathlib import Path
+
+from zqba.progress import say
+
+SWAP = ".zqba-swap"  # Inside a folder whose contents are being exchanged one by one.
+AT_FDCWD, RENAME_EXCHANGE = -100, 2  # From Linux's fcntl.h and fs.h.
+LONGEST_STEM = 200  # In bytes, which leaves room for a suffix within a name's 255.
+
+
+def is_system_file(name: str) -> bool:
+    """Whether a file or folder is hidden, or is one that file managers and archivers leave."""
+    return name.startswith(".") or name.casefold() in {"thumbs.db", "desktop.ini", "__macosx"}
+
+
+def shortened(stem: str) -> str:
+    return stem.encode(errors="replace")[:LONGEST_STEM].decode(errors="ignore")
+
+
+def keep_if_different(path: Path, new: Path, noun: str) -> None:
+    """Renames the file at `path`, unless `new` has the same contents."""
+    if path.exists() and path.stat().st_size and not filecmp.cmp(path, new, shallow=False):
+        kept = path.rename(_free_name(path.parent, path.stem, path.suffix))
+        say(f"{path} held another {noun}, which is now {kept}.")
+
+
+def replace_folder(folder: Path, new: Path) -> Path | None:
+    """Gives `folder` the contents of `new`, and returns where any earlier contents now are.
+
+    Hidden files, such as `.gitignore`, stay in `folder`.
+    """
+    folder = folder.resolve()
+    kept = _exchange_at_once(folder, new)
+    if kept is None:
+        (folder / SWAP).mkdir()
+        new.rename(folder / SWAP / "new")
+        return finish_replacing(folder)
+    for entry in list(kept.iterdir()):
+        if is_system_file(entry.name):
+            entry.rename(folder / entry.name)
+    return _unless_empty(kept)
+
+
+def finish_replacing(folder: Path) -> Path | None:
+    """Moves the old contents out and the new ones in. After a kill, it goes on where it was."""
+    old, new, arriving = (folder / SWAP / name for name in ("old", "new", "arriving"))
+    if new.exists():
+        old.mkdir(exist_ok=True)
+        for entry in list(folder.iterdir()):
+            if not is_system_file(entry.name):
+                entry.rename(old / entry.name)
+        new.rename(arriving)
+    for entry in list(arriving.iterdir()) if arriving.exists() else ():
+        entry.rename(folder / entry.name)
+    kept = None
+    if old.exists() and _unless_empty(old):
+        try:
+            kept = old.rename(_free_name(folder.parent, folder.name))
+        except OSError:  # A mount point, or a parent that cannot be written to.
+            kept = old.rename(_free_name(folder, ""))
+    shutil.rmtree(folder / SWAP)
+    return kept
+
+
+def _exchange_at_once(folder: Path, new: Path) -> Path | None:
+    """No program ever sees a part of either set. None where the system cannot do that."""
+    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    if renameat2 is None or Path.cwd().is_relative_to(folder):
+        return None
+    try:
+        shutil.copymode(folder, new)
+        beside = new.rename(_free_name(folder.parent, folder.name))
+    except OSError:
+        return None
+    if renameat2(AT_FDCWD, os.fsencode(beside), AT_FDCWD, os.fsencode(folder), RENAME_EXCHANGE):
+        beside.rename(new)
+        return None
+    return beside
+
+
+def _free_name(parent: Path, stem: str, suffix: str = "") -> Path:
+    paths = (parent / f"{shortened(stem)}.replaced-{number}{suffix}" for number in count(1))
+    return next(path for path in paths if not os.path.lexists(path))
+
+
+def _unless_empty(folder: Path) -> Path | None:
+    if any(folder.iterdir()):
+        return folder
+    folder.rmdir()
+    return None
