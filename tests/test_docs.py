@@ -37,9 +37,9 @@ def examples(page):
 def workplace(tmp_path_factory):
     """What the manual takes a user to have. Each pet is a colour."""
     folder, random = tmp_path_factory.mktemp("docs"), np.random.default_rng(0)
-    tints = np.tile(np.eye(3, dtype=np.uint8) * 90, (2, 1))
+    tints = np.tile(np.eye(3, dtype=np.uint8) * 90, (10, 1))
     rasters = [textured(random, 40, 50, 10, 80) + tint for tint in tints]
-    write_class_folders(folder / "photos", rasters, PETS * 2)
+    write_class_folders(folder / "photos", rasters, PETS * 10)
     (folder / "names.txt").write_text("\n".join(PETS))
     rows = (f"{path.name},{path.parent.name}\n" for path in folder.glob("photos/*/*"))
     (folder / "labels.csv").write_text("".join(rows))
