@@ -16,7 +16,7 @@ WHITE_BOX_ATTACK = "refined-white-box"
 
 MODEL_FORMS = (
     "timm:NAME, torchvision:NAME, hf:NAME, a checkpoint, NETWORK:WEIGHTS, model.onnx, model.pt2, "
-    "file.py:function or, for a target, a server's URL"
+    "a TorchScript file, file.py:function or, for a target, a server's URL"
 )
 
 Precision = Literal["auto", "fp32"]

@@ -1,11 +1,13 @@
 """What `zqba train` writes: weights with their network, classes and preprocessing."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -46,8 +48,13 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         "classes": checkpoint.classes,
         "training": checkpoint.training,
     }
-    metadata = {key: json.dumps(value) for key, value in contents.items()}
+    metadata = {key: json.dumps(value, default=_plain) for key, value in contents.items()}
     CHECKPOINT.write(path, checkpoint.weights, metadata)
+
+
+def _plain(value: Any) -> Any:
+    """A setting that was given as a path or a NumPy number, in a form that JSON has."""
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else os.fspath(value)
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
@@ -65,6 +72,13 @@ def with_weights(blueprint: Blueprint, weights: Mapping[str, Tensor]) -> torch.n
     """The network in eval mode. Every weight must be there, and no other."""
     with torch.device("meta"):
         network = blueprint.build()
+    require_fit(network, weights, blueprint.network)
+    network.to_empty(device="cpu").load_state_dict(weights, strict=False)
+    return network.eval()
+
+
+def require_fit(network: torch.nn.Module, weights: Mapping[str, Tensor], network_name: str) -> None:
+    """Refuses weights unless they have the same names and shapes as those of the network."""
     expected = network.state_dict()
     # Batch norm's step counters change no output, and old files lack them.
     needed = {name for name in expected if not name.endswith("num_batches_tracked")}
@@ -77,8 +91,6 @@ def with_weights(blueprint: Blueprint, weights: Mapping[str, Tensor]) -> torch.n
     ]
     if faults:
         raise InputError(
-            f"These weights do not fit {blueprint.network}: they {faults[0]}. Check the network's "
+            f"These weights do not fit {network_name}: they {faults[0]}. Check the network's "
             "name, or build the model in a file.py:function."
         )
-    network.to_empty(device="cpu").load_state_dict(weights, strict=False)
-    return network.eval()

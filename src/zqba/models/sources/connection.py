@@ -8,7 +8,9 @@ import re
 import textwrap
 import time
 import weakref
+from collections.abc import Mapping
 from contextlib import suppress
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
@@ -23,19 +25,27 @@ FIRST_WAIT, LONGEST_WAIT = 0.5, 300.0
 MAX_REPLY_BYTES = 2**26
 PASSING_FAULTS = (408, 429, 500, 502, 503, 504)
 FIXES = {
-    400: "Check its input size and, if the batch is too large, lower it with batch=N.",
+    400: "Check the size and the type of its input.",
     401: f"Put a valid token in the environment variable {TOKEN_VARIABLE}.",
     403: f"Put a token that may use this model in the environment variable {TOKEN_VARIABLE}.",
     404: "Check the model's name in the URL.",
-    413: "Send fewer images at once with batch=N.",
+    413: "Send smaller images with size=N, or raise the server's limit.",
     429: "Send fewer requests a second with rate=N.",
 }
 
 
-class _Reply(NamedTuple):
+class Reply(NamedTuple):
     status: int
     body: bytes
-    wait: float | None  # What Retry-After asks for.
+    headers: Mapping[str, str]
+
+
+class RequestError(InputError):
+    """A request failed for good. `status` is that of the last reply, if there was one."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class Connection:
@@ -55,12 +65,12 @@ class Connection:
 
     def get(self, url: str, *, optional: bool = False) -> Any:
         if not optional:
-            return self._exchange("GET", url, None, {}, self._retries)
+            return json.loads(self._exchange("GET", url, None, {}, self._retries).body)
         with suppress(ValueError):
-            return self._exchange("GET", url, None, {}, retries=0)
+            return json.loads(self._exchange("GET", url, None, {}, retries=0).body)
         return {}
 
-    def post(self, url: str, body: bytes, headers: dict[str, str]) -> Any:
+    def post(self, url: str, body: bytes, headers: dict[str, str]) -> Reply:
         return self._exchange("POST", url, body, headers, self._retries)
 
     def without_token(self, text: str) -> str:
@@ -72,11 +82,11 @@ class Connection:
 
     def _exchange(
         self, method: str, url: str, body: bytes | None, headers: dict[str, str], retries: int
-    ) -> Any:
+    ) -> Reply:
         for attempt in range(retries + 1):
             time.sleep(max(self._earliest - time.monotonic(), 0))
             self._earliest = time.monotonic() + self._interval
-            wait = min(FIRST_WAIT * 2**attempt, LONGEST_WAIT)
+            wait, status = min(FIRST_WAIT * 2**attempt, LONGEST_WAIT), None
             try:
                 reply = self._send(method, url, body, headers)
             except (self._httpx.TimeoutException, TimeoutError):
@@ -84,21 +94,22 @@ class Connection:
             except (self._httpx.RequestError, self._httpx.InvalidURL) as error:
                 fault = f"cannot be reached ({error}). Check the URL, and that the server is up."
             else:
-                if reply.status == 200:
-                    return json.loads(reply.body)
+                if (status := reply.status) == 200:
+                    return reply
                 said = self.without_token(reply.body[: 2**16].decode(errors="replace"))
                 said = "not authorised" if reply.status in (401, 403) else said
                 fault = f"answered {reply.status} ({textwrap.shorten(said, 200)}). "
                 fault += FIXES.get(reply.status, "Check the URL and the server's log.")
-                wait = wait if reply.wait is None else reply.wait
+                asked = _seconds(reply.headers.get("Retry-After", ""))
+                wait = wait if asked is None else asked
                 if wait > LONGEST_WAIT:
                     fault = f"answered {reply.status} and asks for {wait:.0f} s. Try again then."
                 if reply.status not in PASSING_FAULTS or wait > LONGEST_WAIT:
                     break
             self._earliest = max(self._earliest, time.monotonic() + wait)
-        raise InputError(f"{url} {fault}")
+        raise RequestError(f"{url} {fault}", status)
 
-    def _send(self, method: str, url: str, body: bytes | None, headers: dict[str, str]) -> _Reply:
+    def _send(self, method: str, url: str, body: bytes | None, headers: dict[str, str]) -> Reply:
         deadline, received = time.monotonic() + self._timeout, bytearray()
         with self._client.stream(method, url, content=body, headers=headers) as response:
             announced = int(response.headers.get("Content-Length", 0))
@@ -114,15 +125,16 @@ class Connection:
                 f"The reply from {url} is over the limit of {MAX_REPLY_BYTES >> 20} MB. Have the "
                 "model return only its scores, or lower batch=N."
             )
-        wait = _seconds(response.headers.get("Retry-After", ""))
-        return _Reply(response.status_code, bytes(received), wait)
+        return Reply(response.status_code, bytes(received), response.headers)
 
 
 def _seconds(retry_after: str) -> float | None:
     with suppress(ValueError):
         return float(retry_after) if math.isfinite(float(retry_after)) else None
     with suppress(ValueError):
-        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+        date = parsedate_to_datetime(retry_after)
+        # Every HTTP date is in GMT, though the asctime form does not say so.
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
     return None
 
 

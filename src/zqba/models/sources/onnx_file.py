@@ -1,19 +1,21 @@
-"""`model.onnx`, run by onnxruntime."""
+"""`model.onnx`, with what its metadata and the Hugging Face files beside it say."""
 
-import ast
-import json
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
-from torch import Tensor
 
-from zqba.errors import InputError, describe
-from zqba.extras import import_extra
+from zqba.errors import InputError
 from zqba.models.model import Model
-from zqba.models.sources.settings import PREPROCESSING_KEYS, Settings, with_settings
-from zqba.models.sources.signature import Adapted, Signature, choose_output, require_one_input
+from zqba.models.preprocessing import Preprocessing
+from zqba.models.sources import hf_config
+from zqba.models.sources.digests import digest, onnx_files
+from zqba.models.sources.metadata import with_metadata
+from zqba.models.sources.onnx_session import OnnxSession
+from zqba.models.sources.processors import PROCESSOR_FILE, with_processor
+from zqba.models.sources.settings import Settings
+from zqba.models.sources.signature import Adapted, Signature, require_one_input, score_outputs
 
 DTYPES = {
     "tensor(float)": torch.float32,
@@ -21,55 +23,52 @@ DTYPES = {
     "tensor(double)": torch.float64,
     "tensor(uint8)": torch.uint8,
 }
-CLASS_KEYS = ("classes", "class_names", "labels", "id2label", "names")
 
 
 def load_onnx(path: Path, settings: Settings) -> Model:
-    session = _session(path)
-    require_one_input([given.name for given in session.get_inputs()], path.name)
-    (images,) = session.get_inputs()
+    run = OnnxSession(path)
+    metadata = run.session.get_modelmeta().custom_metadata_map
+    require_one_input([given.name for given in run.session.get_inputs()], path.name)
+    (images,) = run.session.get_inputs()
     if images.type not in DTYPES:
         raise InputError(f"{path} takes a {images.type}. Export it with a float or uint8 input.")
     is_float = {
         output.name: DTYPES.get(output.type, torch.uint8).is_floating_point
-        for output in session.get_outputs()
+        for output in run.session.get_outputs()
     }
-    output = choose_output(is_float, settings.get("output"), path.name)
-
-    def run(inputs: Tensor) -> Any:
-        return session.run([output], {images.name: inputs.detach().cpu().numpy()})[0]
+    run.outputs = score_outputs(is_float, settings.get("output"), path.name)
 
     shape = [side if isinstance(side, int) and side > 0 else None for side in images.shape]
-    network = Adapted(run, Signature(shape or [None] * 4, DTYPES[images.type]), path.name)
-    recorded = _recorded(session.get_modelmeta().custom_metadata_map)
-    stated = {key: settings[key] for key in PREPROCESSING_KEYS if key in settings}
-    return with_settings(Model(network), {**recorded, **stated})
+    signature = Signature(shape or [None] * 4, DTYPES[images.type])
+    model = Adapted(run, signature, path.name).model()
+    model = replace(model, source_digest=digest(onnx_files(path)))
+
+    model = _with_config(model, path)
+    if (processor := _beside(path, PROCESSOR_FILE)) and "imgsz" not in metadata:
+        model = with_processor(model, str(processor.parent), {**metadata, **settings})
+        if not signature.dtype.is_floating_point:  # Such a graph normalises for itself.
+            plain = replace(model.preprocessing, mean=Preprocessing.mean, std=Preprocessing.std)
+            model = replace(model, preprocessing=plain)
+    return with_metadata(model, metadata, settings, path.name)
 
 
-def _session(path: Path) -> Any:
-    onnxruntime = import_extra("onnxruntime", "onnx", "An ONNX model")
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.log_severity_level = 4  # Its errors reach the user through ours.
-    # Threads that spin between calls would take the cores from the attack.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    # Named, because one of the other providers sends its work to a web service.
-    local = "CUDAExecutionProvider", "CPUExecutionProvider"
-    providers = [name for name in local if name in onnxruntime.get_available_providers()]
-    try:
-        return onnxruntime.InferenceSession(str(path), options, providers=providers)
-    except Exception as error:  # onnxruntime's have no common base.
-        raise InputError(
-            f"{path} is damaged or is not ONNX ({describe(error)}). Export it again, and keep any "
-            ".data file beside it."
-        ) from error
+def require_device(model: Model, requested: str | None) -> None:
+    """Refuses an ONNX model that would not run on the device that the user asked for."""
+    run = model.network.run if isinstance(model.network, Adapted) else None
+    if isinstance(run, OnnxSession) and str(requested).startswith("cuda"):
+        with suppress(RuntimeError):  # A wrong name is refused where the device is chosen.
+            run.require(torch.device(str(requested)))
 
 
-def _recorded(metadata: dict[str, str]) -> Settings:
-    """Class names are taken only as literal values, so that a model cannot name a file to read."""
-    recorded = {key: metadata[key] for key in PREPROCESSING_KEYS if key in metadata}
-    for key in CLASS_KEYS:
-        with suppress(KeyError, ValueError, SyntaxError, TypeError):
-            if isinstance(names := ast.literal_eval(metadata[key]), list | dict):
-                return recorded | {"classes": json.dumps(names)}
-    return recorded
+def _with_config(model: Model, path: Path) -> Model:
+    file = _beside(path, hf_config.CONFIG_FILE)
+    config = hf_config.read_json(file) if file else {}
+    hf_config.require_single_label(config, path.name)
+    return replace(model, classes=hf_config.class_names(config))
+
+
+def _beside(path: Path, name: str) -> Path | None:
+    """Hugging Face keeps ONNX files in a folder `onnx`, and their configuration above it."""
+    folder = path.absolute().parent
+    folders = [folder, folder.parent] if folder.name.lower() == "onnx" else [folder]
+    return next((each / name for each in folders if (each / name).is_file()), None)

@@ -5,16 +5,20 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
 from zqba.errors import InputError, describe
 from zqba.models.model import Model
+from zqba.models.sources.digests import digest, python_files
+from zqba.models.sources.live import live_model
+from zqba.models.sources.settings import Settings
 
 _model_folders: set[Path] = set()
 
 
-def load_python_file(file: str, function: str) -> Model:
+def load_python_file(file: str, function: str, settings: Settings) -> Model:
     path = Path(file).expanduser().resolve()
     if not path.is_file():
         raise InputError(f"{file} does not exist. Give the path of the file that builds the model.")
@@ -31,14 +35,13 @@ def load_python_file(file: str, function: str) -> Model:
         raise InputError(
             f"{file} defines no {function!r}. Name the function that builds the model."
         )
-    if isinstance(built, Model):
-        return built
-    if not callable(built):
+    if not (isinstance(built, Model) or callable(built)):
         raise InputError(
             f"{file}:{function} returned {type(built).__name__}. It must return a module, a "
             "callable or a zqba.Model."
         )
-    return Model(built)
+    model = live_model(built, f"{file}:{function}", sized="size" in settings)
+    return replace(model, source_digest=digest(python_files(path), function, model.source_digest))
 
 
 @contextmanager
@@ -66,8 +69,8 @@ def _neighbours_importable(folder: Path) -> Iterator[None]:
 def _import(path: Path) -> ModuleType:
     specification = importlib.util.spec_from_file_location(f"zqba_user_{path.stem}", path)
     assert specification is not None
-    assert specification.loader is not None
     module = importlib.util.module_from_spec(specification)
     sys.modules[specification.name] = module  # Dataclasses look their module up there.
-    specification.loader.exec_module(module)
+    # Cached bytecode would miss an edit of the same length that was made within the same second.
+    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
     return module
