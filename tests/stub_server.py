@@ -15,14 +15,16 @@ class Stub(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         inputs = [{"name": "x", "datatype": "FP32", "shape": [-1, 3, -1, -1]}]
-        self.answer(200, {"inputs": inputs, "extensions": self.server.extensions})
+        described = {"inputs": inputs, "extensions": self.server.extensions}
+        self.answer(200, described | self.server.described)
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         split = int(self.headers.get("Inference-Header-Content-Length", len(body)))
-        (tensor,) = json.loads(body[:split])["inputs"]
+        self.asked = json.loads(body[:split])
+        (tensor,) = self.asked["inputs"]
         values = tensor.get("data") or np.frombuffer(body[split:], "<f4")
-        images = torch.tensor(values).view(tensor["shape"])
+        self.images = images = torch.tensor(values).view(tensor["shape"])
         self.server.requests.append((time.monotonic(), dict(self.headers), images))
         if self.server.faults and (fault := self.server.faults.pop(0)):
             return fault(self)
@@ -35,7 +37,7 @@ class Stub(http.server.BaseHTTPRequestHandler):
         )
 
     def answer(self, status, content="", **headers):
-        body = json.dumps(content).encode()
+        body = content if isinstance(content, bytes) else json.dumps(content).encode()
         self.send_response(status)
         for name, value in {"Content_Length": len(body), **headers}.items():
             self.send_header(name.replace("_", "-"), value)
@@ -50,6 +52,7 @@ class Stub(http.server.BaseHTTPRequestHandler):
 def serving(network):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Stub) as server:
         server.network, server.faults, server.requests, server.extensions = network, [], [], []
+        server.described = {}
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from email.utils import formatdate
+from pathlib import Path
 
 import httpx
 import pytest
@@ -33,6 +34,15 @@ class Runtime(MLModel):
         images = NumpyCodec.decode_input(request.inputs[0])
         (scores,) = self.session.run(None, {self.session.get_inputs()[0].name: images})
         return InferenceResponse(model_name="tiny", outputs=[NumpyCodec.encode_output("y", scores)])
+
+class Choosy(MLModel):
+    async def predict(self, request):
+        images = NumpyCodec.decode_input(request.inputs[0])
+        if len(images) > 2:
+            raise ValueError("too many images")
+        means = images.mean((2, 3)).astype("float16")
+        outputs = [NumpyCodec.encode_output(asked.name, means) for asked in request.outputs]
+        return InferenceResponse(model_name="choosy", outputs=outputs)
 """
 
 
@@ -41,36 +51,57 @@ def free_port():
         return listener.getsockname()[1]
 
 
-@pytest.fixture
-def mlserver(net, tmp_path):
-    """The URL of `net` behind a real MLServer."""
+@pytest.fixture(scope="module")
+def served_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("served")
+
+
+@pytest.fixture(scope="module")
+def mlserver(net, served_folder):
+    """The URL of `net` behind a real MLServer, which also serves the model `choosy`."""
     if not (program := os.environ.get("ZQBA_TEST_MLSERVER") or shutil.which("mlserver")):
         pytest.skip("set ZQBA_TEST_MLSERVER to an mlserver program that has onnxruntime")
-    export_onnx(net, tmp_path / "model.onnx", torch.rand(4, 3, 24, 24))
+    export_onnx(net, served_folder / "model.onnx", torch.rand(4, 3, 24, 24))
     ports = {f"{kind}_port": free_port() for kind in ("http", "grpc")}
     settings = {"host": "127.0.0.1", "parallel_workers": 0, "metrics_endpoint": None, **ports}
     inputs = [{"name": "x", "datatype": "FP32", "shape": [4, 3, 24, 24]}]
     model = {"name": "tiny", "implementation": "runtime.Runtime", "inputs": inputs}
-    (tmp_path / "settings.json").write_text(json.dumps(settings))
-    (tmp_path / "model-settings.json").write_text(json.dumps(model))
-    (tmp_path / "runtime.py").write_text(RUNTIME)
+    (served_folder / "settings.json").write_text(json.dumps(settings))
+    outputs = [{"name": name, "datatype": "FP16", "shape": [-1, 3]} for name in ("a", "b")]
+    choosy = {"name": "choosy", "implementation": "runtime.Choosy", "outputs": outputs}
+    for described in (model, choosy):
+        (folder := served_folder / described["name"]).mkdir()
+        (folder / "model-settings.json").write_text(json.dumps(described))
+        (folder / "runtime.py").write_text(RUNTIME)
     url = f"http://127.0.0.1:{ports['http_port']}/v2/models/tiny"
-    with subprocess.Popen([program, "start", "."], cwd=tmp_path) as process:
+    with subprocess.Popen([program, "start", "."], cwd=served_folder) as process:
         try:
             for _ in range(600):
                 assert process.poll() is None
                 time.sleep(0.2)
                 with contextlib.suppress(httpx.TransportError):
-                    if httpx.get(f"{url}/ready", trust_env=False).is_success:
+                    if all(
+                        httpx.get(f"{u}/ready", trust_env=False).is_success
+                        for u in (url, url.replace("tiny", "choosy"))
+                    ):
                         break
             yield url
         finally:
             process.kill()
 
 
-def test_one_network_predicts_alike_as_module_onnx_pt2_and_server(net, data, mlserver, tmp_path):
-    torch.export.save(torch.export.export(net, (torch.rand(4, 3, 24, 24),)), tmp_path / "model.pt2")
-    targets = [net, tmp_path / "model.onnx", tmp_path / "model.pt2", f"{mlserver},rate=500"]
+def test_one_network_predicts_alike_as_module_onnx_pt2_and_server(
+    net, data, mlserver, served_folder
+):
+    torch.export.save(
+        torch.export.export(net, (torch.rand(4, 3, 24, 24),)), served_folder / "model.pt2"
+    )
+    targets = [
+        net,
+        served_folder / "model.onnx",
+        served_folder / "model.pt2",
+        f"{mlserver},rate=500",
+    ]
     options = {"attack": "refined", "surrogate": net, "steps": 1, "min_ssim": 0.96}
     run = zqba.evaluate(data[0][:30], targets, labels=data[1][:30], controls=False, **options)
     for column in ("clean_prediction", "prediction"):
@@ -79,6 +110,12 @@ def test_one_network_predicts_alike_as_module_onnx_pt2_and_server(net, data, mls
     assert run.results[0].success_rate > 0
     with pytest.raises(InputError, match="404"):
         load_model(mlserver.replace("tiny", "absent"))
+
+
+def test_mlserver_gets_the_output_and_a_batch_that_it_takes(mlserver):
+    model = load_model(mlserver.replace("tiny", "choosy") + ",output=1,retries=0,rate=500")
+    images = torch.rand(9, 3, 4, 4)
+    assert (model.network(images) - images.mean((2, 3))).abs().max() < 1e-3
 
 
 @pytest.fixture
@@ -122,6 +159,77 @@ def test_retry_after_is_honoured(stub, data, as_date):
     stub.faults.append(busy)
     evaluate(stub.url, data)
     assert stub.requests[1][0] - stub.requests[0][0] >= 1
+
+
+@pytest.mark.skipif(not hasattr(time, "tzset"), reason="the time zone cannot be changed")
+def test_an_asctime_date_is_in_gmt(stub, monkeypatch):
+    in_an_hour = time.asctime(time.gmtime(time.time() + 3650))
+    stub.faults.append(lambda request: request.answer(429, Retry_After=in_an_hour))
+    try:
+        with monkeypatch.context() as patch:
+            patch.setenv("TZ", "JST-9")
+            time.tzset()
+            with pytest.raises(InputError, match=r"asks for 36\d\d s"):
+                load_model(stub.url).network(torch.zeros(1, 3, 24, 24))
+    finally:
+        time.tzset()
+
+
+@pytest.mark.parametrize("status", [400, 413, 500])
+@pytest.mark.parametrize(("largest", "sizes"), [(3, [8, 4, 2]), (1, [8, 4, 2, 1])])
+def test_the_largest_batch_is_found_once(stub, net, status, largest, sizes):
+    def limited(request):
+        if len(request.images) > largest:
+            return request.answer(status, {"error": f"batch-size must be <= {largest}"})
+        return request.scores(net(request.images).tolist())
+
+    stub.faults += [limited] * 99
+    network, images = load_model(f"{stub.url},retries=0").network, torch.rand(8, 3, 24, 24)
+    for _ in range(2):
+        torch.testing.assert_close(network(images).float(), net(images))
+    assert [len(sent) for *_, sent in stub.requests] == sizes[:-1] + sizes[-1:] * (16 // sizes[-1])
+
+
+def test_a_refusal_of_one_image_is_reported(stub):
+    stub.faults += [lambda request: request.answer(400, "wrong shape")] * 9
+    with pytest.raises(InputError, match="wrong shape"):
+        load_model(stub.url).network(torch.rand(8, 3, 24, 24))
+
+
+@pytest.mark.parametrize("output", ["", ",output=y"])
+@pytest.mark.parametrize("extensions", [[], ["binary_tensor_data"]])
+def test_fp16_scores_come_as_binary_data(stub, net, output, extensions):
+    def as_triton_does(request):
+        (wanted,) = request.asked.get("outputs") or [request.asked]
+        if not any(wanted.get("parameters", {}).values()):
+            return request.answer(400, "sending FP16 data via JSON is not supported")
+        scores = net(request.images).detach().half().numpy()
+        arrays = {("top", "INT64"): scores.argmax(1), ("y", "FP16"): scores}
+        outputs = [
+            {
+                "name": n,
+                "datatype": d,
+                "shape": a.shape,
+                "parameters": {"binary_data_size": a.nbytes},
+            }
+            for (n, d), a in arrays.items()
+        ]
+        header = json.dumps({"outputs": outputs}).encode()
+        body = header + b"".join(array.tobytes() for array in arrays.values())
+        return request.answer(200, body, Inference_Header_Content_Length=len(header))
+
+    stub.faults, stub.extensions = [as_triton_does], extensions
+    stub.described = {"outputs": [{"name": "y", "datatype": "FP16", "shape": [-1, 3]}]}
+    images = torch.rand(5, 3, 24, 24)
+    assert torch.equal(load_model(stub.url + output).network(images).half(), net(images).half())
+
+
+def test_a_served_model_with_one_channel_takes_grey(stub):
+    stub.described = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [-1, 1, 4, 4]}]}
+    stub.network = torch.nn.Flatten()
+    model, grey = load_model(stub.url), torch.rand(2, 1, 4, 4)
+    assert model.channels == "grey"
+    assert torch.equal(model.network(grey).float(), grey.flatten(1))
 
 
 def test_requests_keep_to_the_rate(stub, data):
@@ -169,6 +277,10 @@ def test_the_token_reaches_no_file_or_log(stub, project, run_command, caplog):
     ("urls", "message"),
     [
         ([f"http://user:{TOKEN}@127.0.0.1:1/v2/models/m"], "no password"),
+        ([f"grpc://user:{TOKEN}@127.0.0.1:1/m"], "no password"),
+        ([f"http://user:a/b,key={TOKEN}@127.0.0.1:1/v2/models/m"], "no password"),
+        ([Path(f"http://user:{TOKEN}@127.0.0.1:1/v2/models/m")], "no password"),
+        ([f"timm:resnet18,weights=https://user:{TOKEN}@127.0.0.1:1/w.pth"], "no password"),
         ([f"http://127.0.0.1:1/v2/models/m?key={TOKEN}"], "no password"),
         ([f"http://127.0.0.1:1/v2/models/m,token={TOKEN}"], "name of an environment"),
         ([f"http://127.0.0.1:1/v2/models/m,TOKEN = {TOKEN}"], "name of an environment"),

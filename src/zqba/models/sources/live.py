@@ -27,9 +27,9 @@ def live_model(built: Model | Network, name: str, *, sized: bool = False) -> Mod
 
 def unwrapped(network: Any) -> Any:
     """The module inside `torch.compile`, `DataParallel` and their like."""
-    if isinstance(network, nn.Module) and "_orig_mod" in network._modules:
+    # A hook or a subclass may change what a wrapper computes.
+    if not isinstance(network, nn.Module) or network._forward_hooks or network._forward_pre_hooks:
+        return network
+    if "_orig_mod" in network._modules:
         return unwrapped(network._orig_mod)
-    forward = getattr(type(network), "forward", None)
-    if any(forward is wrapper.forward for wrapper in WRAPPERS):
-        return unwrapped(network.module)
-    return network
+    return unwrapped(network.module) if type(network) in WRAPPERS else network

@@ -41,7 +41,7 @@ def load_onnx(path: Path, settings: Settings) -> Model:
     shape = [side if isinstance(side, int) and side > 0 else None for side in images.shape]
     signature = Signature(shape or [None] * 4, DTYPES[images.type])
     model = Adapted(run, signature, path.name).model()
-    model = replace(model, source_digest=digest(onnx_files(path)))
+    model = replace(model, source_digest=digest(onnx_files(path), *run.outputs))
 
     model = _with_config(model, path)
     if (processor := _beside(path, PROCESSOR_FILE)) and "imgsz" not in metadata:

@@ -104,21 +104,17 @@ class _Probe:
     """What a processor makes of flat colours, and of a wide and a tall picture."""
 
     def __init__(self, processor: Any, *, grey: bool) -> None:
-        self._processor, self._grey, self.flips = processor, grey, False
+        self._processor, self._grey = processor, grey
         black, white, red = map(self._colour, (0, 255, (255, 0, 0)))
         self.flips = not grey and bool(red[0] == black[0])
-        if self.flips:
-            black, white = black[::-1], white[::-1]
         # Rounding takes away the noise of float32, and leaves the numbers that were configured.
         self._mean, self._std = (
             [float(f"{value:.6g}") + 0.0 for value in values]
             for values in (-black / (white - black), 1 / (white - black))
         )
         rows, columns = np.mgrid[: PROBE_SIZE[0], : PROBE_SIZE[1]]
-        waves = np.sin(np.dstack([rows / 9, columns / 7, (rows + columns) / 11]))
-        wide = (128 + 100 * (waves.mean(2, keepdims=True).repeat(3, 2) if grey else waves)).astype(
-            np.uint8
-        )
+        phases = [rows / 9, columns / 7, (rows + columns) / 11]
+        wide = (128 + 100 * np.sin(np.dstack(phases[-1:] * 3 if grey else phases))).astype(np.uint8)
         self._examples = [(r, self._processed(r)) for r in (wide, wide.transpose(1, 0, 2))]
 
     def readings(self) -> Iterator[Preprocessing]:
@@ -143,8 +139,9 @@ class _Probe:
             framed = stack([ours.frame(raster)]) / 255
             if framed.shape != theirs.shape:
                 return np.inf
-            errors.append((framed - ours.denormalise(theirs)).abs().mean().item() * 255)
-        return max(errors)
+            inputs = ours.normalise(framed.flip(1) if self.flips else framed)
+            errors.append((inputs - theirs).abs().mean().item())
+        return max(errors) * max(ours.std) * 255
 
     def _colour(self, colour: Any) -> np.ndarray:
         processed = self._processed(np.full((*PROBE_SIZE, 3), colour, np.uint8))
@@ -152,13 +149,13 @@ class _Probe:
         return processed[0, :, height // 2, width // 2].double().numpy()
 
     def _processed(self, raster: Raster) -> Tensor:
-        """With three channels, in RGB order."""
+        """What the processor gives, with three channels even if it gives one."""
         image = PIL.Image.fromarray(raster[..., 0] if self._grey else raster)
         try:
             pixels: Tensor = self._processor(image, return_tensors="pt")["pixel_values"]
         except (ValueError, RuntimeError):  # It has a mean for each of three channels.
             pixels = self._processor(image.convert("RGB"), return_tensors="pt")["pixel_values"]
-        return (pixels.flip(1) if self.flips else pixels).expand(1, 3, -1, -1)
+        return pixels.expand(1, 3, -1, -1)
 
 
 def _size(size: Any) -> int | Size | None:

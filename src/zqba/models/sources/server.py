@@ -13,6 +13,7 @@ from torch import Tensor
 from zqba.errors import InputError, describe
 from zqba.models.model import Model
 from zqba.models.sources.connection import Connection, RequestError
+from zqba.models.sources.digests import digest
 from zqba.models.sources.open_inference import decode, encode, wishes
 from zqba.models.sources.settings import Settings, positive, setting
 from zqba.models.sources.signature import (
@@ -64,7 +65,10 @@ def load_server(url: str, settings: Settings) -> Model:
         served = _Served(connection, server_url, settings.get("output"))
     batch = math.ceil(setting(settings, "batch", positive, float(BATCH)))
     signature = Signature(served.shape, DTYPES[served.datatype], most_batch=batch)
-    return replace(Adapted(served, signature, model_url).model(), name=model_url, remote=True)
+    model = Adapted(served, signature, model_url).model()
+    # Nothing else tells a run on one of a model's outputs from a run on another.
+    source_digest = digest([], model_url, settings["output"]) if "output" in settings else None
+    return replace(model, name=model_url, remote=True, source_digest=source_digest)
 
 
 class _Served:

@@ -16,6 +16,9 @@ from zqba.models.sources.weights import load_into, named_as_in
 
 __all__ = ["load_timm", "timm_model"]
 
+# With these among its saved options, a file of weights could have timm read or download others.
+FILE_OPTIONS = ("pretrained", "checkpoint_path", "cache_dir")
+
 
 def load_timm(name: str, settings: Settings) -> Model:
     if "weights" not in settings:
@@ -49,7 +52,9 @@ def _options(name: str, saved: WeightFile, settings: Settings) -> dict[str, Any]
     stock = _create(name)
     config, expected = stock.pretrained_cfg, stock.state_dict()
     weights = named_as_in(expected, saved.tensors)
-    options = {"global_pool": saved.arguments.get("gp"), **saved.arguments.get("model_kwargs", {})}
+    extra = saved.arguments.get("model_kwargs") or {}
+    options = {key: extra[key] for key in extra if not key.startswith(FILE_OPTIONS)}
+    options.setdefault("global_pool", saved.arguments.get("gp"))
 
     def first_weight(key: str) -> str:
         layers = config.get(key) or ""

@@ -57,12 +57,14 @@ def named_as_in(names: Collection[str], tensors: Mapping[str, Tensor]) -> dict[s
     prefixes = {name[: dot.end()] for name in saved for dot in re.finditer(r"\.", name)}
     found = {p: sum(p + name in saved for name in own) for p in ["", *sorted(prefixes)]}
     prefix = max(found, key=found.__getitem__)
-    # Any other network in the file is kept, so that it is refused and not silently passed over.
-    return {
-        own.get(name.removeprefix(prefix), name): tensor
-        for name, tensor in saved.items()
-        if name.startswith(prefix) or not TRAINING_STATE.search(name.partition(".")[0])
-    }
+    weights = {}
+    for name, tensor in saved.items():
+        if name.startswith(prefix):
+            weights[own.get(name.removeprefix(prefix), name)] = tensor
+        elif not TRAINING_STATE.search(name.partition(".")[0]):
+            # The wrapper has layers of its own. Under this name they fit nothing, and are refused.
+            weights[f"{name}, outside {prefix[:-1]},"] = tensor
+    return weights
 
 
 def _resize_heads(network: nn.Module, weights: Mapping[str, Tensor]) -> set[int]:
