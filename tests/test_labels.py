@@ -2,7 +2,8 @@ import datasets
 import numpy as np
 import PIL.Image
 import pytest
-from support import pictures
+import torch
+from support import pictures, write_parquet
 
 import zqba
 from zqba import InputError
@@ -143,5 +144,152 @@ def test_a_hugging_face_dataset_is_read_as_it_is_stored():
 
 def test_npz_does_not_take_the_labels_of_another_split(tmp_path):
     np.savez(tmp_path / "set.npz", x_train=RASTERS, y_train=[2, 0, 1], x_test=RASTERS)
-    with pytest.warns(zqba.SetupWarning, match="unlabelled"):
-        assert_is_the_sample(pictures(f"{tmp_path}/set.npz:x_test"), [None] * 3)
+    assert_is_the_sample(pictures(f"{tmp_path}/set.npz:x_test"), [None] * 3)
+
+
+@pytest.mark.parametrize("arrays", [{"gt": [2, 0, 1]}, {"classes": ["cat", "dog", "cat"]}])
+def test_npz_asks_about_an_array_that_may_be_the_labels(tmp_path, arrays):
+    np.savez(tmp_path / "set.npz", images=RASTERS, files=list("abc"), **arrays)
+    with pytest.raises(InputError, match=f"If '{min(arrays)}' holds the labels"):
+        open_images(tmp_path / "set.npz")
+    assert_is_the_sample(pictures(tmp_path / "set.npz", use_labels=False), [None] * 3)
+
+
+@pytest.mark.parametrize("names", [("×", "÷", "+"), ("0°", "90°", "180°"), ("½", "1 l", "ü")])  # noqa: RUF001
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
+def test_few_characters_beyond_ascii_are_not_garbled(labels_from, names, encoding):
+    table = "".join(f"{file},{name}\n" for file, name in zip("abc", names, strict=True))
+    found = labels_from(table, ["a.png", "b.png", "c.png"], encoding)
+    assert found == list(map(Label, names))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "a.png 2\nmy, b 1.png 0\nsub/c.png 1\n",
+        'file label\r\na.png   2\r\n"my, b 1.png" 0\r\n\r\nsub/c.png 1 \r\n',
+        "a 2\nmy, b 1 0\nc 1",
+        "2 a.png\n0 my, b 1.png\n1 sub/c.png\n",
+    ],
+)
+def test_a_list_may_be_separated_by_spaces(labels_from, table):
+    assert labels_from(table, ["a.png", "my, b 1.png", "sub/c.png"]) == EXPECTED
+
+
+def test_names_and_labels_in_such_a_list_may_both_have_spaces(labels_from):
+    found = labels_from("a 1.png sea lion\na 2.png tench, Tinca tinca\n", ["a 1.png", "a 2.png"])
+    assert found == [Label("sea lion"), Label("tench, Tinca tinca")]
+
+
+def test_imagenets_boxes_give_their_class(labels_from):
+    table = "ImageId,PredictionString\nv_2,n01440764 8 1 49 27 \nv_1,n02099601 1 2 3 4 {} 5 6 7 8\n"
+    names = "v_1.JPEG", "v_2.JPEG"
+    assert labels_from(table.format("n02099601"), names) == [Label("n02099601"), Label("n01440764")]
+    with pytest.raises(InputError, match="multi-label"):
+        labels_from(table.format("n01440764"), names)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "filename, W, X, Y\nc.png, 0, 1, 0\na.png, 0, 0, 1\ncafé.JPG, 1, 0, 0\n",
+        "Letters;;;\nimage;W;X;Y\nother;1;0;0\na;0,0;0,0;1,0\ncafé;1,0;0,0;0,0\nc;0,0;1,0;0,0\n",
+        ",file,W,X,Y,note\n0,a,False,False,True,\n1,café,True,False,False,\n2,c,False,True,False,\n",
+        "file,W,X,Y\na,,,1\ncafé,1,,\nc,,1,\n",
+    ],
+)
+def test_a_one_hot_table_names_and_numbers_its_classes(labels_from, tmp_path, table):
+    assert labels_from(table) == [Label("Y", 2), Label("W", 0), Label("X", 1)]
+    assert open_images(tmp_path / "photos", tmp_path / "t.csv").numbered_classes == 3
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "a,0,0,1\ncafé,1,0,0\nc,0,1,0\n",
+        "file,2,0,1\na,1,0,0\ncafé,0,1,0\nc,0,0,1\n",
+        "a,[2]\ncafé,[0]\nc,[1]\n",
+        "a,2.000000e+00\ncafé,0.000000e+00\nc,1.000000e+00\n",
+        "a,2.000\ncafé,0.000\nc,1.000\n",
+    ],
+)
+def test_other_spellings_of_class_numbers_are_read(labels_from, table):
+    assert labels_from(table) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("file,x,y,z\na,1,1,0\ncafé,1,0,0\nc,0,0,1\n", "Line 2 .* 2 classes.*multi-label"),
+        ("file,x,z\na,1,0\ncafé,0,0\nc,0,1\n", "Line 3 .* 0 classes"),
+        ("file,kind,male,female\na,x,1,0\ncafé,x,0,1\nc,z,0,1\n", "Head one 'label'"),
+        ("a,cat|dog\ncafé,cat\nc,fox\n", "line 1 .*multi-label"),
+        ('a,cat\ncafé,"cat, dog"\nc,dog\n', "line 2 .*multi-label"),
+        ("a,\"['cat', 'dog']\"\ncafé,['cat']\nc,['fox']\n", "multi-label"),
+        ("a,3 7\ncafé,0\nc,1\n", "multi-label"),
+        ("file,label\na,cat,dog\ncafé,cat\nc,dog\n", "Line 2 .*multi-label"),
+        ("a,2\ncafé,0.25\nc,1\n", "line 2 .*regression"),
+        ("a;2,5\ncafé;0,25\nc;1\n", "regression"),
+        ("a;1.000\ncafé;0\nc;1\n", "thousands"),
+    ],
+)
+def test_a_table_of_another_task_is_refused(labels_from, table, message):
+    with pytest.raises(InputError, match=message):
+        labels_from(table)
+
+
+def test_class_names_that_only_look_like_lists_or_fractions_are_names(labels_from):
+    for names in (["maillot", "maillot, tank suit", "1.5"], ["orange", "juice", "orange juice"]):
+        table = "".join(f"{f};{n}\n" for f, n in zip(["a", "café", "c"], names, strict=True))
+        assert labels_from(table) == list(map(Label, names))
+
+
+@pytest.fixture(params=["memory", "dataset", "npz", "parquet"])
+def stored_labels(request, tmp_path):
+    """Reads labels back from each kind of source that stores them as values."""
+
+    def read(labels):
+        if request.param == "memory":
+            found = open_images(RASTERS, labels)
+        elif request.param == "dataset":
+            found = open_images(list(zip(RASTERS, map(torch.tensor, labels), strict=True)))
+        elif request.param == "npz":
+            np.savez(tmp_path / "set.npz", x=RASTERS, y=labels)
+            found = open_images(tmp_path / "set.npz")
+        else:
+            write_parquet(tmp_path / "set.parquet", RASTERS, labels)
+            found = open_images(tmp_path / "set.parquet")
+        return [entry.label for entry in found.entries]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "labels", [[[2], [0], [1]], [2.0, 0.0, 1.0], [[0, 0, 1], [1, 0, 0], [0, 1, 0]]]
+)
+def test_one_class_for_each_image_is_read_in_any_shape(stored_labels, labels):
+    assert stored_labels(labels) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([[0, 1, 1], [1, 0, 0], [0, 1, 0]], "multi-label"),
+        ([[0, 1], [3, 4], [2, 5]], "multi-label"),
+        ([1.0, 0.5, 2.0], "regression"),
+        ([[0.5, 0.5], [1.0, 0.0], [0.0, 1.0]], "soft labels"),
+        ([1.0, float("nan"), 2.0], "NaN"),
+    ],
+)
+def test_labels_of_another_task_are_refused_with_the_reason(stored_labels, labels, message):
+    with pytest.raises(InputError, match=message):
+        stored_labels(labels)
+
+
+def test_numpy_integers_serve_as_labels_and_settings():
+    labels = [np.int64(2), np.uint8(0), np.bool_(True)]
+    found = open_images(RASTERS, labels, limit=np.int64(3), bits=np.uint8(12))
+    assert [entry.label for entry in found.entries] == EXPECTED
+    assert {type(entry.label.index) for entry in found.entries} | {type(found.bits)} == {int}
+    with pytest.raises(InputError, match="whole number"):
+        open_images(RASTERS, limit=1.5)

@@ -4,10 +4,11 @@ import struct
 import tracemalloc
 import zlib
 
+import numpy as np
 import PIL.Image
 import pytest
 import torch
-from support import grainy_rasters, write_class_folders
+from support import grainy_rasters, pictures, write_class_folders, write_parquet
 
 import zqba
 from zqba.models.checkpoints import CHECKPOINT
@@ -23,6 +24,53 @@ def test_an_image_over_the_limit_is_refused_from_its_header(project):
     (project / "images/0/huge.png").write_bytes(png)
     (skipped,) = zqba.perturb("images", attack="checkerboard").skipped
     assert "over the limit" in skipped.reason
+
+
+def test_a_thin_strip_is_skipped_by_its_aspect_ratio(tmp_path):
+    for width in (1100, 100_000):
+        PIL.Image.new("L", (width, 11)).save(tmp_path / f"{width}.png")
+    (skipped,) = zqba.perturb(tmp_path, attack="checkerboard").skipped
+    assert (skipped.id, "100000x11" in skipped.reason) == ("100000.png", True)
+    assert "aspect ratio" in skipped.reason
+
+
+def test_very_deep_folders_are_named_and_skipped(tmp_path):
+    folders = [tmp_path / "in"]
+    folders += [folders[0].joinpath(*"d" * depth) for depth in range(1, 1101)]
+    for folder in folders:
+        folder.mkdir()
+    for folder in (folders[1], folders[-1]):
+        PIL.Image.new("RGB", (16, 16)).save(folder / "a.png")
+    try:
+        done = zqba.perturb(folders[0], attack="checkerboard", output=tmp_path / "out")
+    finally:  # pytest's own clean-up would recurse too deeply.
+        (folders[-1] / "a.png").unlink()
+        for folder in reversed(folders[2:]):
+            folder.rmdir()
+    assert [image.id for image in done.images] == ["d/a.png"]
+    assert ["nested deeper" in skipped.reason for skipped in done.skipped] == [True]
+
+
+@pytest.mark.parametrize(
+    ("name", "reader"),
+    [
+        ("a.png", "PIL.ImageFile.ImageFile.load"),
+        ("a.npz", "numpy.load"),
+        ("a.parquet", "pyarrow.parquet.ParquetFile.iter_batches"),
+    ],
+)
+def test_a_file_too_large_for_memory_is_not_called_damaged(tmp_path, monkeypatch, name, reader):
+    def exhausted(*arguments, **options):
+        raise MemoryError
+
+    rasters, labels = grainy_rasters(1, seed=0)
+    PIL.Image.fromarray(rasters[0]).save(tmp_path / "a.png")
+    np.savez(tmp_path / "a.npz", images=rasters)
+    write_parquet(tmp_path / "a.parquet", rasters, labels)
+    monkeypatch.setattr(reader, exhausted)
+    with pytest.raises(zqba.InputError, match="not enough memory") as refusal:
+        pictures(tmp_path / name)
+    assert name in str(refusal.value)
 
 
 def test_a_bank_over_the_limit_is_refused_after_one_batch(project, net, data, monkeypatch):

@@ -96,6 +96,19 @@ def test_parquet_is_found_from_above_or_inside(tmp_path, path):
         assert_is_the_sample(pictures("cifar10:test", data=data))
 
 
+def test_a_split_may_be_in_shards_if_they_are_all_there(tmp_path):
+    (folder := tmp_path / "cifar10/data").mkdir(parents=True)
+    for shard, rows in enumerate((slice(3), slice(3, 4))):
+        path = folder / f"test-0000{shard}-of-00002.parquet"
+        write_parquet(path, RASTERS[rows], LABELS[rows], NAMES)
+    write_parquet(folder / "train-00000-of-00001.parquet", RASTERS[:1], [0], NAMES)
+    assert_is_the_sample(pictures("cifar10:test", data=tmp_path))
+    assert len(open_images(training_split(tmp_path / "cifar10"))) == 1
+    path.unlink()
+    with pytest.raises(InputError, match="1 of the 2 shards"):
+        open_images("cifar10:test", data=tmp_path)
+
+
 def test_one_cifar_is_not_taken_for_the_other(tmp_path):
     write_class_folders(tmp_path / "CIFAR-100-dataset/test", RASTERS, [NAMES[n] for n in LABELS])
     assert_is_the_sample(pictures("cifar100:test", data=tmp_path))

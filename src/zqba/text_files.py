@@ -5,19 +5,20 @@ from pathlib import Path
 from zqba.errors import InputError
 
 MAX_TEXT_BYTES = 2**28
-SPREADSHEET_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+SPREADSHEET_ENCODINGS = ["utf-8", "windows-1252"]
 
 
 def read_text(path: Path) -> str:
-    import charset_normalizer
+    """Reads UTF-16 by its byte-order mark, then valid UTF-8 as UTF-8, then Windows-1252."""
+    from bs4 import UnicodeDammit
 
     if not path.is_file():
         raise InputError(f"{path} does not exist or is not a file. Check the path.")
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_TEXT_BYTES >> 20} MB. Split it.")
-    text = charset_normalizer.from_path(
-        path, cp_isolation=SPREADSHEET_ENCODINGS, threshold=1
-    ).best()
-    if text is None or "\0" in str(text):
-        raise InputError(f"{path} is not a text file. Save it as CSV UTF-8.")
-    return str(text)
+    text = UnicodeDammit(path.read_bytes(), user_encodings=SPREADSHEET_ENCODINGS).unicode_markup
+    if text is None or "\0" in text:
+        raise InputError(
+            f"{path} is not text in an encoding that zqba reads. Save it as CSV UTF-8."
+        )
+    return text

@@ -1,95 +1,117 @@
 """From an image as people save it to upright 8-bit RGB."""
 
 import io
+import re
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import PIL.Image
-import pillow_heif
-from PIL import ImageCms, ImageOps
+from PIL import ExifTags, ImageCms
+from PIL.Image import Transpose
 
-from zqba.datasets.collection import Undecoded
-from zqba.errors import InputError, Skipped, describe
-from zqba.images import Entry, Picture
+from zqba.datasets.bit_depth import to_eight_bits
+from zqba.datasets.collection import Undecoded, Unreadable
+from zqba.datasets.formats import FORMATS, unread_format
+from zqba.errors import InputError, describe
 from zqba.ssim import WINDOW
 from zqba.tensors import Raster
 
-pillow_heif.register_heif_opener()
-
 MAX_PIXELS = 120_000_000
-# Naming the formats keeps Pillow from handing a disguised file to an outside program.
-SUFFIXES_BY_FORMAT = {
-    "PNG": (".png", ".apng"),
-    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"),
-    "HEIF": (".heic", ".heif", ".hif"),
-    "WEBP": (".webp",),
-    "AVIF": (".avif",),
-    "TIFF": (".tif", ".tiff"),
-    "GIF": (".gif",),
-    "BMP": (".bmp",),
-    "PPM": (".ppm", ".pgm", ".pbm", ".pnm"),
-    "JPEG2000": (".jp2",),
+# A model scales an image by its short side, which would make a thin strip enormous.
+MAX_ASPECT_RATIO = 100
+TURN_BY_ORIENTATION = {
+    2: Transpose.FLIP_LEFT_RIGHT,
+    3: Transpose.ROTATE_180,
+    4: Transpose.FLIP_TOP_BOTTOM,
+    5: Transpose.TRANSPOSE,
+    6: Transpose.ROTATE_270,
+    7: Transpose.TRANSVERSE,
+    8: Transpose.ROTATE_90,
 }
-SUFFIXES = tuple(suffix for group in SUFFIXES_BY_FORMAT.values() for suffix in group)
+# The folders of an absolute path. Only within quotes is it clear that a space is part of one.
+FOLDERS = re.compile(r"""(?<=['"])(?:[A-Z]:)?[\\/][^'"]*[\\/]|(?<![\w.])(?:[A-Z]:)?[\\/]\S*[\\/]""")
 
 
-def decode(entry: Entry, undecoded: Undecoded) -> Picture | Skipped:
+class Decoded(NamedTuple):
+    raster: Raster
+    colour_profile: bytes | None = None  # What an output needs in order to look like the input.
+    peak: int | None = None  # The highest sample of a 16-bit file that does not declare its depth.
+
+
+def decode(undecoded: Undecoded, bits: int | None) -> Decoded | Unreadable:
+    """Decodes one image. `bits` is the depth of 16-bit files that do not declare theirs."""
+    if isinstance(undecoded, Unreadable):
+        return undecoded
     try:
-        raster, colour_profile = _read(undecoded)
-    except InputError as error:
-        return Skipped(entry.id, str(error))
-    except PIL.UnidentifiedImageError:
-        return Skipped(entry.id, "it is not an image, or its header is damaged")
-    except Exception as error:  # Pillow's decoders raise many types for damaged files.
-        return Skipped(entry.id, f"it could not be read ({describe(error)})")
-    return Picture(entry.id, entry.label, raster, colour_profile)
-
-
-def _read(undecoded: Undecoded) -> tuple[Raster, bytes | None]:
-    if isinstance(undecoded, np.ndarray):
-        if undecoded.shape[2:] == (3,):
+        if isinstance(undecoded, np.ndarray) and undecoded.shape[2:] == (3,):
             _check_size(undecoded.shape[1], undecoded.shape[0])
-            return undecoded, None
-        return _to_rgb(PIL.Image.fromarray(undecoded))
+            return Decoded(undecoded)
+        is_file = isinstance(undecoded, Path | bytes)
+        with open_image(undecoded) as image:
+            _check_size(*image.size)
+            reopen = partial(open_image, undecoded) if is_file else None
+            eight_bits, peak = to_eight_bits(image, reopen, bits)
+            image.load()  # Some formats have their EXIF and their profile after the pixels.
+            profile = image.info.get("icc_profile") or b""
+            raster = np.asarray(_upright(_to_rgb(eight_bits, profile), image))
+            return Decoded(raster, profile if profile[16:20] == b"RGB " else None, peak)
+    except Exception as error:  # Pillow's decoders raise many types for damaged files.
+        return unreadable(error)
+
+
+def open_image(
+    undecoded: Path | bytes | PIL.Image.Image | Raster,
+) -> AbstractContextManager[PIL.Image.Image]:
+    """Reads the header. A HEIF file opens at its primary image, and others at their first."""
+    if isinstance(undecoded, np.ndarray):
+        return nullcontext(PIL.Image.fromarray(undecoded))
     if isinstance(undecoded, PIL.Image.Image):
-        return _to_rgb(undecoded)
+        return nullcontext(undecoded)
+    if isinstance(undecoded, Path) and (reason := unread_format(undecoded)):
+        raise InputError(reason)
     file = undecoded if isinstance(undecoded, Path) else io.BytesIO(undecoded)
-    with PIL.Image.open(file, formats=tuple(SUFFIXES_BY_FORMAT)) as image:
-        image.seek(0)  # A HEIF file opens at its primary frame, which need not be the first.
-        return _to_rgb(image)
+    return PIL.Image.open(file, formats=FORMATS)
 
 
-def _to_rgb(image: PIL.Image.Image) -> tuple[Raster, bytes | None]:
-    """The pixels, and the profile that an output needs in order to look like the input."""
-    _check_size(*image.size)
-    if image.mode == "I" and image.format != "PPM":  # Pillow opens a 16-bit PPM as 32-bit.
-        raise InputError("it has 32-bit integer pixels, so its white level is unknown")
-    image = ImageOps.exif_transpose(image)
-    profile = image.info.get("icc_profile") or b""
-    profile_space = profile[16:20]
-    if image.mode == "CMYK" and profile_space == b"CMYK":
+def unreadable(error: Exception) -> Unreadable:
+    """Says why an image failed. Reports are passed on, so the reason holds no absolute path."""
+    if isinstance(error, InputError):
+        return Unreadable(str(error))
+    if isinstance(error, PIL.UnidentifiedImageError):
+        return Unreadable("it is not an image, or its header is damaged")
+    if isinstance(error, PIL.Image.DecompressionBombError):
+        return Unreadable(f"it is over the limit of {MAX_PIXELS:,} pixels")
+    # The decoders that are written in C report a failed allocation only in words.
+    if isinstance(error, MemoryError) or re.search("out of memory|allocat", str(error), re.I):
+        return Unreadable("there is not enough memory to decode it")
+    cause = getattr(error, "strerror", None) or FOLDERS.sub("", describe(error))
+    return Unreadable(f"it could not be read ({cause})")
+
+
+def _to_rgb(image: PIL.Image.Image, profile: bytes) -> PIL.Image.Image:
+    if image.mode == "CMYK" and profile[16:20] == b"CMYK":
         srgb = ImageCms.createProfile("sRGB")
         transform = ImageCms.buildTransform(io.BytesIO(profile), srgb, "CMYK", "RGB")
         image = transform.apply(image)
-    elif image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
     if image.has_transparency_data:
         white = PIL.Image.new("RGBA", image.size, "white")
         image = PIL.Image.alpha_composite(white, image.convert("RGBA"))
-    raster = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-    return raster, profile if profile_space == b"RGB " else None
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _to_eight_bits(grey: PIL.Image.Image) -> PIL.Image.Image:
-    """Scales by the type's full range, where Pillow's own conversion would clip."""
-    values = np.asarray(grey)
-    white = 1 if grey.mode == "F" else 65535
-    if not (values.min() >= 0 and values.max() <= white):
-        raise InputError(f"its values run from {values.min()} to {values.max()}, not 0..{white}")
-    levels = np.rint(values * (255 / white)).astype(np.uint8)
-    if "transparency" in grey.info:
-        levels[values == grey.info["transparency"]] = 255
-    return PIL.Image.fromarray(levels)
+def _upright(image: PIL.Image.Image, original: PIL.Image.Image) -> PIL.Image.Image:
+    """Turns an image as its EXIF says.
+
+    `ImageOps.exif_transpose` also writes the EXIF back, which fails if any other tag is damaged.
+    """
+    try:
+        turn = TURN_BY_ORIENTATION.get(original.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Viewers too show a photo as it is stored if its EXIF cannot be parsed.
+        return image
+    return image if turn is None else image.transpose(turn)
 
 
 def _check_size(width: int, height: int) -> None:
@@ -97,3 +119,7 @@ def _check_size(width: int, height: int) -> None:
         raise InputError(f"it is {width}x{height}, smaller than SSIM's {WINDOW}x{WINDOW} window")
     if width * height > MAX_PIXELS:
         raise InputError(f"it is {width}x{height}, over the limit of {MAX_PIXELS:,} pixels")
+    if max(width, height) > MAX_ASPECT_RATIO * min(width, height):
+        raise InputError(
+            f"it is {width}x{height}, over the limit of {MAX_ASPECT_RATIO}:1 on the aspect ratio"
+        )

@@ -1,26 +1,30 @@
 """Image files: one, a folder of them, or a folder of class folders."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
-from operator import attrgetter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from zqba.datasets.collection import Images
-from zqba.datasets.decoding import SUFFIXES
+from zqba.datasets.file_tree import FileTree
+from zqba.datasets.labels import folder_label
+from zqba.datasets.locations import Locations
+from zqba.datasets.metadata import with_metadata_labels
+from zqba.datasets.splits import several_splits, split_folders
 from zqba.errors import InputError
 from zqba.images import Entry, Label
-from zqba.outputs import IMAGE_FOLDER, is_system_file
+from zqba.outputs import IMAGE_FOLDER
 
 
 def open_file(path: Path) -> Images:
-    return _from_files(path, path.parent, [path.name], {})
+    images = _from_files(path, path.parent, [path.name], {}, {})
+    return replace(images, paths=Locations([path]).paths())
 
 
-def open_folder(folder: Path) -> Images:
+def open_folder(tree: FileTree, use_labels: bool) -> Images:
     """All images below a folder, in path order. The first folder of a path names its class."""
-    files = list(_image_files(folder, ancestors=frozenset()))
-    if not files:
+    folder = tree.root
+    if not tree.files:
         raise InputError(
             f"{folder} holds no images. Give a folder of image files or of class folders, "
             "or a Parquet file."
@@ -28,22 +32,33 @@ def open_folder(folder: Path) -> Images:
     # What `perturb` made from a Parquet file or an array has fuller labels than its paths show.
     listed = IMAGE_FOLDER.read_index(folder).get("images", ())
     labels = {image["file"]: image["label"] and Label(**image["label"]) for image in listed}
-    return _from_files(folder, folder, files, labels)
+    images = _from_files(folder, folder, tree.files, labels, tree.unreadable)
+    images = replace(images, paths=tree.locations.paths())
+    if not use_labels or listed:
+        return images
+    if splits := split_folders(folder):
+        otherwise = ". To take them all as one set, pass --labels TABLE or --no-labels"
+        raise several_splits(folder, splits, otherwise)
+    return with_metadata_labels(images, tree) if tree.metadata else images
 
 
 def _from_files(
-    source: Path, root: Path, files: Sequence[str], labels: Mapping[str, Label | None]
+    source: Path,
+    root: Path,
+    files: Sequence[str],
+    labels: Mapping[str, Label | None],
+    unreadable: Mapping[int, str],
 ) -> Images:
     entries = []
     for position, image_id in enumerate(map(path_id, files)):
         first, nested, _ = image_id.partition("/")
-        label = folder_label(first) if nested else None
-        entries.append(Entry(image_id, labels.get(image_id, label), position))
+        label = labels.get(image_id, folder_label(first) if nested else None)
+        entries.append(Entry(image_id, None if position in unreadable else label, position))
     return Images(
         name=source.absolute().name,
         entries=entries,
         read=lambda positions: (root / files[position] for position in positions),
-        paths=[source],
+        unreadable=unreadable,
     )
 
 
@@ -52,23 +67,3 @@ def path_id(relative: str) -> str:
     return (
         relative if relative.isascii() else os.fsencode(relative).decode(errors="backslashreplace")
     )
-
-
-@lru_cache(maxsize=2**16)  # So that the images of a class share one.
-def folder_label(name: str) -> Label:
-    return Label(index=int(name)) if name.isdecimal() else Label(name=name)
-
-
-def _image_files(folder: Path, ancestors: frozenset[Path]) -> Iterator[str]:
-    """Follows links, as datasets are often assembled from them, but not round a loop."""
-    real_folder = folder.resolve()
-    if real_folder in ancestors:
-        return
-    for child in sorted(os.scandir(folder), key=attrgetter("name")):
-        if is_system_file(child.name):
-            continue
-        if child.is_dir():
-            below = _image_files(folder / child.name, ancestors | {real_folder})
-            yield from (f"{child.name}/{file}" for file in below)
-        elif child.name.lower().endswith(SUFFIXES):
-            yield child.name

@@ -4,58 +4,63 @@ The images are listed first and the table is only matched against that list. Tha
 separator and the column of names, and no name in the table is ever opened as a path.
 """
 
-import csv
-import io
 import re
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from zqba.datasets.collection import Images
 from zqba.datasets.file_names import FileNames
+from zqba.datasets.formats import has_image_suffix
+from zqba.datasets.label_text import text_values
+from zqba.datasets.labels import ONE_CLASS, class_values, folder_label, to_label
+from zqba.datasets.table_layout import Row, heads_names, read_table
 from zqba.errors import InputError, SetupWarning
 from zqba.images import Label, plain_name
-from zqba.text_files import read_text
 
-SEPARATORS = ",;\t|"
-ROWS_TO_JUDGE_BY = 200
 LABEL_HEADINGS = ("label", "labels", "class", "class name", "category", "target", "class id", "y")
-# A spreadsheet may show 3 as 3.0 or 3,00. Three zeros could be a thousand.
-WHOLE_NUMBER = re.compile(r"([+-]?\d{1,9})([.,]0{1,2})?")
-
-
-class _Row(NamedTuple):
-    line: int
-    cells: Sequence[str]
-
-    def cell(self, column: int) -> str:
-        return self.cells[column] if column < len(self.cells) else ""
+SPLIT_HEADINGS = ("split", "set", "subset", "fold")
+YES = re.compile(r"1([.,]0+)?|true", re.IGNORECASE)
+YES_OR_NO = re.compile(r"[01]([.,]0+)?|true|false|", re.IGNORECASE)
 
 
 def with_table_labels(images: Images, path: Path) -> Images:
+    """Labels every image from its row. The table may also have rows for other images."""
     names = FileNames(images)
-    rows, name_column = _layout(path, names)
+    rows, name_column = read_table(path, names)
     first = next(i for i, row in enumerate(rows) if names.matches(row.cell(name_column)))
-    label_column = _label_column(path, rows[:first], rows[first:], name_column)
-    labels: dict[str, Label] = {}
-    unmatched = []
+    unreadable = {entry.id for entry in images.entries if entry.position in images.unreadable}
+    matched, ids = [], []
+    unmatched = [row for row in rows[:first] if has_image_suffix(row.cell(name_column))]
     for row in rows[first:]:
-        name, value = row.cell(name_column), row.cell(label_column)
-        found = names.matches(name)
-        where = f"Line {row.line} of {path}"
-        if not found:
-            unmatched.append(row)
-        elif len(found) > 1:
+        found = names.matches(name := row.cell(name_column))
+        usable = [image_id for image_id in found if image_id not in unreadable]
+        if len(usable) > 1:
             raise InputError(
-                f"{where} names {name!r}, which fits both {found[0]} and {found[1]}. "
-                "Give the whole path, with its suffix."
+                f"Line {row.line} of {path} names {name!r}, which fits both {usable[0]} and "
+                f"{usable[1]}. Give the whole path, with its suffix."
             )
-        elif not value or value.upper() in ("NAN", "N/A", "#N/A", "#DIV/0!", "#REF!", "#VALUE!"):
-            raise InputError(f"{where} has no label for {name!r}. Fill it in, or remove the image.")
-        elif labels.setdefault(found[0], label := _label(value)) != label:
-            raise InputError(f"{where} gives {name!r} a second, different label. Keep one row.")
-    if missing := [entry.id for entry in images.entries if entry.id not in labels]:
+        if usable:
+            matched.append(row)
+            ids.append(usable[0])
+        elif not found:
+            unmatched.append(row)
+
+    row_labels, numbered_classes = _labels(path, rows[:first], matched, name_column)
+    labels: dict[str, Label] = {}
+    for row, image_id, label in zip(matched, ids, row_labels, strict=True):
+        if label is None:
+            raise InputError(
+                f"Line {row.line} of {path} has no label for {row.cell(name_column)!r}. Fill it "
+                "in, or remove the image."
+            )
+        if labels.setdefault(image_id, label) != label:
+            raise InputError(
+                f"Line {row.line} of {path} gives {row.cell(name_column)!r} a second, different "
+                f"label, as in multi-label classification. {ONE_CLASS}"
+            )
+    if missing := [entry.id for entry in images.usable_entries() if entry.id not in labels]:
         raise InputError(
             f"{path} has no row for {missing[0]} ({len(missing):,} of {len(images):,} images have "
             "none). Add the rows, or move those images out of the set."
@@ -64,59 +69,97 @@ def with_table_labels(images: Images, path: Path) -> Images:
         line, name = unmatched[0].line, unmatched[0].cell(name_column)
         message = f"{len(unmatched):,} rows of {path} name no image, such as line {line}: {name!r}."
         warnings.warn(message, SetupWarning, stacklevel=2)
-    return images.labelled(lambda entry: labels[entry.id])
+    labelled = images.labelled(lambda entry: labels[entry.id])
+    return replace(labelled, numbered_classes=numbered_classes)
 
 
-def _layout(path: Path, names: FileNames) -> tuple[list[_Row], int]:
-    """The rows and the column under the separator that names the most different images."""
-    text = read_text(path)
-    best: tuple[int, list[_Row], list[int]] = 0, [], []
-    for separator in filter(text.__contains__, SEPARATORS):
-        reader = csv.reader(io.StringIO(text, None), delimiter=separator, skipinitialspace=True)
-        try:
-            stripped = (_Row(reader.line_num, [cell.strip() for cell in row]) for row in reader)
-            rows = [row for row in stripped if any(row.cells)]
-        except csv.Error:
-            continue
-        sample = rows[:: len(rows) // max(ROWS_TO_JUDGE_BY, len(rows) // len(names) * 50) + 1]
-        counts = [
-            len({image for row in sample for image in names.matches(row.cell(column))[:1]})
-            for column in range(max((len(row.cells) for row in sample), default=0))
-        ]
-        if len(counts) > 1 and max(counts) > best[0]:
-            best = max(counts), rows, [c for c, count in enumerate(counts) if count == max(counts)]
-    _, rows, columns = best
-    if not columns:
+def _labels(
+    path: Path, above: Sequence[Row], rows: Sequence[Row], name_column: int
+) -> tuple[list[Label | None], int | None]:
+    """The label of each row, and the number of classes if their columns' order numbers them."""
+    if not rows:
+        return [], None
+    filled = {c for row in rows for c, cell in enumerate(row.cells) if cell} - {name_column}
+    header, column = _headed_column(above, filled)
+    class_columns = _one_hot_columns(above, rows, name_column)
+    # A one-hot table of letters has a column headed "Y", which is a class like the others.
+    is_a_class = len(class_columns) > 2 and column in class_columns
+    if header is not None and (not is_a_class or "label" in header.cell(column).lower()):
+        _require_one_cell(path, header, rows, column)
+    elif len(filled) == 1:
+        column = min(filled)
+    elif len(class_columns) > 1 and all(
+        _is_aside(above, rows, c) for c in filled - {*class_columns}
+    ):
+        return _one_hot_labels(path, rows, class_columns)
+    else:
         raise InputError(
-            f"No column of {path} names these images, such as {names.example}. Give a CSV table "
-            "with a column of file names and a column of labels."
+            f"Cannot tell which column of {path} has the labels. Head one 'label'. Several labels "
+            "for an image (multi-label) and columns of fractions (regression) are not classes."
         )
-    # Numbered files also fit a column of row numbers or of labels, so a tie needs a reason.
-    readings = {tuple(tuple(names.matches(row.cell(c))) for row in rows[1:]): c for c in columns}
-    headed = [c for c in columns if any(_heads_names(row.cell(c)) for row in rows[:10])]
-    worded = [c for c in columns if not WHOLE_NUMBER.fullmatch(rows[-1].cell(c))]
-    if len(readings) > 1 and len(headed) != 1 and len(worded) != 1:
-        raise InputError(f"Several columns of {path} fit the images' names. Head one 'file'.")
-    return rows, next(chosen[0] for chosen in (worded, headed, columns[:1]) if len(chosen) == 1)
+    cells = [row.cell(column) for row in rows]
+    values = text_values(cells, lambda i: f"The label on line {rows[i].line} of {path}")
+    return [to_label(value, {}) for value in values], None
 
 
-def _heads_names(cell: str) -> bool:
-    return (
-        re.fullmatch(r"((file|image|img) ?(name|id|path)?|path|id)", plain_name(cell)) is not None
-    )
-
-
-def _label_column(path: Path, above: Sequence[_Row], rows: Sequence[_Row], names: int) -> int:
-    filled = {column for row in rows for column, cell in enumerate(row.cells) if cell} - {names}
-    if len(filled) == 1:
-        return min(filled)
+def _headed_column(above: Sequence[Row], columns: set[int]) -> tuple[Row | None, int]:
+    """The header, and the column in it that has the likeliest heading for labels."""
     for heading in LABEL_HEADINGS:
-        headed = {c for row in above for c in filled if plain_name(row.cell(c)) == heading}
+        headed = {c: row for row in above for c in columns if plain_name(row.cell(c)) == heading}
         if len(headed) == 1:
-            return min(headed)
-    raise InputError(f"Cannot tell which column of {path} has the labels. Head one 'label'.")
+            return headed[min(headed)], min(headed)
+    return None, -1
 
 
-def _label(value: str) -> Label:
-    number = WHOLE_NUMBER.fullmatch(value)
-    return Label(index=int(number[1])) if number else Label(name=" ".join(value.split()))
+def _is_aside(above: Sequence[Row], rows: Sequence[Row], column: int) -> bool:
+    """Whether a column beside one-hot ones cannot be the labels: it has ids, or names splits."""
+    is_split = any(plain_name(row.cell(column)) in SPLIT_HEADINGS for row in above)
+    return is_split or len({row.cell(column) for row in rows}) in (1, len(rows))
+
+
+def _require_one_cell(path: Path, header: Row, rows: Sequence[Row], column: int) -> None:
+    """Refuses labels that run on past the last heading, of which only the first would count."""
+    if len(header.cells) == column + 1:
+        for row in (row for row in rows if any(row.cells[column + 1 :])):
+            raise InputError(
+                f"Line {row.line} of {path} has more cells than its header, as in multi-label "
+                "classification. Give each image one class, and quote a label that holds the "
+                "separator."
+            )
+
+
+def _one_hot_columns(above: Sequence[Row], rows: Sequence[Row], name_column: int) -> dict[int, str]:
+    """The columns that hold only 0 and 1, each with its heading if the table has a header."""
+    width = max(len(row.cells) for row in rows)
+    columns = [
+        column
+        for column in range(width)
+        if column != name_column and all(YES_OR_NO.fullmatch(row.cell(column)) for row in rows)
+    ]
+    filled = [column for column in columns if any(row.cell(column) for row in rows)]
+    # An empty column is a class that no image has only in a table that leaves its zeros blank.
+    columns = filled if all(row.cell(c) for row in rows for c in filled) else columns
+    for row in reversed(above):
+        # The rows above the first image may also be titles, or those of other images.
+        is_data = all(YES_OR_NO.fullmatch(row.cell(column)) for column in columns)
+        is_header = heads_names(row.cell(name_column)) or not is_data
+        headings = {column: row.cell(column) for column in columns if row.cell(column)}
+        if is_header and len(headings) > 1:
+            return headings
+    return dict.fromkeys(filled, "")
+
+
+def _one_hot_labels(
+    path: Path, rows: Sequence[Row], columns: dict[int, str]
+) -> tuple[list[Label | None], int | None]:
+    marks = ([int(bool(YES.fullmatch(row.cell(column)))) for column in columns] for row in rows)
+    values = class_values(marks, lambda i: f"Line {rows[i].line} of {path}")
+    headings = list(columns.values())
+    if all(heading.isdecimal() for heading in headings):
+        labels: Sequence[Label] = list(map(folder_label, headings))
+        numbered_classes = None
+    else:
+        labels = [Label(heading or None, index) for index, heading in enumerate(headings)]
+        numbered_classes = len(headings) if all(headings) else None
+    by_position = dict[object, Label](enumerate(labels))
+    return [by_position[value] for value in values], numbered_classes

@@ -1,8 +1,9 @@
 """Images that are already Python objects: arrays, tensors, Pillow images and torch datasets."""
 
-import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,139 +11,167 @@ import numpy as np
 import PIL.Image
 import torch
 
+from zqba.datasets import torch_datasets
+from zqba.datasets.arrays import is_one_array, to_raster
 from zqba.datasets.collection import Images, Undecoded, row_id
-from zqba.datasets.folders import folder_label, path_id
+from zqba.datasets.decoding import unreadable
+from zqba.datasets.folders import path_id
+from zqba.datasets.hugging_face import count_numbered, is_hugging_face, open_dataset
+from zqba.datasets.joining import ClassList, shared_numbering
+from zqba.datasets.labels import ClassValue, class_values
+from zqba.datasets.locations import Locations
+from zqba.datasets.randomness import random_state_kept, require_repeatable
+from zqba.datasets.torch_wrappers import indexes_as, unwrap
 from zqba.errors import InputError
 from zqba.images import Entry, Label
-from zqba.tensors import Raster
-
-CHANNEL_COUNTS = (1, 3, 4)
 
 
-def open_objects(source: Any, labels: Sequence[Any] | None, classes: Sequence[str] = ()) -> Images:
-    """One image, a batch, or an indexable set of images or of (image, label) pairs."""
-    if isinstance(source, PIL.Image.Image) or _is_one_array(source):
+@dataclass(frozen=True)
+class _Part:
+    """The items that one of a source's datasets contributes."""
+
+    read: Callable[[int], Undecoded]  # Given a row of the dataset.
+    classes: ClassList
+    paths: Sequence[Path]
+    unreadable: Mapping[int, str] = field(default_factory=dict)  # By row.
+
+
+def open_objects(
+    source: Any, labels: Any, classes: Sequence[str] = (), use_labels: bool = True
+) -> Images:
+    """One image, a batch, an indexable set of images or of (image, label) pairs, or a loader."""
+    if isinstance(source, PIL.Image.Image) or is_one_array(source):
         source = [source]
-    if isinstance(source, Mapping) or not _is_indexable(source):
-        raise InputError(
-            f"Cannot take images from a {type(source).__name__}. Give a path, an array, a tensor, "
-            "a list of images or an indexable dataset (for a DataLoader, its .dataset)."
-        )
-    count = len(source)
-    paired = count > 0 and isinstance(source[0], tuple | list)
-    if labels is None:
-        labels = _own_labels(source) if paired else [None] * count
-    if isinstance(labels, Mapping) or not hasattr(labels, "__len__"):
-        raise InputError("Give the labels as a list, in the order of the images.")
-    if len(labels) != count:
-        raise InputError(f"There are {count} images and {len(labels)} labels. Give one label each.")
-    names = dict(enumerate(classes or _own_classes(source)))
-    parsed = [_label(value, names) for value in labels]
+    datasets, owners, rows = unwrap(source)
+    labels = labels if use_labels else [None] * len(rows)
+    given = None if labels is None else _given_labels(labels, len(rows))
+    positions = {
+        int(owner): np.flatnonzero(owners == owner).tolist() for owner in np.unique(owners)
+    }
+    parts = {}
+    with random_state_kept():
+        for owner, own in positions.items():
+            values = None if given is None else [given[position] for position in own]
+            parts[owner] = _open_part(datasets[owner], rows[own].tolist(), values, classes)
 
-    def image_at(row: int) -> Any:
-        return source[row][0] if paired else source[row]
-
-    listed = map(image_at, range(count)) if isinstance(source, list | tuple) else ()
-    paths = [_plain_path(i) for i in listed if isinstance(i, str | os.PathLike)]
-    if paths and len(set(paths)) == count:
-        root = os.path.commonpath([path.parent for path in paths])
-        ids = [path_id(path.relative_to(root).as_posix()) for path in paths]
-    else:
-        ids = [row_id(row, label) for row, label in enumerate(parsed)]
+    part_labels, numbered_classes = shared_numbering([part.classes for part in parts.values()])
+    parsed: list[Label | None] = [None] * len(rows)
+    failures = {}
+    for (owner, own), own_labels in zip(positions.items(), part_labels, strict=True):
+        for position, label in zip(own, own_labels, strict=True):
+            parsed[position] = label
+            if reason := parts[owner].unreadable.get(rows[position]):
+                failures[position] = reason
+    readers = {owner: part.read for owner, part in parts.items()}
+    ids = _path_ids(source) or [row_id(row, label) for row, label in enumerate(parsed)]
     return Images(
         name=type(source).__name__,
-        entries=list(map(Entry, ids, parsed, range(count))),
-        read=lambda rows: (_undecoded(image_at(row)) for row in rows),
-        paths=paths,
+        entries=list(map(Entry, ids, parsed, range(len(rows)))),
+        read=lambda wanted: (readers[owners[i]](int(rows[i])) for i in wanted),
+        paths=list(dict.fromkeys(path for part in parts.values() for path in part.paths)),
+        unreadable=failures,
+        numbered_classes=numbered_classes if given is None else None,
     )
 
 
-def _is_indexable(source: object) -> bool:
-    return hasattr(source, "__len__") and hasattr(source, "__getitem__")
+def _given_labels(labels: Any, count: int) -> list[ClassValue]:
+    if isinstance(labels, Mapping | set) or not hasattr(labels, "__len__"):
+        raise InputError("Give the labels as a list, in the order of the images.")
+    if len(labels) != count:
+        raise InputError(f"There are {count} images and {len(labels)} labels. Give one label each.")
+    # Iterating over a data frame would give the names of its columns.
+    return class_values(getattr(labels, "to_numpy", lambda: labels)(), "Label {}".format)
 
 
-def _own_classes(source: Any) -> Sequence[object]:
-    """A `Subset`, which is what `random_split` returns, has those of the whole."""
-    is_subset = isinstance(source, torch.utils.data.Subset)
-    return _own_classes(source.dataset) if is_subset else getattr(source, "classes", ())
+def _open_part(
+    dataset: Any, rows: Sequence[int], values: Sequence[ClassValue] | None, classes: Sequence[str]
+) -> _Part:
+    """Lists some rows of a dataset. It takes their labels from the dataset if `values` is None."""
+    if is_hugging_face(dataset):
+        return _hugging_face_part(dataset, rows, values)
+    if _may_transform(dataset):
+        require_repeatable(dataset, rows)
+    failures: dict[int, str] = {}
+    if values is None:
+        stored = torch_datasets.listed_labels(dataset, rows) or _read_labels(
+            dataset, rows, failures
+        )
+        where = f"The label of item {{}} of this {type(dataset).__name__}".format
+        values = class_values(stored, lambda index: where(rows[index]))
+    names = dict(enumerate(classes)) or torch_datasets.class_names(dataset, rows, values)
+    by_order = torch_datasets.is_numbered_by_order(dataset, names)
+    count = count_numbered(sorted(names.values())) if by_order else None
+    paths = Locations(torch_datasets.source_files(dataset)).paths()
+    return _Part(partial(_read_image, dataset), ClassList(values, names, count), paths, failures)
 
 
-def _own_labels(pairs: Any) -> Sequence[Any]:
-    """torchvision's datasets list their labels, which saves decoding every image to get them."""
-    is_stock = type(pairs).__module__.startswith("torchvision.")
-    if is_stock and hasattr(pairs, "targets") and pairs.target_transform is None:
-        return list(pairs.targets)
-    return [pairs[row][1] for row in range(len(pairs))]
+def _hugging_face_part(
+    dataset: Any, rows: Sequence[int], values: Sequence[ClassValue] | None
+) -> _Part:
+    images = open_dataset(dataset, use_labels=values is None)
+    labels = [entry.label for entry in images.entries]
+    names = {
+        label.index: label.name
+        for label in labels
+        if label and label.name and label.index is not None
+    }
+    if values is None:
+        chosen = (labels[row] or Label() for row in rows)
+        values = [label.name if label.index is None else label.index for label in chosen]
+    classes = ClassList(values, names, images.numbered_classes)
+    return _Part(lambda row: next(images.read([row])), classes, images.paths)
 
 
-def _plain_path(path: str | os.PathLike[str]) -> Path:
-    """Without "..", so that an id made from it stays inside an output folder."""
-    return Path(os.path.normpath(Path(path).absolute()))
-
-
-def _is_one_array(source: object) -> bool:
-    if not isinstance(source, np.ndarray | torch.Tensor):
+def _may_transform(dataset: Any) -> bool:
+    if type(dataset) in (list, tuple) or isinstance(dataset, np.ndarray | torch.Tensor):
         return False
-    if source.ndim == 4:
-        return False
-    _channels_last(np.broadcast_to(0, source.shape))  # Refuses a stack of grey images as ambiguous.
-    return True
+    if torch_datasets.is_stock_folder(dataset):
+        has_own_loader = not getattr(dataset.loader, "__module__", "").startswith("torchvision.")
+        return has_own_loader or (dataset.transform, dataset.target_transform) != (None, None)
+    return not indexes_as(dataset, torch.utils.data.TensorDataset)
 
 
-def _label(value: Any, names: dict[int, object]) -> Label | None:
-    if value is None:
-        return None
-    if isinstance(value, str):
-        return folder_label(str(value))
+def _read_labels(dataset: Any, rows: Sequence[int], failures: dict[int, str]) -> Iterator[Any]:
+    """Reads each item for its label, and notes in `failures` those whose files are damaged."""
+    for done, row in enumerate(rows):
+        try:
+            item = dataset[row]
+        except OSError as error:
+            failures[row] = unreadable(error).reason
+            yield None
+            continue
+        if not isinstance(item, tuple | list) or len(item) < 2:  # It is a set of bare images.
+            yield from [None] * (len(rows) - done)
+            return
+        yield item[1]
+
+
+def _read_image(dataset: Any, row: int) -> Undecoded:
     try:
-        index = operator.index(value)
-    except TypeError:
-        raise InputError(f"A label is one class number or name, not {value!r}.") from None
-    name = names.get(index)
-    if not isinstance(name, str):
-        return Label(index=index)
-    # As when the same folders are given by path, the folder "10" is class 10 wherever it sorts.
-    return folder_label(name) if name.isdecimal() else Label(name, index)
-
-
-def _undecoded(image: Any) -> Undecoded:
+        item = dataset[row]
+    except OSError as error:
+        return unreadable(error)
+    image = item[0] if isinstance(item, tuple | list) else item
     if isinstance(image, PIL.Image.Image):
         return image
     if isinstance(image, str | os.PathLike):
         return Path(image)
     if isinstance(image, Mapping):
         raise InputError("Each item must be an image or an (image, label) pair, not a dict.")
-    if isinstance(image, torch.Tensor):
-        image = image.detach().cpu()
-        image = image.float() if image.is_floating_point() else image
-    return _eight_bits(_channels_last(np.asarray(image)))
+    return to_raster(image)
 
 
-def _channels_last(array: np.ndarray) -> np.ndarray:
-    if array.ndim == 2:
-        return array
-    if array.ndim == 3 and array.shape[0] in CHANNEL_COUNTS:
-        array = array.transpose(1, 2, 0)
-    if array.ndim != 3 or array.shape[2] not in CHANNEL_COUNTS:
-        raise InputError(
-            f"Cannot tell the channels of an image shaped {array.shape}. Give (C, H, W) or "
-            "(H, W, C) with 1, 3 or 4 channels, and a batch as (N, C, H, W) or (N, H, W, C)."
-        )
-    return array[..., 0] if array.shape[2] == 1 else array
-
-
-def _eight_bits(array: np.ndarray) -> Raster:
-    if array.dtype == np.uint8:
-        return array
-    if array.dtype.kind != "f":
-        raise InputError(f"Pixels must be uint8, or floats in 0..1, not {array.dtype}.")
-    if not np.isfinite(array).all():
-        raise InputError("The images contain NaN or infinite pixels. Replace or remove them.")
-    levels: np.ndarray = np.rint(array * 255.0)
-    if levels.min() < 0 or levels.max() > 255:
-        raise InputError(
-            f"Float pixels must be in 0..1, and these run from {array.min():.3g} to "
-            f"{array.max():.3g}. Divide 0..255 values by 255; mean and std belong to the model, "
-            "in zqba.Preprocessing or in its own forward pass."
-        )
-    return levels.astype(np.uint8)
+def _path_ids(source: Any) -> list[str]:
+    """Ids for a list of distinct paths: each from the folder that holds them all."""
+    items = source if isinstance(source, list | tuple) else ()
+    images = (item[0] if isinstance(item, tuple | list) else item for item in items)
+    # Without "..", so that an id stays inside an output folder.
+    paths = [
+        Path(os.path.normpath(Path(image).absolute()))
+        for image in images
+        if isinstance(image, str | os.PathLike)
+    ]
+    if not paths or len(set(paths)) < len(items):
+        return []
+    root = os.path.commonpath([path.parent for path in paths])
+    return [path_id(path.relative_to(root).as_posix()) for path in paths]

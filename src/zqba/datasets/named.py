@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,8 @@ import torch
 from zqba.datasets import cifar
 from zqba.datasets.collection import Images
 from zqba.datasets.downloads import Archive, download
+from zqba.datasets.splits import require_all_shards, shard_groups, split_folders, split_named
 from zqba.errors import InputError
-
-OTHER_SPLITS = ("test", "val", "valid", "validation")
 
 
 @dataclass(frozen=True)
@@ -81,14 +80,15 @@ def training_split(source: Any) -> Any:
         return f"{dataset.name}:train"
     if isinstance(source, str | os.PathLike):
         folder = Path(source).expanduser()
-        # CIFAR-100 has a class named "train", so it takes a second split to be sure.
-        if _split_in(folder, "train") and any(_split_in(folder, s) for s in OTHER_SPLITS):
-            return _split_in(folder, "train")
+        for split in split_folders(folder):
+            if split_named(split.name) == "train":
+                return split
+        return _shards_in(folder, "train") or source
     return source
 
 
 def open_named(
-    source: str, data: str | os.PathLike[str] | None, open_path: Callable[[Path], Images]
+    source: str, data: str | os.PathLike[str] | None, open_split: Callable[[Any], Images]
 ) -> Images:
     name, _, split = source.partition(":")
     dataset = DATASETS[name]
@@ -103,12 +103,12 @@ def open_named(
     for folder in _folders_of(dataset, root):
         if folder.name in cifar.LAYOUTS:
             images = cifar.open_cifar(folder, split)
-        elif path := _split_in(folder, split) or (split == "val" and _split_in(folder, "valid")):
-            images = open_path(path)
+        elif found := _folder_in(folder, split) or _shards_in(folder, split):
+            images = open_split(found)
         else:
             continue
         # Unnamed, the folder may well hold one of the other datasets.
-        classes = len({entry.label for entry in images.entries})
+        classes = len({entry.label for entry in images.usable_entries()})
         if classes == dataset.classes or (classes < dataset.classes and _names(dataset, folder)):
             return replace(images, name=source)
     raise InputError(
@@ -130,8 +130,19 @@ def _names(dataset: Dataset, folder: Path) -> bool:
     return re.match(dataset.folder_pattern, plain) is not None
 
 
-def _split_in(folder: Path, split: str) -> Path | None:
-    """Class folders, a Parquet file, or a Parquet file as Hugging Face names and nests it."""
-    patterns = f"{split}/", f"{split}.parquet", f"{split}-00000-of-00001*.parquet"
-    found = (path for pattern in (*patterns, f"*/{patterns[2]}") for path in folder.glob(pattern))
-    return next(found, None)
+def _folder_in(folder: Path, split: str) -> Path | None:
+    names = ("val", "valid", "validation") if split == "val" else (split,)
+    return next((folder / name for name in names if (folder / name).is_dir()), None)
+
+
+def _shards_in(folder: Path, split: str) -> Sequence[Path]:
+    """A split's Parquet files: in the folder, or one level down as Hugging Face nests them."""
+    for pattern in ("*.parquet", "*/*-?????-of-?????*.parquet"):
+        groups = shard_groups(folder.glob(pattern)).values()
+        found = [files for files in groups if split_named(files[0].name) == split]
+        if found:
+            # "train.parquet" is the split itself, and "train_labels.parquet" is not.
+            files = min(found, key=lambda files: len(files[0].name))
+            require_all_shards(files)
+            return files
+    return []

@@ -1,7 +1,6 @@
 """NumPy's `.npz`: an array of images, and perhaps labels and class names. Nothing is unpickled."""
 
 import re
-import warnings
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -10,9 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
+from zqba.datasets.arrays import CHANNEL_COUNTS
 from zqba.datasets.collection import Images
-from zqba.datasets.memory import CHANNEL_COUNTS, open_objects
-from zqba.errors import InputError, SetupWarning, describe
+from zqba.datasets.labels import ClassValue, class_values
+from zqba.datasets.locations import Locations
+from zqba.datasets.memory import open_objects
+from zqba.errors import InputError, describe
 
 MAX_UNPACKED_BYTES = 2**33
 CLASS_KEYS = ("classes", "class_names", "label_names")
@@ -32,11 +34,14 @@ def open_npz(path: Path, key: str, use_labels: bool) -> Images:
     pixels = arrays.pop(stacks[0])
     if pixels.ndim == 3 and not {pixels.shape[2], pixels.shape[0]} & set(CHANNEL_COUNTS):
         pixels = pixels[:, None]  # Grey images.
-    names = next((arrays.pop(key).astype(str).tolist() for key in CLASS_KEYS if key in arrays), ())
+    # An array of classes that repeats itself has one for each image, and is no list of names.
+    keys = [k for k in CLASS_KEYS if k in arrays and not _has_repeats(arrays[k], len(pixels))]
+    names = arrays.pop(keys[0]).astype(str).tolist() if keys else ()
     labels = _labels(path, stacks[0], len(pixels), arrays) if use_labels else None
     if names and any(isinstance(n, int) and n not in range(len(names)) for n in labels or ()):
         raise InputError(f"{path} has labels beyond its {len(names)} classes. Number them from 0.")
-    return replace(open_objects(pixels, labels, names), name=path.name, paths=[path])
+    images = open_objects(pixels, labels, names)
+    return replace(images, name=path.name, paths=Locations([path]).paths())
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:
@@ -46,7 +51,12 @@ def _arrays(path: Path) -> dict[str, np.ndarray]:
         if unpacked <= MAX_UNPACKED_BYTES:
             with np.load(path, allow_pickle=False) as file:
                 return {name: np.asarray(file[name]) for name in file.files}
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
+    except MemoryError as error:
+        raise InputError(
+            f"There is not enough memory for {path}, which is read whole ({describe(error)}). Save "
+            "the images as files or as Parquet, which are read as they are needed."
+        ) from error
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
         raise InputError(
             f"{path} is damaged, or holds Python objects, which zqba does not unpickle "
             f"({describe(error)}). Save plain arrays with numpy.savez."
@@ -59,22 +69,33 @@ def _arrays(path: Path) -> dict[str, np.ndarray]:
 
 def _labels(
     path: Path, images: str, count: int, arrays: Mapping[str, np.ndarray]
-) -> list[object] | None:
-    keys = [name for name in arrays if LABEL_KEY.search(name) and arrays[name].ndim in (1, 2)]
-    keys = [name for name in keys if SPLIT.findall(name) in ([], SPLIT.findall(images))]
-    keys = [name for name in keys if SPLIT.findall(name)] or keys
+) -> list[ClassValue] | None:
+    of_split = [
+        name
+        for name, array in arrays.items()
+        if array.ndim in (1, 2)
+        and SPLIT.findall(name.lower()) in ([], SPLIT.findall(images.lower()))
+    ]
+    keys = [name for name in of_split if LABEL_KEY.search(name)]
+    keys = [name for name in keys if name not in CLASS_KEYS] or keys
+    keys = [name for name in keys if SPLIT.findall(name.lower())] or keys
     if len(keys) > 1:
         raise InputError(f"{path} has labels in {' and '.join(keys)}. Keep one of them.")
-    if not keys:
-        if unused := [name for name in arrays if arrays[name].shape == (count,)]:
-            message = f"The images of {path} count as unlabelled. If {unused[0]} has their labels, "
-            warnings.warn(message + "name it 'labels'.", SetupWarning, stacklevel=1)
-        return None
-    labels = arrays[keys[0]]
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
-        labels = labels.argmax(axis=1)
-    if labels.dtype.kind == "f" and (labels % 1 == 0).all():
-        labels = labels.astype(int)
-    return list((labels.astype(str) if labels.dtype.kind == "S" else labels).tolist())
+    if keys:
+        return class_values(arrays[keys[0]], lambda row: f"{keys[0]}[{row}] in {path}")
+    for name in of_split:
+        are_integers = arrays[name].dtype.kind in "iu" and arrays[name].shape in [
+            (count,),
+            (count, 1),
+        ]
+        if are_integers or _has_repeats(arrays[name], count):
+            raise InputError(
+                f"{path} has no array named 'labels'. If {name!r} holds the labels, rename it. If "
+                "not, pass --no-labels to measure agreement."
+            )
+    return None
+
+
+def _has_repeats(array: np.ndarray, count: int) -> bool:
+    """Whether an array has a row for each image and repeats some, as labels do and ids do not."""
+    return array.shape[:1] == (count,) and len(np.unique(array, axis=0)) < count

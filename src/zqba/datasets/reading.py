@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from statistics import median_low
 
-from zqba.datasets.collection import Images
-from zqba.datasets.decoding import decode
+from zqba.datasets.collection import Images, Undecoded, Unreadable
+from zqba.datasets.decoding import Decoded, decode
+from zqba.datasets.sample_range import is_dim
 from zqba.errors import InputError, Skipped
 from zqba.images import Picture, Size
 
@@ -38,18 +39,34 @@ def usual_side(images: Images) -> int:
 
 
 def decoded(images: Images, workers: int = 1) -> Iterator[Picture | Skipped]:
-    undecoded = images.read([entry.position for entry in images.entries])
-    work = zip(images.entries, undecoded, strict=True)
+    """Yields the picture of each entry, in order, or the reason why there is none."""
+    for entry, found in zip(images.entries, _decode_all(images, workers), strict=True):
+        if isinstance(found, Unreadable):
+            yield Skipped(entry.id, found.reason)
+            continue
+        if is_dim(found.peak):
+            images.require_full_range()
+        yield Picture(entry.id, entry.label, found.raster, found.colour_profile)
+
+
+def _decode_all(images: Images, workers: int) -> Iterator[Decoded | Unreadable]:
     if workers <= 1:
-        yield from (decode(*item) for item in work)
+        yield from (decode(undecoded, images.bits) for undecoded in _undecoded(images))
         return
     with ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[Picture | Skipped]] = deque()
-        for item in work:
-            pending.append(pool.submit(decode, *item))
+        pending: deque[Future[Decoded | Unreadable]] = deque()
+        for undecoded in _undecoded(images):
+            pending.append(pool.submit(decode, undecoded, images.bits))
             if len(pending) > workers:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
+
+
+def _undecoded(images: Images) -> Iterator[Undecoded]:
+    usable = images.read([entry.position for entry in images.usable_entries()])
+    for entry in images.entries:
+        reason = images.unreadable.get(entry.position)
+        yield next(usable) if reason is None else Unreadable(reason)
 
 
 def nothing_readable(images: Images, first: Skipped) -> InputError:

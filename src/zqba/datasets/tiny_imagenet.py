@@ -3,6 +3,7 @@
 from pathlib import Path, PurePosixPath
 
 from zqba.datasets.collection import Images
+from zqba.datasets.file_tree import FileTree
 from zqba.datasets.folders import open_folder
 from zqba.errors import InputError
 from zqba.images import Entry, Label
@@ -24,12 +25,13 @@ def open_tiny_imagenet(folder: Path) -> Images:
     assert split is not None
     if (split / "train").is_dir():
         raise InputError(f"{folder} is all of Tiny ImageNet. Give one split: {folder / 'val'}.")
+    images = open_folder(FileTree(folder), use_labels=False)
     if not (split / ANNOTATIONS).exists():
-        return open_folder(folder).unlabelled()
+        return images.unlabelled()
     lines = (split / ANNOTATIONS).read_text(encoding="utf-8-sig", errors="replace").splitlines()
     labels = {fields[0]: Label(fields[1]) for line in lines if len(fields := line.split()) > 1}
 
     def label_of(entry: Entry) -> Label | None:
         return labels.get(PurePosixPath(entry.id).name)
 
-    return open_folder(folder).labelled(label_of)
+    return images.labelled(label_of)
