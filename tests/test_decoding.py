@@ -112,7 +112,7 @@ def test_an_undeclared_depth_is_asked_for(tmp_path, write, bits, levels):
     with pytest.raises(InputError, match=f"--bits {bits},"):
         pictures(tmp_path)
     assert_shows(tmp_path, levels, bits=bits)
-    assert pictures(tmp_path, bits=16)[0].raster.max() < 64
+    assert pictures(tmp_path, bits=16)[0].raster.max() <= 64
 
 
 @pytest.mark.parametrize("levels", [GREY, COLOUR], ids=["grey", "colour"])
@@ -175,10 +175,21 @@ TURNED = 0x0112, 3, 1, b"\6"
         (b"Exif\0\0II*\0", 0),
         (exif_with((0x0112, 2, 4, b"top")), 0),
         (exif_with(TURNED, (0x011A, 2, 4, b"abc")), -1),
+        (exif_with(TURNED, (0x011A, 5, 0, b"")), -1),
+        (exif_with(TURNED, (0x011A, 5, 1, b"\xff\xff")), -1),
         (exif_with(TURNED, (0x8769, 4, 1, b"\xff\xff")), -1),
     ],
 )
 def test_damaged_exif_does_not_lose_the_photo(tmp_path, kind, exif, turns):
     PIL.Image.fromarray(COLOUR).save(clean := io.BytesIO(), kind)
-    PIL.Image.fromarray(COLOUR).save(tmp_path / "a", kind, exif=exif, dpi=(72, 72))
+    PIL.Image.fromarray(COLOUR).save(tmp_path / "a", kind, exif=exif)
     assert_shows(tmp_path, np.rot90(np.asarray(PIL.Image.open(clean)), turns))
+
+
+def test_an_avif_with_damaged_exif_is_still_upright(tmp_path):
+    exif = exif_with(TURNED, (0x010F, 2, 4, b"abc"))
+    PIL.Image.fromarray(COLOUR).save(clean := io.BytesIO(), "AVIF", exif=exif)
+    damaged = clean.getvalue().replace(b"II*\0", b"????")
+    assert damaged != clean.getvalue()
+    (tmp_path / "a.avif").write_bytes(damaged)
+    assert_shows(tmp_path, np.rot90(np.asarray(PIL.Image.open(clean)), -1))

@@ -198,10 +198,12 @@ def test_metadata_gives_the_labels_that_hugging_face_reads(tmp_path, kind, label
 
 
 def test_images_and_rows_that_metadata_leaves_unmatched_are_skipped(tmp_path):
-    save(tmp_path, "a.png", "b.png")
-    (tmp_path / "metadata.csv").write_text("\ufefffile_name;Label\r\nA.png;cat\r\nc.png;dog\r\n")
+    save(tmp_path, "a 1.png", "b.png")
+    (tmp_path / "metadata.csv").write_text(
+        "\ufefffile_name;Label\r\nA\xa01.png;cat\r\nc.png;dog\r\n"
+    )
     labels, skipped = outcome(tmp_path)
-    assert labels == {"a.png": Label("cat")}
+    assert labels == {"a 1.png": Label("cat")}
     assert "no row" in skipped["b.png"]
     assert "no such image" in skipped["c.png"]
 

@@ -66,7 +66,7 @@ def test_numbered_files_are_told_from_numbered_labels(labels_from):
         ("a.png,2\ncafé.JPG,0\nc,1\na,0\n", "Line 4 .* second, different label"),
         ("a.png,2,7\ncafé.JPG,0,7\nc,1,7\n", "Head one 'label'"),
         ("x.png,2\n", "No column"),
-        ("", "No column"),
+        ("", "is empty"),
     ],
 )
 def test_a_doubtful_table_names_its_fault(labels_from, table, message):
@@ -195,6 +195,7 @@ def test_imagenets_boxes_give_their_class(labels_from):
         "filename, W, X, Y\nc.png, 0, 1, 0\na.png, 0, 0, 1\ncafé.JPG, 1, 0, 0\n",
         "Letters;;;\nimage;W;X;Y\nother;1;0;0\na;0,0;0,0;1,0\ncafé;1,0;0,0;0,0\nc;0,0;1,0;0,0\n",
         ",file,W,X,Y,note\n0,a,False,False,True,\n1,café,True,False,False,\n2,c,False,True,False,\n",
+        "file,W,X,Y\nname,-,-,n\na,0,0,1.0E+00\ncafé,1,0,0\nc,0,1,0\n",
         "file,W,X,Y\na,,,1\ncafé,1,,\nc,,1,\n",
     ],
 )

@@ -16,8 +16,11 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} does not exist or is not a file. Check the path.")
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_TEXT_BYTES >> 20} MB. Split it.")
-    text = UnicodeDammit(path.read_bytes(), user_encodings=SPREADSHEET_ENCODINGS).unicode_markup
-    if text is None or "\0" in text:
+    if not (content := path.read_bytes()):
+        raise InputError(f"{path} is empty. Save it again.")
+    decoded = UnicodeDammit(content, user_encodings=SPREADSHEET_ENCODINGS)
+    text = decoded.unicode_markup
+    if text is None or "\0" in text or decoded.contains_replacement_characters:
         raise InputError(
             f"{path} is not text in an encoding that zqba reads. Save it as CSV UTF-8."
         )

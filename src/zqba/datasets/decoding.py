@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 import PIL.Image
-from PIL import ExifTags, ImageCms
-from PIL.Image import Transpose
+from PIL import ImageCms
 
 from zqba.datasets.bit_depth import to_eight_bits
 from zqba.datasets.collection import Undecoded, Unreadable
+from zqba.datasets.exif import open_past_exif, upright
 from zqba.datasets.formats import FORMATS, unread_format
 from zqba.errors import InputError, describe
 from zqba.ssim import WINDOW
@@ -22,15 +22,6 @@ from zqba.tensors import Raster
 MAX_PIXELS = 120_000_000
 # A model scales an image by its short side, which would make a thin strip enormous.
 MAX_ASPECT_RATIO = 100
-TURN_BY_ORIENTATION = {
-    2: Transpose.FLIP_LEFT_RIGHT,
-    3: Transpose.ROTATE_180,
-    4: Transpose.FLIP_TOP_BOTTOM,
-    5: Transpose.TRANSPOSE,
-    6: Transpose.ROTATE_270,
-    7: Transpose.TRANSVERSE,
-    8: Transpose.ROTATE_90,
-}
 # The folders of an absolute path. Only within quotes is it clear that a space is part of one.
 FOLDERS = re.compile(r"""(?<=['"])(?:[A-Z]:)?[\\/][^'"]*[\\/]|(?<![\w.])(?:[A-Z]:)?[\\/]\S*[\\/]""")
 
@@ -56,7 +47,7 @@ def decode(undecoded: Undecoded, bits: int | None) -> Decoded | Unreadable:
             eight_bits, peak = to_eight_bits(image, reopen, bits)
             image.load()  # Some formats have their EXIF and their profile after the pixels.
             profile = image.info.get("icc_profile") or b""
-            raster = np.asarray(_upright(_to_rgb(eight_bits, profile), image))
+            raster = np.asarray(upright(_to_rgb(eight_bits, profile), image))
             return Decoded(raster, profile if profile[16:20] == b"RGB " else None, peak)
     except Exception as error:  # Pillow's decoders raise many types for damaged files.
         return unreadable(error)
@@ -73,7 +64,12 @@ def open_image(
     if isinstance(undecoded, Path) and (reason := unread_format(undecoded)):
         raise InputError(reason)
     file = undecoded if isinstance(undecoded, Path) else io.BytesIO(undecoded)
-    return PIL.Image.open(file, formats=FORMATS)
+    try:
+        return PIL.Image.open(file, formats=FORMATS)
+    except (PIL.UnidentifiedImageError, ValueError, TypeError, AttributeError):
+        if (image := open_past_exif(undecoded)) is None:
+            raise
+        return image
 
 
 def unreadable(error: Exception) -> Unreadable:
@@ -100,18 +96,6 @@ def _to_rgb(image: PIL.Image.Image, profile: bytes) -> PIL.Image.Image:
         white = PIL.Image.new("RGBA", image.size, "white")
         image = PIL.Image.alpha_composite(white, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _upright(image: PIL.Image.Image, original: PIL.Image.Image) -> PIL.Image.Image:
-    """Turns an image as its EXIF says.
-
-    `ImageOps.exif_transpose` also writes the EXIF back, which fails if any other tag is damaged.
-    """
-    try:
-        turn = TURN_BY_ORIENTATION.get(original.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # Viewers too show a photo as it is stored if its EXIF cannot be parsed.
-        return image
-    return image if turn is None else image.transpose(turn)
 
 
 def _check_size(width: int, height: int) -> None:

@@ -3,10 +3,13 @@
 import codecs
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import pi_heif
 import PIL.Image
+
+from zqba.datasets.exif import open_past_exif
 
 pi_heif.register_heif_opener()
 
@@ -62,7 +65,9 @@ def format_of(path: str | Path) -> str | None:
         with PIL.Image.open(path, formats=FORMATS) as image:
             return image.format
     except Exception:  # Pillow raises many types for a header that only starts like an image's.
-        return None
+        with suppress(Exception):
+            return getattr(open_past_exif(Path(path)), "format", None)
+    return None
 
 
 def unread_format(path: str | Path) -> str | None:

@@ -21,8 +21,8 @@ from zqba.images import Label, plain_name
 
 LABEL_HEADINGS = ("label", "labels", "class", "class name", "category", "target", "class id", "y")
 SPLIT_HEADINGS = ("split", "set", "subset", "fold")
-YES = re.compile(r"1([.,]0+)?|true", re.IGNORECASE)
-YES_OR_NO = re.compile(r"[01]([.,]0+)?|true|false|", re.IGNORECASE)
+YES = re.compile(r"1([.,]0+)?(e\+0+)?|true", re.IGNORECASE)
+YES_OR_NO = re.compile(r"[01]([.,]0+)?(e\+0+)?|true|false|", re.IGNORECASE)
 
 
 def with_table_labels(images: Images, path: Path) -> Images:
@@ -139,12 +139,13 @@ def _one_hot_columns(above: Sequence[Row], rows: Sequence[Row], name_column: int
     filled = [column for column in columns if any(row.cell(column) for row in rows)]
     # An empty column is a class that no image has only in a table that leaves its zeros blank.
     columns = filled if all(row.cell(c) for row in rows for c in filled) else columns
-    for row in reversed(above):
-        # The rows above the first image may also be titles, or those of other images.
+    # The rows above the first image may also be titles, units, or those of other images.
+    headed = [row for row in above if heads_names(row.cell(name_column))]
+    for row in [*headed, *reversed(above)]:
         is_data = all(YES_OR_NO.fullmatch(row.cell(column)) for column in columns)
-        is_header = heads_names(row.cell(name_column)) or not is_data
+        is_header = row in headed or not is_data
         headings = {column: row.cell(column) for column in columns if row.cell(column)}
-        if is_header and len(headings) > 1:
+        if is_header and len(set(headings.values())) > 1:
             return headings
     return dict.fromkeys(filled, "")
 

@@ -4,15 +4,16 @@ A table's `file_name` column holds paths from the table's own folder. They are o
 the images that were listed, and never opened.
 """
 
+import io
 import json
 import posixpath
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from zqba.datasets.collection import Images
+from zqba.datasets.file_names import plain_path
 from zqba.datasets.file_tree import FileTree
 from zqba.datasets.label_columns import (
     class_names,
@@ -42,14 +43,14 @@ def with_metadata_labels(images: Images, tree: FileTree) -> Images:
     """
     has_class_folders = len({entry.label for entry in images.usable_entries()}) > 1
     ids = {entry.id for entry in images.entries}
-    id_by_spelling = {_spelling(entry.id): entry.id for entry in images.entries}
+    id_by_spelling = {plain_path(entry.id): entry.id for entry in images.entries}
     labels: dict[str, Label | None] = {}
     for relative in tree.metadata:
         path = tree.root / relative
         for name, label in _labelled_names(path, has_class_folders):
             image_id = posixpath.join(posixpath.dirname(relative), _inside(path, name))
             if image_id not in ids:
-                image_id = id_by_spelling.get(_spelling(image_id), image_id)
+                image_id = id_by_spelling.get(plain_path(image_id), image_id)
             if labels.setdefault(image_id, label) != label:
                 raise InputError(
                     f"{path} gives {name!r} a second, different label, as in multi-label "
@@ -87,6 +88,8 @@ def _labelled_names(path: Path, has_class_folders: bool) -> list[tuple[object, L
             require_no_labels(str(path), others, columns.__getitem__)
         return []
     files, parse = columns[name_column], text_values if path.suffix == ".csv" else class_values
+    if not files:
+        raise InputError(f"{path} has no rows. Fill it in, remove it, or pass --no-labels.")
     values = parse(columns[column], lambda row: f"The label of {files[row]} in {path}")
     return list(zip(files, column_labels(values, names.get(column, ())), strict=True))
 
@@ -97,7 +100,7 @@ def _heads_file_names(heading: str) -> bool:
 
 def _inside(table: Path, name: object) -> str:
     """The name as a plain relative path. Hugging Face refuses any other too."""
-    text = name.replace("\\", "/") if isinstance(name, str) else ""
+    text = name.replace("\\", "/").strip() if isinstance(name, str) else ""
     path = posixpath.normpath(text)
     if path.partition("/")[0] in ("", ".", "..") or ":/" in text or "\0" in text:
         raise InputError(
@@ -107,18 +110,13 @@ def _inside(table: Path, name: object) -> str:
     return path
 
 
-def _spelling(path: str) -> str:
-    """A table that was written on macOS or Windows may differ from the files in these ways."""
-    return unicodedata.normalize("NFC", path).casefold()
-
-
 def _read_csv(path: Path) -> _Table:
     text = read_text(path)
     for separator in SEPARATORS:
         rows = csv_rows(text, separator)
         for start, header in enumerate(rows[:10], 1):
-            is_header = any(map(_heads_file_names, header.cells)) or label_column(header.cells)
-            if is_header and len(header.cells) > 1:
+            has_names = len(header.cells) > 1 and any(map(_heads_file_names, header.cells))
+            if has_names or label_column(header.cells):
                 headings = ((name, c) for c, name in enumerate(header.cells) if name)
                 return _Table({name: [r.cell(c) for r in rows[start:]] for name, c in headings}, {})
     return _Table({}, {})
@@ -126,7 +124,7 @@ def _read_csv(path: Path) -> _Table:
 
 def _read_json_lines(path: Path) -> _Table:
     records = []
-    for number, line in enumerate(read_text(path).split("\n"), 1):
+    for number, line in enumerate(io.StringIO(read_text(path), None), 1):
         try:
             records.append({**json.loads(line)} if line.strip() else {})
         except (ValueError, TypeError) as error:

@@ -15,6 +15,8 @@ from zqba.datasets.downloads import Archive, download
 from zqba.datasets.splits import require_all_shards, shard_groups, split_folders, split_named
 from zqba.errors import InputError
 
+SHARD_PATTERNS = "*.parquet", "*/*-?????-of-?????*.parquet"
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -83,7 +85,10 @@ def training_split(source: Any) -> Any:
         for split in split_folders(folder):
             if split_named(split.name) == "train":
                 return split
-        return _shards_in(folder, "train") or source
+        # A lone train.parquet may be a side file of class folders, so it takes a second split.
+        files = (file for pattern in SHARD_PATTERNS for file in folder.glob(pattern))
+        if any(split_named(file.name) in ("val", "test") for file in files):
+            return _shards_in(folder, "train") or source
     return source
 
 
@@ -137,7 +142,7 @@ def _folder_in(folder: Path, split: str) -> Path | None:
 
 def _shards_in(folder: Path, split: str) -> Sequence[Path]:
     """A split's Parquet files: in the folder, or one level down as Hugging Face nests them."""
-    for pattern in ("*.parquet", "*/*-?????-of-?????*.parquet"):
+    for pattern in SHARD_PATTERNS:
         groups = shard_groups(folder.glob(pattern)).values()
         found = [files for files in groups if split_named(files[0].name) == split]
         if found:
