@@ -13,8 +13,7 @@ from typing import Any
 from zqba.claims import UNFINISHED, claim
 from zqba.errors import InputError
 from zqba.progress import say
-from zqba.replacing import SWAP, finish_replacing, replace_folder
-from zqba.replacing import is_system_file as is_system_file
+from zqba.replacing import SWAP, finish_replacing, is_system_file, replace_folder
 from zqba.staging import staged_file
 
 

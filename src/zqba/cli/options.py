@@ -35,10 +35,18 @@ Steps = Annotated[
 ]
 Data = Annotated[
     Path | None,
-    Option(metavar="DIR", help="Holds the named datasets.", show_default="download them once"),
+    Option(
+        metavar="DIR",
+        help="Holds the named datasets, or the images that a Parquet file points to.",
+        show_default="download datasets once",
+    ),
 ]
 Labels = Annotated[
     Path | None, Option(metavar="TABLE", help="A CSV table of file names and their labels.")
+]
+Bits = Annotated[
+    int | None,
+    Option(metavar="N", help="The bits in use in 16-bit files that do not declare them."),
 ]
 Targets = Annotated[
     list[str],

@@ -8,7 +8,7 @@ from pathlib import Path
 from zqba.datasets import formats
 from zqba.datasets.locations import Locations
 from zqba.errors import InputError
-from zqba.outputs import is_system_file
+from zqba.replacing import is_system_file
 
 # Python's own tools for making and removing folders recurse, and fail near 1,000 levels.
 MAX_DEPTH = 100

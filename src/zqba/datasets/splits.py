@@ -8,7 +8,7 @@ from pathlib import Path
 
 from zqba.datasets.file_tree import METADATA_NAMES
 from zqba.errors import InputError
-from zqba.outputs import is_system_file
+from zqba.replacing import is_system_file
 
 # The words are those that Hugging Face knows splits by.
 SPLIT_WORD = re.compile(

@@ -38,6 +38,7 @@ def bank(
     thumbnails: bool = False,
     data: str | os.PathLike[str] | None = None,
     labels: LabelsLike | None = None,
+    bits: int | None = None,
     use_labels: bool = True,
     steps: int = defaults.LEARNING_STEPS,
     defence: str | Sequence[str] | None = None,
@@ -61,8 +62,10 @@ def bank(
         maps: The kind of map.
         output: The safetensors file to write, if any. With it, a stopped call goes on.
         thumbnails: Also write a 32 px copy of each image, which `select` by similarity needs.
-        data: The folder that holds named datasets. Without it, they are downloaded once.
+        data: The folder that holds named datasets, or the images that a Parquet file points to.
+            Without it, named datasets are downloaded once.
         labels: The path of a CSV table or, for images in memory, a number or name for each.
+        bits: How many bits the data has in 16-bit files that do not declare it.
         use_labels: If false, the images count as unlabelled.
         steps: For learned maps, the number of optimiser steps.
         defence: For learned maps, one such as "jpeg:75" or a list, to learn them through.
@@ -92,7 +95,7 @@ def bank(
     cluster = cluster_at(ray, device)
     path = None if output is None else output_path(output)
     with BANK.claim(path) if path else nullcontext() as workspace:
-        opened = open_images(images, labels, limit, use_labels=use_labels, data=data)
+        opened = open_images(images, labels, limit, use_labels=use_labels, data=data, bits=bits)
         sample, journal = first_picture(opened).raster, NO_JOURNAL
         surrogates = [Surrogate(model, sample, running) for model in models]
         size = surrogates[0].model.preprocessing.framed_size(sample.shape[:2])

@@ -49,13 +49,14 @@ def check(
     *,
     data: str | os.PathLike[str] | None = None,
     labels: LabelsLike | None = None,
+    bits: int | None = None,
     use_labels: bool = True,
     limit: int | None = None,
     batch_size: int | None = None,
     device: str | None = None,
 ) -> Check:
     """Tries each target on a few clean images. The arguments are those of `evaluate`."""
-    opened = open_images(images, labels, limit, use_labels=use_labels, data=data)
+    opened = open_images(images, labels, limit, use_labels=use_labels, data=data, bits=bits)
     checked = []
     for ready, outputs in ready_targets(target, opened, Running(device, batch_size)).items():
         sample = Sample(ready, opened, outputs)

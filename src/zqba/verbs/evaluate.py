@@ -57,6 +57,7 @@ def evaluate(
     output: str | os.PathLike[str] | None = None,
     data: str | os.PathLike[str] | None = None,
     labels: LabelsLike | None = None,
+    bits: int | None = None,
     use_labels: bool = True,
     defence: str | Sequence[str] | None = None,
     sweep: bool = False,
@@ -91,8 +92,10 @@ def evaluate(
             backbones, downloaded once and fitted to the classes of `images`. A model that you
             name is fitted too, unless its outputs are those classes.
         output: The run folder to write, if any. With it, a stopped call goes on when repeated.
-        data: The folder that holds named datasets. Without it, they are downloaded once.
+        data: The folder that holds named datasets, or the images that a Parquet file points to.
+            Without it, named datasets are downloaded once.
         labels: The path of a CSV table or, for images in memory, a number or name for each.
+        bits: How many bits the data has in 16-bit files that do not declare it.
         use_labels: If false, or if there are none, targets are scored against their own clean
             predictions.
         defence: One such as "jpeg:75", or a list. Each target is also measured behind each.
@@ -124,7 +127,7 @@ def evaluate(
         settings = Kit(Budget(min_ssim, max_linf), seed, weight, select=select, queries=queries)
         cluster, given_bank = cluster_at(ray, device), open_bank(bank)
         running, defences = Running(device, batch_size, precision), defences_named(defence)
-        listed = open_images(images, labels, use_labels=use_labels, data=data)
+        listed = open_images(images, labels, use_labels=use_labels, data=data, bits=bits)
         opened = open_images(listed, limit=limit)
         ensemble = Ensemble(one_or_more(surrogate), listed, running, seed, progress=progress)
         names = one_or_more(attack) or strongest_attacks(given_bank)

@@ -51,6 +51,7 @@ def perturb(
     output: str | os.PathLike[str] | None = None,
     data: str | os.PathLike[str] | None = None,
     labels: LabelsLike | None = None,
+    bits: int | None = None,
     use_labels: bool = True,
     defence: str | Sequence[str] | None = None,
     min_ssim: float = defaults.MIN_SSIM,
@@ -84,7 +85,7 @@ def perturb(
     cluster = cluster_at(ray, device or (None if surrogates or attack == "refined" else "cpu"))
     made_for = bank_attack(open_bank(bank))
     name = attack or ("refined" if surrogates and made_for == "learned" else made_for)
-    listed = open_images(images, labels, use_labels=use_labels, data=data)
+    listed = open_images(images, labels, use_labels=use_labels, data=data, bits=bits)
     opened = open_images(listed, limit=limit)
     ensemble = Ensemble(surrogates, listed, running, seed, progress=progress)
     if folder := None if output is None else output_path(output):

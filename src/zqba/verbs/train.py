@@ -30,6 +30,7 @@ def train(
     output: str | os.PathLike[str] | None = None,
     data: str | os.PathLike[str] | None = None,
     labels: LabelsLike | None = None,
+    bits: int | None = None,
     epochs: int = defaults.EPOCHS,
     size: int | None = None,
     mirror: bool | None = None,
@@ -65,7 +66,7 @@ def train(
     choose_device(running.device)  # A wrong name is refused before any image is read.
     path = None if output is None else output_path(output)
     with CHECKPOINT.claim(path) if path else nullcontext():
-        images = open_images(training_split(dataset), labels, data=data)
+        images = open_images(training_split(dataset), labels, data=data, bits=bits)
         classes = number_classes(images.classes())
         images = open_images(images, limit=limit)
         state = path and resuming.state_path(path)
