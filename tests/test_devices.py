@@ -1,4 +1,5 @@
 import multiprocessing
+import os
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
@@ -49,3 +50,73 @@ def test_no_tensor_is_left_on_the_wrong_device(net, other_net, data):
         pytest.skip("this torch has no backends written in Python")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
         child.submit(compare_on_the_stand_in, net, other_net, data[0][:12], data[1][:12]).result()
+
+
+HOSTS = [
+    "pass",
+    "torch.set_float32_matmul_precision('high')",
+    "torch.set_float32_matmul_precision('medium')",
+    "backends.cuda.matmul.allow_tf32 = True; backends.cudnn.benchmark = True",
+    "backends.fp32_precision = 'tf32'",
+    "backends.fp32_precision = 'ieee'",
+    "backends.fp32_precision = 'bf16'",
+    "backends.cudnn.conv.fp32_precision = 'ieee'; backends.cuda.matmul.fp32_precision = 'tf32'",
+    "torch.set_float32_matmul_precision('high'); backends.fp32_precision = 'ieee'",
+]
+
+
+def precision_flags():
+    def old(read):
+        try:
+            return read()
+        except RuntimeError:
+            return "mixed"
+
+    backends = torch.backends
+    kernels = (
+        backends.cuda.matmul,
+        backends.cudnn.conv,
+        backends.mkldnn.matmul,
+        backends.mkldnn.conv,
+    )
+    return {
+        "kernels": {kernel.fp32_precision for kernel in kernels},
+        "each": [each.fp32_precision for each in (backends, backends.cudnn, *kernels)],
+        "matmul": old(torch.get_float32_matmul_precision),
+        "cudnn": old(lambda: backends.cudnn.allow_tf32),
+        "benchmark": backends.cudnn.benchmark,
+        "autocast": torch.is_autocast_enabled("cpu"),
+    }
+
+
+def flags_around_a_check(host, rasters):
+    exec(host, {"torch": torch, "backends": torch.backends})
+    during = []
+
+    def network(images):
+        during.append(precision_flags())
+        return images.mean((2, 3))
+
+    with torch.autocast("cpu"):
+        before = precision_flags()
+        zqba.check(rasters, network)
+        return before, during, precision_flags()
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs torch 2.9")
+@pytest.mark.parametrize("host", HOSTS)
+def test_a_target_keeps_its_precision_and_the_host_its_flags(host, data):
+    # Some of these flags cannot be unset, so each host is a process of its own.
+    context = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
+    context.set_forkserver_preload(["zqba.verbs.check"])
+    with ProcessPoolExecutor(1, context) as child:
+        before, during, after = child.submit(flags_around_a_check, host, data[0][:4]).result()
+    assert after == before
+    assert during
+    for flags in during:
+        assert (flags["kernels"], flags["matmul"], flags["autocast"]) == (
+            {"ieee"},
+            "highest",
+            False,
+        )
+        assert flags["cudnn"] is False or "fp32_precision" in host

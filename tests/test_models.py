@@ -17,6 +17,7 @@ from zqba.models.classes import imagenet_classes, match_labels
 from zqba.models.runner import Runner
 from zqba.models.running import Running
 from zqba.models.sources import load_model
+from zqba.models.surrogate import Surrogate
 from zqba.models.target import Target
 
 
@@ -178,7 +179,7 @@ def test_batch_norm_is_folded_only_where_that_is_exact(data, design, folded):
     network, inputs = design(), as_inputs(data[0])
     for _ in range(10):
         network(inputs)
-    runner = Runner(network.eval(), data[0][0], Running())
+    runner = Surrogate(network.eval(), data[0][0], Running(precision="fp32"))
     torch.testing.assert_close(runner.logits(inputs), network(inputs), atol=1e-4, rtol=1e-4)
     assert len(runner._trace.foldable()) * bool(runner._fast) == folded
 
@@ -197,7 +198,8 @@ def test_the_faster_convolutions_have_the_same_gradient(kernel, stride, padding,
         nn.Flatten(),
     )
     inputs = torch.rand(2, 3, *size, requires_grad=True)
-    runner = Runner(network, np.zeros((*size, 3), np.uint8), Running())
+    runner = Surrogate(network, np.zeros((*size, 3), np.uint8), Running(precision="fp32"))
+    assert runner._fast
     (ours,), (expected,) = (
         torch.autograd.grad(run(inputs).square().sum(), inputs) for run in (runner.logits, network)
     )

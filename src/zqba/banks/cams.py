@@ -12,8 +12,11 @@ from torch import Tensor, nn
 
 from zqba.errors import InputError
 from zqba.extras import import_extra
+from zqba.models.eval_mode import eval_mode
+from zqba.models.memory import memory_errors
 from zqba.models.scores import as_logits, read_scores
 from zqba.models.surrogate import Surrogate
+from zqba.models.torch_flags import uncompiled
 from zqba.tensors import Inputs, Logits, Maps
 
 # FullGrad enlarges every channel of a layer to the image's size.
@@ -28,12 +31,13 @@ def _heat_maps(method: str, surrogate: Surrogate, inputs: Inputs) -> Maps:
     if surrogate not in _copies:
         _copies[surrogate] = _Classifier(surrogate)
     classifier = _copies[surrogate]
-    normalised = surrogate.model.preprocessing.normalise(inputs)
+    normalised = surrogate.model.normalise(inputs)
     stage = classifier.last_stage(normalised[:1])
     with getattr(library, method)(classifier, [] if method == "FullGrad" else [stage]) as cam:
         groups = normalised.split(max(PIXELS_PER_CALL // inputs[0, 0].numel(), 1))
         try:
-            heat = np.concatenate([cam(few.detach().requires_grad_(), None) for few in groups])
+            with memory_errors(f"running {method} on {surrogate.name}"):
+                heat = np.concatenate([cam(few.detach().requires_grad_(), None) for few in groups])
         except (AssertionError, ValueError, RuntimeError, IndexError, AttributeError) as error:
             raise InputError(
                 f"{method} cannot follow the layers of {surrogate.name}. It needs a plain "
@@ -57,11 +61,15 @@ class _Classifier(nn.Module):
                 f"Heat maps need a convolutional torch module, and {self._name} is not one. "
                 "Use --maps guided or gradient."
             )
+        self._output, self._kept = surrogate.model.output, surrogate.model.kept_outputs
         self.network = copy.deepcopy(network).float().eval().requires_grad_(False)
 
     def forward(self, normalised: Tensor) -> Logits:
-        scores = read_scores(self.network(normalised), len(normalised), self._name)
-        return as_logits(scores, probabilities=False)
+        # Eval mode also keeps quantisation observers from learning from one image for the next.
+        with eval_mode(self.network), uncompiled():
+            output = self.network(normalised)
+        scores = read_scores(output, len(normalised), self._name, self._output)
+        return as_logits(scores[:, list(self._kept)] if self._kept else scores, probabilities=False)
 
     @torch.no_grad()
     def last_stage(self, normalised: Tensor) -> nn.Module:

@@ -14,8 +14,14 @@ def lines(check: "Check") -> Iterator[str]:
     yield f"{check.name}: {check.images:,} images, of {_first(sizes)} (height x width)"
     for target in check.targets:
         yield ""
-        yield f"{target.model.name}: {target.outputs:,} outputs"
-        yield f"  Preprocessing   {target.model.preprocessing.in_words()}"
+        model = target.model
+        yield f"{model.name}: {target.outputs:,} outputs"
+        yield f"  Preprocessing   {model.input_in_words()}"
+        if model.output is not None:
+            yield f"  Scores          output={model.output}"
+        if model.kept_outputs:
+            kept = _first(list(map(str, model.kept_outputs)))
+            yield f"  Classes         only those listed are scored: its own outputs {kept}"
         if target.clean_accuracy is None:
             yield "  Labels          none, so a run measures agreement with the clean predictions"
         else:

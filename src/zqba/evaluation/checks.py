@@ -3,27 +3,19 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 
 import torch
 
-from zqba.evaluation.sampling import SURE, Sample
-from zqba.models.preprocessing import IMAGENET, Preprocessing
-from zqba.results import sign_test, wilson_interval
+from zqba.evaluation.output_checks import features, multi_label
+from zqba.evaluation.preprocessing_trials import better_preprocessing
+from zqba.evaluation.sampling import Sample
+from zqba.results import wilson_interval
 
 PLAINLY_RIGHT = 0.9  # A share of the first few images. No slip leaves that many right.
 # How far logits may move, as shares of their spread. Quantised models move a little with a batch.
 REPEAT_TOLERANCE, BATCH_TOLERANCE = 0.02, 0.2
 LEAST_SPREAD = 0.5  # Near a decision boundary, logits have next to none.
-NORMALISATIONS = {
-    "mean=imagenet,std=imagenet": IMAGENET,
-    "mean=0.5,std=0.5": Preprocessing(mean=[0.5] * 3, std=[0.5] * 3),
-    "mean=0,std=1": Preprocessing(),
-    "mean=0,std=1,range=255": Preprocessing(std=[1 / 255] * 3),
-    "one ImageNet normalisation taken out of the model": Preprocessing(
-        mean=[-mean / std for mean, std in zip(IMAGENET.mean, IMAGENET.std, strict=True)],
-        std=[1 / std for std in IMAGENET.std],
-    ),
-}
 LEAST_TO_JUDGE_A_CLASS = 4
 
 
@@ -37,11 +29,17 @@ class Findings:
 
 def examine(sample: Sample) -> Findings:
     problems = list(_unsteady(sample))
+    problems = problems or list(multi_label(sample))
+    if not problems and not sample.labelled:
+        problems = list(features(sample))
     if sample.labelled and not problems and sample.accuracy < PLAINLY_RIGHT:
         sample.enlarge()
-        # The first that applies is the cause of whatever else would be found.
-        causes = (_offset, _renumbered, _normalisation, _near_chance)
-        problems = next((found for cause in causes if (found := list(cause(sample)))), [])
+        # Swapped channels can pass for swapped classes, so both are named where both would help.
+        causes = [*islice(chain(_offset(sample), _renumbered(sample)), 1), *_preprocessing(sample)]
+        if causes:
+            problems = [" Or else: ".join(causes)]
+        elif not sample.beats_chance:
+            problems = list(features(sample)) or list(_near_chance(sample))
     return Findings(problems, [] if problems else list(_doubts(sample)))
 
 
@@ -84,21 +82,11 @@ def _offset(sample: Sample) -> Iterator[str]:
         )
 
 
-def _normalisation(sample: Sample) -> Iterator[str]:
-    if sample.model.model.remote:  # A server is sent only the images that it is scored on.
-        return
-    own = sample.model.model.preprocessing
-    trials = {
-        name: sample.gains_with(other)
-        for name, other in NORMALISATIONS.items()
-        if (other.mean, other.std) != (own.mean, own.std)
-    }
-    name, (gained, lost) = max(trials.items(), key=lambda trial: trial[1][0] - trial[1][1])
-    if gained > lost and sign_test(gained, lost) < 2 * (1 - SURE):
+def _preprocessing(sample: Sample) -> Iterator[str]:
+    if better := better_preprocessing(sample):
         yield (
-            f"{_score(sample)}, but on {sample.right + gained - lost} with {name}, so its "
-            "normalisation is missing or applied twice. Change that after the model's name, or "
-            "in its zqba.Preprocessing."
+            f"{_score(sample)}, but on {sum(better.hits)} with {better.settings}, so "
+            f"{better.cause}. Change that after the model's name, or in its zqba.Model."
         )
 
 
@@ -135,7 +123,8 @@ def _near_chance(sample: Sample) -> Iterator[str]:
         yield (
             f"{_score(sample)}, which is near chance. Likely causes: normalisation missing or "
             "applied twice (zqba supplies RGB in 0..1), labels numbered in another order than the "
-            "outputs, or weights that were not loaded."
+            "outputs, weights that were not loaded, or outputs that are not class scores, such as "
+            "features or a regression's values (output= picks among several)."
         )
 
 

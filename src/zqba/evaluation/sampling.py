@@ -1,5 +1,6 @@
 """A model's predictions on a few images from all over the set."""
 
+import operator
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
@@ -10,10 +11,9 @@ from zqba.datasets import Images, readable_pictures
 from zqba.errors import InputError
 from zqba.images import Picture
 from zqba.models.classes import OutputsByLabel
-from zqba.models.preprocessing import Preprocessing
+from zqba.models.model import Model
 from zqba.models.runner import Runner
 from zqba.results import wilson_interval
-from zqba.tensors import Inputs
 
 FEW, MORE = 16, 128  # Most setups are plainly right after the first few.
 MOST_PIXELS = 2**26
@@ -24,7 +24,7 @@ class Sample:
     def __init__(self, model: Runner, images: Images, outputs: OutputsByLabel) -> None:
         self.model, self.outputs = model, outputs
         self.pictures: list[Picture] = []
-        self.predictions: list[int] = []
+        self.logits = torch.empty(0, model.outputs)
         self._unread = self._read(images)
         self._take(FEW)
 
@@ -36,12 +36,20 @@ class Sample:
         return bool(self.outputs)
 
     @property
+    def predictions(self) -> list[int]:
+        return self.logits.argmax(dim=1).tolist()
+
+    @property
     def truths(self) -> list[int]:
         return [self.outputs[picture.label] for picture in self.pictures if picture.label]
 
     @property
+    def hits(self) -> list[bool]:
+        return list(map(operator.eq, self.predictions, self.truths))
+
+    @property
     def right(self) -> int:
-        return sum(map(int.__eq__, self.predictions, self.truths))
+        return sum(self.hits)
 
     @property
     def accuracy(self) -> float:
@@ -56,29 +64,22 @@ class Sample:
     def enlarge(self) -> None:
         self._take(MORE - len(self))
 
-    @torch.no_grad()
-    def gains_with(self, other: Preprocessing) -> tuple[int, int]:
-        """Images gained and lost under another mean and std. It stops once that is hopeless."""
-        own = self.model.model.preprocessing
+    def hits_with(self, other: Model) -> list[bool] | None:
+        """Which images are right under another mean, std or channel order.
 
-        def predict(inputs: Inputs) -> list[int]:
-            disguised = own.denormalise(other.normalise(inputs))
-            return self.model.logits(disguised).argmax(dim=1).tolist()
-
-        gained = lost = 0
+        It gives up, and returns None, once that is clearly no better than the model's own.
+        """
+        runner, own, hits = self.model.fed_as(other), self.hits, list[bool]()
         for start in range(0, len(self), FEW):
             few = slice(start, start + FEW)
             try:
-                others = self.model.map(predict, [p.raster for p in self.pictures[few]])
+                hits += (runner.predict(self.pictures[few]) == self.truths[few]).tolist()
             except InputError:  # The model checks the range of its input.
-                return 0, 0
-            for truth, old, new in zip(
-                self.truths[few], self.predictions[few], others, strict=True
-            ):
-                gained, lost = gained + (new == truth != old), lost + (old == truth != new)
-            if lost > gained + 2 or (start >= FEW and lost >= gained):
-                break
-        return gained, lost
+                return None
+            lead = sum(hits) - sum(own[: len(hits)])
+            if lead < -2 or (start >= FEW and lead <= 0):
+                return None
+        return hits
 
     def _take(self, count: int) -> None:
         pixels = sum(picture.raster.size // 3 for picture in self.pictures)
@@ -89,7 +90,9 @@ class Sample:
             if (pixels := pixels + new[-1].raster.size // 3) >= MOST_PIXELS:
                 break
         self.pictures += new
-        self.predictions += self.model.predict(new).tolist() if new else []
+        if new:
+            found = self.model.logits_of([picture.raster for picture in new])
+            self.logits = torch.cat([self.logits, found])
 
     @staticmethod
     def _read(images: Images) -> Iterator[Picture]:

@@ -57,7 +57,9 @@ class Ensemble:
 
     def load(self) -> dict[Surrogate, Objective]:
         """Each surrogate, ready to run, with what an attack should lower on it."""
-        ready = partial(Surrogate, sample=first_picture(self._images).raster, running=self._running)
+        labels = {entry.label for entry in self._images.entries if entry.label}
+        sample = first_picture(self._images).raster
+        ready = partial(Surrogate, sample=sample, running=self._running, labels=labels)
         if self._fitted:
             return {ready(model): objective for model, objective in self._fitted}
         thumbnails = usual_side(self._images) <= LARGEST_THUMBNAIL
@@ -77,7 +79,7 @@ class Ensemble:
         objectives: dict[Surrogate, Objective] = {
             surrogate: OwnClasses({}, SurrogateFit(surrogate.name, "unlabelled"))
             for surrogate in named
-            if surrogate.model.classifies and not labelled
+            if surrogate.classifies and not labelled
         }
         if not (unfitted := [s for s in (*named, *own) if s not in objectives]):
             return objectives

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from zqba.errors import InputError, describe
+from zqba.models.memory import memory_errors
 from zqba.models.model import Model
 from zqba.models.preprocessing import IMAGENET
 from zqba.models.sources.timm_hub import timm_model
@@ -55,12 +56,15 @@ def load_backbone(backbone: Backbone, *, for_thumbnails: bool) -> Model:
     import timm
 
     try:
-        with torch.random.fork_rng(devices=[]):  # Building a network draws random weights.
+        # Building a network draws random weights.
+        with memory_errors(f"loading {backbone.name}"), torch.random.fork_rng(devices=[]):
             if backbone.repository == DINOV2:
                 model = Model(_dinov2(), replace(IMAGENET, interpolation="bicubic"))
             else:
                 name = backbone.repository.removeprefix("timm/")
                 model = timm_model(timm.create_model(name, pretrained=True))
+    except MemoryError:
+        raise
     except Exception as error:  # From timm, the hub's client or the network.
         raise InputError(_how_to_supply(backbone, error)) from error
 

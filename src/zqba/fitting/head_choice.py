@@ -27,9 +27,7 @@ def fit_objective(surrogate: Surrogate, sample: FitSample, classes: Grouping) ->
         return OwnClasses(outputs, own)
     head = fit_head(features, classes.numbers) if classes.count > 1 else None
     # The target may have more classes than the head: any, without labels, or the surrogate's own.
-    with_classifier = surrogate.model.classifies and (
-        own.is_good or not (head and classes.by_label)
-    )
+    with_classifier = surrogate.classifies and (own.is_good or not (head and classes.by_label))
     return FittedClasses(head, classes.by_label, fit, with_classifier, sample.seen[surrogate])
 
 
@@ -55,7 +53,7 @@ def _own_outputs(
 ) -> tuple[OutputsByLabel, SurrogateFit]:
     """The output that each label names, if all do. Only accuracy shows that a number is meant."""
     labels = {entry.label for entry in sample.listed.entries if entry.label}
-    if labels and surrogate.model.classifies:
+    if labels and surrogate.classifies:
         with suppress(InputError):
             outputs = match_labels(labels, surrogate.model, surrogate.outputs)
             truths = torch.tensor([outputs[label] for label in sample.labels])

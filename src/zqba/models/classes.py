@@ -4,7 +4,9 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from difflib import SequenceMatcher
 from functools import cache
+from itertools import product
 
 from zqba.errors import InputError, SetupWarning
 from zqba.images import Label, plain_name
@@ -27,23 +29,62 @@ def imagenet_classes(subset: str = "imagenet-1k") -> tuple[str, ...]:
     )
 
 
-def match_labels(labels: Collection[Label], model: Model, outputs: int) -> OutputsByLabel:
-    """The output that each label stands for. A label that is unknown or ambiguous is an error."""
+class ClassIndex:
+    """Looks up a model's outputs by any of the synonyms in their names."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self._classes = classes
+        self._outputs_by_term: dict[str, set[int]] = defaultdict(set)
+        for output, name in enumerate(classes):
+            for term in _terms(name):
+                self._outputs_by_term[term].add(output)
+
+    def candidates(self, name: str) -> set[int]:
+        """The outputs that have every synonym in `name`."""
+        return set.intersection(*(self._outputs_by_term[term] for term in _terms(name)))
+
+    def outputs_named(self, name: str) -> list[int]:
+        """The candidates, or only those among them that have no other synonym, if any."""
+        found = sorted(self.candidates(name))
+        return [i for i in found if _terms(self._classes[i]) == _terms(name)] or found
+
+    def listed(self, outputs: Sequence[int]) -> str:
+        return " or ".join(f"{output} ({self._classes[output]})" for output in outputs)
+
+
+def outputs_needed(labels: Collection[Label], model: Model) -> int:
+    """The fewest outputs that a model could have for these labels, or 0 without labels."""
+    numbers = [label.index for label in labels if label.index is not None]
+    if numbers and len(numbers) == len(labels):
+        return max(numbers) + model.offset + 1
+    return len(labels) and len(labels) + max(model.offset, 0)
+
+
+def match_labels(
+    labels: Collection[Label], model: Model, outputs: int, numbered_classes: int | None = None
+) -> OutputsByLabel:
+    """The output that each label stands for. A label that is unknown or ambiguous is an error.
+
+    `numbered_classes` is how many classes the data has, if it numbered them by their order.
+    """
     numbered = all(label.index is not None for label in labels)
     by_wordnet_id = all(WORDNET_ID.match(str(label)) for label in labels)
     needed = bool(labels) and (by_wordnet_id or not numbered or _named_as_imagenet(labels, outputs))
     classes = output_names(model, outputs, needed=needed)
+    if model.kept_outputs and (as_before := _numbered_as_all_outputs(labels, model.kept_outputs)):
+        return as_before
     if classes is None:
+        if labels and numbered_classes and numbered_classes + model.offset < outputs:
+            raise InputError(
+                f"The data numbers its {numbered_classes} classes in their order, and {model.name} "
+                f"has {outputs} outputs and no class names, so a class that the data lacks would "
+                "shift the rest. Name the model's classes with ,classes=FILE, or if output 0 is a "
+                "background class, add ,offset=1."
+            )
         return {label: _by_number(label, model, outputs) for label in labels}
 
-    outputs_by_term = defaultdict(set)
-    for output, name in enumerate(classes):
-        for term in _terms(name):
-            outputs_by_term[term].add(output)
-    candidates = {
-        label: set.intersection(*(outputs_by_term[term] for term in _terms(str(label))))
-        for label in labels
-    }
+    index = ClassIndex(classes)
+    candidates = {label: index.candidates(str(label)) for label in labels}
     # Data numbered as the model is may still spell a few names its own way, such as "crane2".
     named = [label for label in labels if label.name is not None]
     agreeing = sum(
@@ -56,18 +97,28 @@ def match_labels(labels: Collection[Label], model: Model, outputs: int) -> Outpu
     numbers_are_names = all(candidates[label] for label in labels if label.name is None)
 
     def output_for(label: Label) -> int:
-        found = sorted(candidates[label])
-        found = [i for i in found if _terms(classes[i]) == _terms(str(label))] or found
+        found = index.outputs_named(str(label))
         if len(found) == 1 and (label.name is not None or numbers_are_names):
             return found[0]
-        if same_numbering or label.name is None:
+        if label.name is None:
+            return _by_number(label, model, outputs)
+        if same_numbering:
             output = _by_number(label, model, outputs)
-            if label.name is not None and output not in found:
+            if output in found:
+                return output
+            # The number alone would also pass a class that the model does not have.
+            if _spelled_alike(label.name, classes[output]):
                 message = f"{label.name!r} is matched by its number to {classes[output]!r}."
                 warnings.warn(message, SetupWarning, stacklevel=1)
-            return output
+                return output
+            if not found:
+                raise InputError(
+                    f"{model.name} has no class named {label.name!r}, and the one with its number "
+                    f"is {index.listed([output])}. If they are the same class, give one the "
+                    "other's name, in the data or with classes=. If not, leave its images out."
+                )
         if found:
-            choices = " or ".join(f"{output} ({classes[output]})" for output in found)
+            choices = index.listed(found)
             raise InputError(
                 f"{model.name} has more than one class named {label.name!r}: {choices}. "
                 "Name the folder by the number or WordNet id of the one you mean."
@@ -109,6 +160,26 @@ def _named_as_imagenet(labels: Collection[Label], outputs: int) -> bool:
     return all(_terms(str(label)) <= known for label in labels)
 
 
+def _numbered_as_all_outputs(labels: Collection[Label], kept: Sequence[int]) -> OutputsByLabel:
+    """Bare numbers that are too high for a subset of classes, and each of which is in it."""
+    numbers = {label: label.index for label in labels if label.name is None and label.index in kept}
+    if len(numbers) < len(labels) or all(number in range(len(kept)) for number in numbers.values()):
+        return {}
+    return {label: kept.index(number) for label, number in numbers.items()}
+
+
+def _spelled_alike(first: str, second: str) -> bool:
+    """Whether one name only adds to the other, as "crane2" and "crane bird" do, or respells it."""
+    for terms in product(_terms(first), _terms(second)):
+        fewer, more = sorted((re.findall(r"[^\W\d]+", term) for term in terms), key=len)
+        same_letters = SequenceMatcher(None, "".join(fewer), "".join(more)).ratio() >= 0.8
+        # A number that both have is what tells the two apart, as in "class 7" and "class 8".
+        both_numbered = all(re.search(r"\d", term) for term in terms)
+        if fewer and not both_numbered and (set(fewer) <= set(more) or same_letters):
+            return True
+    return False
+
+
 def _by_number(label: Label, model: Model, outputs: int) -> int:
     if label.index is None:
         background = " If output 0 is a background class, add ,offset=1."
@@ -118,9 +189,11 @@ def _by_number(label: Label, model: Model, outputs: int) -> int:
             f"--no-labels to measure agreement.{background * (outputs == IMAGENET_OUTPUTS + 1)}"
         )
     if not 0 <= (output := label.index + model.offset) < outputs:
+        one_output = " A single output counts as two classes: regression cannot be measured."
         raise InputError(
             f"Label {label.index} would be output {output}, and those of {model.name} are 0 to "
             f"{outputs - 1}. If the labels start at 1, add ,offset=-1 to the model's name."
+            f"{one_output * (outputs == 2)}"
         )
     return output
 

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 
 import torch
 from torch import nn
@@ -11,7 +12,9 @@ from torch import nn
 from zqba.allocator import reusing_memory
 from zqba.batching import usable_cores
 from zqba.errors import InputError, describe
-from zqba.models.model import Model
+from zqba.models.memory import memory_errors
+from zqba.models.model import Model, Network
+from zqba.models.torch_flags import full_precision, without_hook_warning
 
 CPU = torch.device("cpu")
 
@@ -21,7 +24,8 @@ def choose_device(requested: str | None) -> torch.device:
     if requested in (None, "auto"):
         requested = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        return torch.zeros(1, device=requested).device
+        with memory_errors(f"opening device {requested!r}"):
+            return torch.zeros(1, device=requested).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(
             f"Cannot use device {requested!r} ({describe(error)}). Try --device cpu."
@@ -30,16 +34,30 @@ def choose_device(requested: str | None) -> torch.device:
 
 def place(model: Model, requested: str | None) -> tuple[Model, torch.device]:
     """The model on its device. A module is moved as a copy, so the original stays put."""
-    device, network = choose_device(requested), model.network
+    device, network = choose_device(requested), _unwrapped(model.network)
     if not isinstance(network, nn.Module):
         # A callable cannot be moved, and there is no telling where it expects its input.
         return model, CPU if requested in (None, "auto") else device
-    # Compiled code would hide its calls from the rewrites that guide and speed up a model.
-    network = getattr(network, "_orig_mod", network)
+    tensors = chain(network.parameters(), network.buffers())
     # Autograd cannot use weights that were made under inference mode, but can use their copies.
-    if any(p.device != device or p.is_inference() for p in network.parameters()):
-        network = copy.deepcopy(network).to(device)
+    if any(tensor.device != device or _is_for_inference(tensor) for tensor in tensors):
+        with memory_errors(f"moving {model.name} to {device}"):
+            network = copy.deepcopy(network).to(device)
     return replace(model, network=network), device
+
+
+def _is_for_inference(tensor: torch.Tensor) -> bool:
+    return not nn.parameter.is_lazy(tensor) and tensor.is_inference()
+
+
+def _unwrapped(network: Network) -> Network:
+    """Without the wrappers that only say how to run it, and would tie it to their own devices."""
+    # A hook or a subclass may change what a wrapper computes.
+    if not isinstance(network, nn.Module) or network._forward_hooks or network._forward_pre_hooks:
+        return network
+    parallel = type(network) in (nn.DataParallel, nn.parallel.DistributedDataParallel)
+    inside = getattr(network, "module" if parallel else "_orig_mod", None)
+    return network if inside is None else _unwrapped(inside)
 
 
 def bfloat16_pays(device: torch.device, *, depthwise: bool) -> bool:
@@ -52,8 +70,17 @@ def bfloat16_pays(device: torch.device, *, depthwise: bool) -> bool:
 
 @contextmanager
 def torch_settings() -> Iterator[None]:
-    """Gradients on, whatever the caller's mode; on CUDA, deterministic kernels in full float32."""
+    """What every job runs in: gradients on and full precision, whatever the caller's mode.
+
+    Running out of memory anywhere inside it ends as a MemoryError.
+    """
     usable_cores()  # Settles them for this thread.
-    cudnn = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
-    with torch.inference_mode(False), torch.enable_grad(), cudnn, reusing_memory():
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        full_precision(),
+        without_hook_warning(),
+        reusing_memory(),
+        memory_errors("working on the images"),
+    ):
         yield

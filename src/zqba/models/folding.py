@@ -1,18 +1,61 @@
 """Faster layers, on prepared copies of their weights: channels last, and batch norm folded in."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from zqba.models.pointwise import PointwiseConvolution
-from zqba.models.rewrites import Function, Rewrite
+from zqba.models.rewrites import Function, Rewrite, operation
 from zqba.models.stem import StemConvolution, gradient_weight
 from zqba.models.tracing import BatchNorm, Convolution, Trace, convolution_key
 
 SMALL_MAP = 8
+# Calls that ask about a tensor without reading it. "get" is any attribute, such as `.shape`.
+DESCRIPTIONS = ("get", "dim", "size", "len", "numel", "is_floating_point")
+
+
+class UntracedPathError(Exception):
+    """The network took another path than the traced one, on which folding would be wrong."""
+
+
+class _Skipped(Tensor):
+    """Stands for a folded convolution's own output, which is never computed.
+
+    A trace shows one path, and another image may take another. So only the batch norm that was
+    folded in gets the result, and anything else that reads this stand-in stops the pass.
+    """
+
+    norm_key: Hashable
+    _normalised: Tensor | None
+
+    @classmethod
+    def before(cls, normalised: Tensor, norm_key: Hashable) -> "_Skipped":
+        # NaN gives away a reader that torch does not report, such as TorchScript.
+        skipped = normalised.new_full((), torch.nan).expand(normalised.shape).as_subclass(cls)
+        skipped.norm_key, skipped._normalised = norm_key, normalised
+        return skipped
+
+    def claim(self) -> Tensor:
+        """The batch norm's output. It is given out once, as it may then be changed in place."""
+        normalised, self._normalised = self._normalised, None
+        if normalised is None:
+            raise UntracedPathError
+        return normalised
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Function, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if operation(function) in DESCRIPTIONS:
+            with torch._C.DisableTorchFunctionSubclass():
+                result = function(*args, **(kwargs or {}))
+            if not isinstance(result, Tensor):
+                return result
+        raise UntracedPathError
 
 
 def fast_convolutions(trace: Trace, dtype: torch.dtype) -> dict[str, Rewrite]:
@@ -20,17 +63,22 @@ def fast_convolutions(trace: Trace, dtype: torch.dtype) -> dict[str, Rewrite]:
     # In half precision, folding would round the weights a second time.
     norms = {c: norm for c, norm in trace.foldable().items() if c.weight.element_size() >= 4}
     prepared = {key: _prepare(c, norms.get(c), dtype) for key, c in trace.convolutions.items()}
-    folded = {id(norm.mean): norm for norm in norms.values()}
+    folded = {key: norms[c].key for key, c in trace.convolutions.items() if c in norms}
 
     def convolve(function: Function, *args: Any, **kwargs: Any) -> Any:
-        fast = prepared.get(convolution_key(args))
-        if fast is None:
+        key = convolution_key(args)
+        if (fast := prepared.get(key)) is None:
             return function(*args, **kwargs)
         with torch.autocast(args[0].device.type, enabled=False):
-            return fast(args[0])
+            output = fast(args[0])
+        return _Skipped.before(output, folded[key]) if key in folded else output
 
     def normalise(function: Function, features: Tensor, *args: Any, **kwargs: Any) -> Any:
-        return features if id(args[0]) in folded else function(features, *args, **kwargs)
+        if isinstance(features, _Skipped) and function is F.batch_norm:
+            norm = BatchNorm.of_call(*args, **kwargs)
+            if norm is not None and norm.key == features.norm_key:
+                return features.claim()
+        return function(features, *args, **kwargs)
 
     return {"conv2d": convolve, "batch_norm": normalise, "view": _view_any_layout}
 

@@ -31,11 +31,10 @@ class Gradients:
     def of(self, loss: Loss, inputs: Inputs, generators: Sequence[np.random.Generator]) -> Maps:
         """The gradient of `loss`, from one softened pass on a random view of each image."""
         framed = self._surrogate.model.preprocessing.framed_size(self._file_size)
-        capacity = self._surrogate.capacity(framed)
-        draws, passes = draw_views(generators), []
-        for start in range(0, len(inputs), capacity):
-            rows = slice(start, start + capacity)
-            passes.append(self._pass(loss, rows, inputs[rows], draws[rows]))
+        draws = draw_views(generators)
+        passes = self._surrogate.in_batches(
+            lambda rows: self._pass(loss, rows, inputs[rows], draws[rows]), len(inputs), framed
+        )
         gradient = torch.cat(passes)
         self._ever_had_gradient = self._ever_had_gradient or bool(gradient.any())
         if not self._ever_had_gradient:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from zqba.errors import InputError
 from zqba.images import resize, size_of
@@ -22,10 +23,11 @@ RESPONSE_TOLERANCE = 2e-3
 class Identity:
     fingerprint: str | None  # Of the weights, where they can be seen.
     response: Sequence[float] | None  # To a fixed picture. It survives an export.
+    digest: str | None = None  # Of all that can be seen of the model. Older records lack it.
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Identity":
-        return cls(record["fingerprint"], record.get("response"))
+        return cls(record["fingerprint"], record.get("response"), record.get("digest"))
 
     def matches(self, other: "Identity") -> bool:
         """By either sign, so an export or a copy with new batch-norm statistics counts."""
@@ -35,7 +37,8 @@ class Identity:
     def is_copy_of(self, other: "Identity") -> bool:
         """By every sign that there is."""
         responds_alike = self.response == other.response or self._responds_like(other)
-        return self.fingerprint == other.fingerprint and responds_alike
+        same_digest = self.digest == other.digest or None in (self.digest, other.digest)
+        return same_digest and self.fingerprint == other.fingerprint and responds_alike
 
     def _responds_like(self, other: "Identity") -> bool:
         if not self.response or not other.response or len(self.response) != len(other.response):
@@ -49,18 +52,25 @@ def fingerprint(weights: Iterable[Tensor]) -> str | None:
     digests = sorted(
         hashlib.sha256(weight.detach().float().contiguous().cpu().numpy().data).digest()
         for weight in weights
-        if weight.squeeze().ndim > 1
+        if not is_lazy(weight) and weight.squeeze().ndim > 1
     )
     return hashlib.sha256(b"".join(digests)).hexdigest() if digests else None
 
 
 @torch.no_grad()
-def response(logits: Callable[[Inputs], Logits], like: Inputs) -> list[float] | None:
-    """The first few logits for two blotchy pictures, less their mean, which softmax loses."""
+def probe(logits: Callable[[Inputs], Logits], like: Inputs) -> Logits | None:
+    """The logits for two fixed, blotchy pictures, or None if the model rejects them."""
     blotches = (torch.arange(2 * 3 * 8 * 8.0) ** 2 % 97 / 96).view(2, 3, 8, 8)
     pictures = resize(blotches, size_of(like)).clamp(0, 1).to(like.device)
     with suppress(InputError):
-        found = torch.cat([logits(picture[None])[:, :RESPONSE_LENGTH] for picture in pictures])
-        centred = (found - found.mean(dim=1, keepdim=True)).flatten()
-        return centred.tolist() if centred.isfinite().all() else None
+        return torch.cat([logits(picture[None]) for picture in pictures])
     return None
+
+
+def response(probed: Logits | None) -> list[float] | None:
+    """The first few of those logits, less their mean, which softmax loses."""
+    if probed is None:
+        return None
+    found = probed[:, :RESPONSE_LENGTH].contiguous()
+    centred = (found - found.mean(dim=1, keepdim=True)).flatten()
+    return centred.tolist() if centred.isfinite().all() else None

@@ -1,16 +1,23 @@
 """A classifier together with what is needed to use it correctly."""
 
+import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from zqba.errors import InputError
+from zqba.models.channels import Channels, channels_named, grey_statistics, normalised
 from zqba.models.preprocessing import Preprocessing
+from zqba.tensors import Inputs
 
 Network = Callable[[Tensor], Any]
+
+
+class ForwardError(InputError):
+    """The network could not take the batch that it was given."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +27,8 @@ class Model:
     Attributes:
         network: A module or callable from a preprocessed float batch (N, 3, H, W) to scores.
         preprocessing: Without it, the network gets RGB in 0..1 at each image's own size.
-        classes: A name for each output, with any synonyms after commas.
+        classes: A name for each output, with any synonyms after commas. With fewer names than
+            outputs, each must be one of the model's own classes, and only those are scored.
         name: What results call the model.
         offset: Added to a label's number to get its output: 1 with a background class in front,
             and -1 for labels that start at 1.
@@ -30,6 +38,8 @@ class Model:
         output: Which of several outputs has the scores: a position in a tuple, or a name.
         weights: The path of a state dict to load into a copy of the network.
         source_digest: A hash of the files that the model was read from. zqba's loaders set it.
+        own_classes: The names that the model came with, where `classes` has replaced them.
+        kept_outputs: The outputs that a shorter list of `classes` stands for. zqba sets it.
     """
 
     network: Network = field(repr=False)
@@ -38,10 +48,12 @@ class Model:
     name: str = ""
     offset: int = 0
     remote: bool = False
-    channels: Literal["rgb", "bgr", "grey"] | None = None
+    channels: Channels | None = None
     output: int | str | None = None
     weights: str | os.PathLike[str] | None = None
     source_digest: str | None = field(default=None, repr=False)
+    own_classes: Sequence[str] | None = field(default=None, repr=False)
+    kept_outputs: Sequence[int] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.preprocessing, Preprocessing):
@@ -50,17 +62,29 @@ class Model:
             raise InputError("classes must be a list of names, in the order of the outputs.")
         if self.classes is not None:
             object.__setattr__(self, "classes", tuple(map(str, self.classes)))
+        if self.channels is not None:
+            object.__setattr__(self, "channels", channels_named(self.channels))
+        # Settings may arrive as NumPy's numbers, and are recorded as JSON.
+        object.__setattr__(self, "offset", _whole("offset", self.offset))
+        if self.output is not None:
+            is_name = isinstance(self.output, str)
+            output = str(self.output) if is_name else _whole("output", self.output)
+            object.__setattr__(self, "output", output)
 
-    @property
-    def classifies(self) -> bool:
-        """False for a backbone whose classifier layer was taken off, and which gives features."""
-        return not _lacks_classifier(self.network)
+    def normalise(self, inputs: Inputs) -> Tensor:
+        """From framed RGB in 0..1 to what the network takes."""
+        return normalised(inputs, self.channels, self.preprocessing)
+
+    def input_in_words(self) -> str:
+        """The steps from an image to what the network takes."""
+        if self.channels != "grey":
+            return self.preprocessing.in_words((self.channels or "rgb").upper())
+        mean, std = grey_statistics(self.preprocessing)
+        return replace(self.preprocessing, mean=[mean], std=[std]).in_words("grey")
 
 
-def _lacks_classifier(network: object) -> bool:
-    """timm says so. With torchvision's networks, people put `nn.Identity` in its place."""
-    children = list(network.named_children()) if isinstance(network, nn.Module) else []
-    name, last = children[-1] if children else ("", None)
-    emptied = name in ("fc", "classifier", "head", "heads") and isinstance(last, nn.Identity)
-    wraps_one = isinstance(network, nn.Sequential) and _lacks_classifier(last)
-    return emptied or wraps_one or getattr(network, "num_classes", None) == 0
+def _whole(setting: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError as error:
+        raise InputError(f"{setting} must be a whole number, not {value!r}.") from error

@@ -21,7 +21,7 @@ class Preprocessing:
         resize: The length of the short side, or (height, width) to ignore the aspect ratio.
         crop: The side of a square, or (height, width).
         interpolation: The name of a Pillow filter.
-        mean: Subtracted from RGB in 0..1.
+        mean: Subtracted from pixels in 0..1: one value, or three in the model's channel order.
         std: What the difference is divided by.
         crop_rounds_down: Where a crop cannot be centred exactly, transformers rounds its corner
             down, and torchvision to the nearest even pixel.
@@ -38,7 +38,10 @@ class Preprocessing:
         # Values arrive as NumPy numbers, tensors and torchvision's enums, and are recorded as JSON.
         for name in ("resize", "crop", "mean", "std"):
             plain = np.asarray(getattr(self, name)).squeeze().tolist()
+            if name in ("mean", "std") and isinstance(plain, int | float):
+                plain = [plain] * 3
             object.__setattr__(self, name, tuple(plain) if isinstance(plain, list) else plain)
+        object.__setattr__(self, "crop_rounds_down", bool(self.crop_rounds_down))
         filter_name = str(getattr(self.interpolation, "name", self.interpolation)).lower()
         object.__setattr__(self, "interpolation", filter_name)
 
@@ -54,7 +57,7 @@ class Preprocessing:
         if not np.shape(self.mean) == np.shape(self.std) == (3,) or not (
             np.isfinite([*self.mean, *self.std]).all() and min(self.std) > 0
         ):
-            raise InputError("mean and std need a value for each of R, G and B, with std above 0.")
+            raise InputError("mean and std need one value or three, with std above 0.")
 
     def resized_size(self, size: Size) -> Size:
         if isinstance(self.resize, int):
@@ -94,7 +97,7 @@ class Preprocessing:
         mean, std = self._as_tensors(normalised)
         return normalised * std + mean
 
-    def in_words(self) -> str:
+    def in_words(self, colours: str = "RGB") -> str:
         def sides(size: int | Size) -> str:
             return f"{size[0]}x{size[1]}" if isinstance(size, tuple) else f"{size}x{size}"
 
@@ -106,9 +109,12 @@ class Preprocessing:
         if self.crop:
             steps.append(f"centre crop {sides(self.crop)}")
         if (self.mean, self.std) == (Preprocessing.mean, Preprocessing.std):
-            return ", ".join([*steps, "RGB in 0..1"])
-        mean, std = (" ".join(f"{value:.4g}" for value in v) for v in (self.mean, self.std))
-        return ", ".join([*steps, f"mean {mean}", f"std {std}"])
+            return ", ".join([*steps, f"{colours} in 0..1"])
+        mean, std = (
+            " ".join(f"{value:.4g}" for value in values[: 1 if colours == "grey" else 3])
+            for values in (self.mean, self.std)
+        )
+        return ", ".join([*steps, *[colours] * (colours != "RGB"), f"mean {mean}", f"std {std}"])
 
     def _as_tensors(self, like: Tensor) -> tuple[Tensor, ...]:
         return like.new_tensor([self.mean, self.std]).view(2, 3, 1, 1).unbind()

@@ -1,43 +1,62 @@
 """From whatever a network returns to one logit a class."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from zqba.errors import InputError
+from zqba.models.model import ForwardError
+from zqba.models.output_choice import (
+    Hints,
+    as_floats,
+    choose_output,
+    has_a_row_for_each,
+    select_output,
+)
 from zqba.models.rewrites import Function, Rewrite
 from zqba.tensors import Logits
 
+RULED_OUT_GAP = 20  # Below an image's lowest logit. It leaves a class a probability of 2e-9.
 
-def read_scores(output: Any, count: int, model_name: str) -> Tensor:
-    """The scores in a network's output for `count` images, shaped (count, outputs)."""
-    if isinstance(output, Mapping):
-        only_value = next(iter(output.values())) if len(output) == 1 else None
-        output = output.get("logits", only_value)
-    output = getattr(output, "logits", output)
-    if isinstance(output, tuple | list) and output and isinstance(output[0], Tensor):
-        output = output[0]
-    try:
-        scores = torch.as_tensor(output)
-    except (TypeError, ValueError, RuntimeError):
-        scores = None
-    if scores is None or not scores.is_floating_point():
+
+def read_scores(output: Any, count: int, model_name: str, key: int | str | None = None) -> Tensor:
+    """The finite scores in a network's output for `count` images, shaped (count, outputs).
+
+    `key` is their position or name among several outputs.
+    """
+    output = select_output(output, key, model_name)
+    output = select_output(output, choose_output(output, count, model_name, Hints()), model_name)
+    if (scores := as_floats(output)) is None:
         raise InputError(
             f"Cannot find scores in what {model_name} returned. Return a float for each class: "
-            "alone, first in a tuple, or under the name 'logits'."
+            "alone, or in a tuple or dict, from which output= can pick."
         )
-    if count == 1 and scores.ndim < 2:  # The network squeezed its batch axis away.
-        scores = scores[None]
-    if scores.shape[:1] != (count,) or sum(side > 1 for side in scores.shape[1:]) > 1:
-        raise InputError(
+    if not has_a_row_for_each(scores, count):
+        # A grey model that flattens its input takes the three colours for three images.
+        error = ForwardError if scores.shape[:1] == (3 * count,) else InputError
+        raise error(
             f"{model_name} returned shape {tuple(scores.shape)} for a batch of {count}. "
             "A classifier returns (images, classes); is its last layer missing?"
         )
+    return _finite(scores.reshape(count, -1), model_name)
+
+
+def _finite(scores: Tensor, model_name: str) -> Tensor:
+    """Minus infinity, from a mask or the logarithm of 0, only rules a class out."""
+    finite = scores.float().isfinite()
+    if finite.all():
+        return scores
     if scores.isnan().any():
         raise InputError(f"{model_name} returned NaN. Check its weights and precision.")
-    return scores.reshape(count, -1)
+    if (scores[~finite] > 0).any() or not finite.any(dim=1).all():
+        raise InputError(
+            f"{model_name} returned infinite scores, which cannot be ranked. Check its weights, "
+            "normalisation and precision, or return the logits from before any exp or log."
+        )
+    lowest = scores.detach().float().where(finite, torch.inf).amin(dim=1, keepdim=True)
+    # The share of its size keeps the gap from being rounded away beside a huge logit.
+    return scores.float().where(finite, lowest - RULED_OUT_GAP - lowest.abs() / 1000)
 
 
 def look_like_probabilities(scores: Tensor) -> bool:

@@ -1,6 +1,6 @@
 """A model under test. It is shown finished 8-bit images and nothing else."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,6 +8,7 @@ from zqba.batching import map_rasters
 from zqba.defences import Defence
 from zqba.defences.transforms import defend
 from zqba.errors import InputError
+from zqba.images import Label
 from zqba.models.runner import Runner
 from zqba.models.running import Running
 from zqba.models.sources import ModelLike
@@ -15,15 +16,19 @@ from zqba.tensors import Logits, Raster
 
 
 class Target(Runner):
-    """Always scored in its own precision."""
+    """A classifier, which always runs as it was written and in its own precision."""
 
-    def __init__(self, model: ModelLike, sample: Raster, running: Running) -> None:
-        super().__init__(model, sample, running)
-        if not self.model.classifies:
+    def __init__(
+        self, model: ModelLike, sample: Raster, running: Running, labels: Collection[Label] = ()
+    ) -> None:
+        super().__init__(model, sample, running, labels)
+        if self._why_features:
             raise InputError(
-                f"{self.name} is a backbone with no classifier layer, so it has no accuracy "
-                "to measure. Choose weights that were trained to classify."
+                f"{self.name} {self._why_features}, so it has no accuracy to measure. Choose "
+                "weights that were trained to classify, or use it as a surrogate."
             )
+        if self._why_another_task:
+            raise InputError(f"{self.name} {self._why_another_task}")
 
     @property
     def bare(self) -> "Target":

@@ -39,14 +39,35 @@ class BatchNorm:
     bias: Tensor | None
     eps: float
 
+    @classmethod
+    def of_call(
+        cls,
+        running_mean: Tensor | None = None,
+        running_var: Tensor | None = None,
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        training: bool = False,
+        *,
+        eps: float = 1e-5,
+        **_: Any,
+    ) -> "BatchNorm | None":
+        """From the arguments of `F.batch_norm` after its input. None with a batch's statistics."""
+        if running_mean is None or running_var is None or training:
+            return None
+        return cls(running_mean, running_var, weight, bias, eps)
+
+    @property
+    def key(self) -> Hashable:
+        """Tells one call of `F.batch_norm` from another, whatever its input."""
+        return *map(id, (self.mean, self.variance, self.weight, self.bias)), self.eps
+
 
 class Trace(TorchFunctionMode):
     """Records the convolutions that run, and what reads their outputs."""
 
     def __init__(self) -> None:
         self.convolutions: dict[Hashable, Convolution] = {}
-        self.largest_tensor = 1
-        self._norms: dict[int, BatchNorm] = {}  # By id of the running mean.
+        self._norms: dict[Hashable, BatchNorm] = {}
         self._producers: Any = WeakTensorKeyDictionary()
         self._calls: Counter[Convolution | BatchNorm] = Counter()
         self._reads: Counter[Convolution] = Counter()
@@ -70,9 +91,6 @@ class Trace(TorchFunctionMode):
             for argument in tree_leaves((args, kwargs)):
                 if isinstance(argument, Tensor) and argument in self._producers:
                     self._reads[self._producers[argument]] += 1
-        for output in outputs:
-            if output._base is None:
-                self.largest_tensor = max(self.largest_tensor, output.numel())
         if function is F.conv2d and len(args) == 7:
             self._note_convolution(result, args)
         elif function is F.batch_norm:
@@ -87,21 +105,10 @@ class Trace(TorchFunctionMode):
             self._calls[convolution] += 1
             self._producers[output] = convolution
 
-    def _note_batch_norm(
-        self,
-        features: Tensor,
-        mean: Tensor | None,
-        variance: Tensor,
-        *,
-        weight: Tensor | None,
-        bias: Tensor | None,
-        training: bool,
-        eps: float,
-        **_: Any,
-    ) -> None:
-        if mean is None or training:
+    def _note_batch_norm(self, features: Tensor, *args: Any, **kwargs: Any) -> None:
+        if (seen := BatchNorm.of_call(*args, **kwargs)) is None:
             return
-        norm = self._norms.setdefault(id(mean), BatchNorm(mean, variance, weight, bias, eps))
+        norm = self._norms.setdefault(seen.key, seen)
         self._calls[norm] += 1
         if features in self._producers:
             self._pairs[self._producers[features], norm] += 1

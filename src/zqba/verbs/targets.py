@@ -22,7 +22,7 @@ def ready_targets(
     if not (listed := one_or_more(models)):
         raise InputError("There is nothing to measure. Give at least one target.")
     labels, sample = images.classes(), first_picture(images).raster
-    targets = (Target(model, sample, running) for model in load_models(listed))
+    targets = (Target(model, sample, running, labels) for model in load_models(listed))
     return {target: match_labels(labels, target.model, target.outputs) for target in targets}
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from zqba.errors import InputError, describe
 from zqba.images import Size
+from zqba.models.channels import channels_named
 from zqba.models.model import Model
 from zqba.models.preprocessing import IMAGENET, Preprocessing
 from zqba.text_files import read_text
@@ -52,7 +53,10 @@ def with_settings(model: Model, settings: Settings) -> Model:
     white = setting(settings, "range", positive, 1.0)
     # A model's own mean and std are for 0..1 already, as are ImageNet's.
     own_std = [1 / white] * 3 if own.std == Preprocessing.std else own.std
-    mean = setting(settings, "mean", partial(_colour, IMAGENET.mean, white), own.mean)
+    channels = setting(settings, "channels", channels_named, model.channels)
+    # Numbers are given in the model's channel order, but ImageNet's belong to their colours.
+    order = slice(None, None, -1 if channels == "bgr" else 1)
+    mean = setting(settings, "mean", partial(_colour, IMAGENET.mean[order], white), own.mean)
     if "mean" in settings and max(mean) > 1:
         raise InputError("This mean is for pixels in 0..255. Add range=255, or divide it by 255.")
     preprocessing = replace(
@@ -62,7 +66,7 @@ def with_settings(model: Model, settings: Settings) -> Model:
         crop=setting(settings, "crop", _size, None if "size" in settings else own.crop),
         interpolation=settings.get("interpolation", own.interpolation),
         mean=mean,
-        std=setting(settings, "std", partial(_colour, IMAGENET.std, white), own_std),
+        std=setting(settings, "std", partial(_colour, IMAGENET.std[order], white), own_std),
     )
     square = MAX_SIDE, MAX_SIDE
     sides = zip(preprocessing.framed_size(square), preprocessing.resized_size(square), strict=True)
@@ -72,6 +76,9 @@ def with_settings(model: Model, settings: Settings) -> Model:
         model,
         preprocessing=preprocessing,
         classes=setting(settings, "classes", _class_names, model.classes),
+        own_classes=model.own_classes or (model.classes if "classes" in settings else None),
+        channels=channels,
+        output=setting(settings, "output", _position_or_name, model.output),
         offset=setting(settings, "offset", int, model.offset),
         name=settings.get("name", model.name),
     )
@@ -81,6 +88,12 @@ def positive(text: str) -> float:
     if not 0 < (value := float(text)) <= MAX_NUMBER:
         raise ValueError(f"it must be above 0, and at most {MAX_NUMBER:,}")
     return value
+
+
+def _position_or_name(text: str) -> int | str:
+    if not text:
+        raise ValueError("give a position or a name")
+    return int(text) if re.fullmatch(r"0|-?[1-9]\d*", text) else text
 
 
 def _size(text: str) -> int | Size:
