@@ -212,18 +212,20 @@ def test_other_tasks_are_refused_with_the_reason(net, build, message):
             with_layer(timm.create_model("test_resnet", num_classes=0), "fc", nn.Linear(96, 3))
         ),
         lambda net: nn.Sequential(
-            timm.create_model("test_resnet", num_classes=0), nn.LazyLinear(3)
+            timm.create_model("test_resnet", num_classes=0), nn.Linear(96, 3)
         ),
         lambda net: torchvision.models.squeezenet1_1(num_classes=100),
         lambda net: with_layer(nn.Sequential(net), "head", nn.Identity()),
         lambda net: lambda x: (net(x)[:, :1] * torch.tensor([-1, 1])).sigmoid(),
         lambda net: lambda x: net(x) * net(x).sigmoid(),
         lambda net: lambda x: x.mean((2, 3)),
+        lambda net: lambda x: net(x.clamp(0, 1)).relu().clamp(max=0.1).repeat(1, 20),
         lambda net: zqba.Model(lambda x: F.normalize(net(x)), classes=list("abc")),
         lambda net: vit(num_labels=1, problem_type="multi_label_classification"),
     ],
 )
 def test_an_unusual_classifier_is_not_refused(net, build):
+    torch.manual_seed(0)
     assert not zqba.check(RASTERS, build(net)).problems
 
 

@@ -50,7 +50,8 @@ def multi_label(sample: Sample) -> Iterator[str]:
     # Other scores may fall in 0..1 too, but only a squashing holds them there on any input.
     if (extreme := _on_amplified_images(sample)) is not None:
         values = torch.cat([values, extreme])
-    saturated = bool(((values - 0.5).abs() > 0.48).any())
+    # A sigmoid comes close to its bounds. Small scores that reach 0 itself are a ReLU's.
+    saturated = bool(values.max() > 0.98 or 0 < values.min() < 0.02)
     if _within_0_and_1(values) and saturated and values.sum(dim=1).max() > 1.05:
         yield (
             f"The outputs of {runner.name} are separate probabilities that do not add up to 1, as "
