@@ -184,6 +184,6 @@ def test_the_digest_follows_a_python_file_and_what_it_imports(tmp_path):
 def test_a_lack_of_memory_is_not_called_damage(tmp_path, monkeypatch, name, loader, allocate):
     torch.jit.script(nn.Flatten()).save(tmp_path / name)
     monkeypatch.setattr(loader, lambda *_: allocate(2**60))
-    with pytest.raises(InputError, match="not enough memory") as refusal:
+    with pytest.raises(MemoryError, match="while loading") as refusal:
         load_model(tmp_path / name)
     assert "damaged" not in str(refusal.value)

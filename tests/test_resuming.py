@@ -34,7 +34,7 @@ def run_until(folder, command, victim, fatal_call):
     os.chdir(folder)
     torch.set_num_threads(1)
     streaming.CHUNK_IMAGES = 8
-    owner, name = {"pass": (Runner, "logits"), "publication": (Path, "replace")}[victim]
+    owner, name = {"pass": (Runner, "_forward"), "publication": (Path, "replace")}[victim]
     original, calls = getattr(owner, name), []
 
     def counted(*arguments, **options):

@@ -1,6 +1,7 @@
 """timm networks as users have them: wrapped, with new heads, in folders and as state dicts."""
 
 import argparse
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +89,14 @@ def test_a_new_head_keeps_the_preprocessing_and_drops_the_names(stock, data, bui
         ready = role(build(), data[0][0], Running())
         assert (ready.model.preprocessing, ready.model.classes) == (stock.preprocessing, None)
         assert ready.outputs == 3
+
+
+def test_a_model_without_preprocessing_gets_that_of_its_timm_network(stock):
+    network = resnet(num_classes=3)
+    named = load_model(pickle.loads(pickle.dumps(zqba.Model(network, classes=NAMES))))
+    assert (named.preprocessing, named.classes) == (stock.preprocessing, NAMES)
+    plain = load_model(zqba.Model(network, zqba.Preprocessing()))
+    assert load_model(plain).preprocessing == zqba.Preprocessing()
 
 
 def test_a_function_in_a_file_may_return_a_timm_network(stock, tmp_path):
@@ -186,11 +195,10 @@ def test_the_options_of_timms_training_script_are_used(tmp_path):
     assert_same_scores(model, tuned)
 
 
-def test_the_weights_show_the_size_and_the_channels(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_weights_show_the_size_and_the_channels(tmp_path):
     tuned = timm.create_model("test_vit", img_size=48, in_chans=1, num_classes=2)
     save_file(tuned.state_dict(), tmp_path / "w.safetensors")
-    model = load_model("timm:test_vit,weights=w.safetensors")
+    model = load_model(f"timm:test_vit,weights={tmp_path}/w.safetensors")
     assert (model.preprocessing.crop, model.channels) == ((48, 48), "grey")
     assert_same_scores(model, tuned, (2, 1, 48, 48))
 

@@ -184,3 +184,20 @@ def test_paths_cover_the_files_of_a_users_own_dataset(tmp_path):
     images = open_images(Listed([tmp_path / "link.png"]))
     assert tmp_path / "pets/cat/0.png" in images.paths
     assert images.classes() == [Label(index=0)]
+
+
+def test_a_missing_class_is_a_question_unless_the_model_names_its_own(tmp_path, data, net):
+    rasters, labels = (part[::3] + part[2::3] for part in data)
+    write_class_folders(tmp_path, rasters, ["abc"[label] for label in labels])
+    with pytest.raises(zqba.InputError, match="a class that the data lacks"):
+        zqba.check(ImageFolder(tmp_path), net)
+    (checked,) = zqba.check(ImageFolder(tmp_path), zqba.Model(net, classes=list("abc"))).targets
+    assert sorted(checked.label_outputs.values()) == [0, 2]
+
+
+def test_a_model_with_words_for_classes_takes_the_numbers_that_the_dataset_gives(tmp_path, data):
+    write_class_folders(tmp_path, data[0][:12], range(12))
+    model = zqba.Model(lambda images: images.flatten(1)[:, :12], classes=list("abcdefghijkl"))
+    dataset = ImageFolder(tmp_path)
+    (checked,) = zqba.check(dataset, model).targets
+    assert {str(k): v for k, v in checked.label_outputs.items()} == dataset.class_to_idx

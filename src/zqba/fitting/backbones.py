@@ -15,7 +15,7 @@ from zqba.errors import InputError, describe
 from zqba.models.memory import memory_errors
 from zqba.models.model import Model
 from zqba.models.preprocessing import IMAGENET
-from zqba.models.sources.timm_hub import timm_model
+from zqba.models.sources.timm_config import timm_model
 
 PHOTO_SIDE = 224
 # Targets crop between none and an eighth of a photo's side away. Views around this cover both.

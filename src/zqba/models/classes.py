@@ -100,7 +100,8 @@ def match_labels(
         found = index.outputs_named(str(label))
         if len(found) == 1 and (label.name is not None or numbers_are_names):
             return found[0]
-        if label.name is None:
+        # `ImageFolder` numbers the folder "10" as 2, and a model trained on it does the same.
+        if label.name is None or (label.name.isdecimal() and label.index is not None and not found):
             return _by_number(label, model, outputs)
         if same_numbering:
             output = _by_number(label, model, outputs)

@@ -13,7 +13,7 @@ from zqba.allocator import reusing_memory
 from zqba.batching import usable_cores
 from zqba.errors import InputError, describe
 from zqba.models.memory import memory_errors
-from zqba.models.model import Model, Network
+from zqba.models.model import Model
 from zqba.models.torch_flags import full_precision, without_hook_warning
 
 CPU = torch.device("cpu")
@@ -34,7 +34,7 @@ def choose_device(requested: str | None) -> torch.device:
 
 def place(model: Model, requested: str | None) -> tuple[Model, torch.device]:
     """The model on its device. A module is moved as a copy, so the original stays put."""
-    device, network = choose_device(requested), _unwrapped(model.network)
+    device, network = choose_device(requested), model.network
     if not isinstance(network, nn.Module):
         # A callable cannot be moved, and there is no telling where it expects its input.
         return model, CPU if requested in (None, "auto") else device
@@ -48,16 +48,6 @@ def place(model: Model, requested: str | None) -> tuple[Model, torch.device]:
 
 def _is_for_inference(tensor: torch.Tensor) -> bool:
     return not nn.parameter.is_lazy(tensor) and tensor.is_inference()
-
-
-def _unwrapped(network: Network) -> Network:
-    """Without the wrappers that only say how to run it, and would tie it to their own devices."""
-    # A hook or a subclass may change what a wrapper computes.
-    if not isinstance(network, nn.Module) or network._forward_hooks or network._forward_pre_hooks:
-        return network
-    parallel = type(network) in (nn.DataParallel, nn.parallel.DistributedDataParallel)
-    inside = getattr(network, "module" if parallel else "_orig_mod", None)
-    return network if inside is None else _unwrapped(inside)
 
 
 def bfloat16_pays(device: torch.device, *, depthwise: bool) -> bool:

@@ -15,6 +15,9 @@ from zqba.tensors import Inputs
 
 Network = Callable[[Tensor], Any]
 
+# The default, which differs from a `Preprocessing()` of the user's only by being this very object.
+UNSTATED = Preprocessing()
+
 
 class ForwardError(InputError):
     """The network could not take the batch that it was given."""
@@ -26,7 +29,8 @@ class Model:
 
     Attributes:
         network: A module or callable from a preprocessed float batch (N, 3, H, W) to scores.
-        preprocessing: Without it, the network gets RGB in 0..1 at each image's own size.
+        preprocessing: Without it, a timm network gets its own, and any other gets RGB in 0..1 at
+            each image's own size.
         classes: A name for each output, with any synonyms after commas. With fewer names than
             outputs, each must be one of the model's own classes, and only those are scored.
         name: What results call the model.
@@ -43,7 +47,7 @@ class Model:
     """
 
     network: Network = field(repr=False)
-    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    preprocessing: Preprocessing = UNSTATED
     classes: Sequence[str] | None = field(default=None, repr=False)
     name: str = ""
     offset: int = 0
@@ -70,6 +74,10 @@ class Model:
             is_name = isinstance(self.output, str)
             output = str(self.output) if is_name else _whole("output", self.output)
             object.__setattr__(self, "output", output)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves `UNSTATED` out, so that a copy finds it on the class and still has it."""
+        return {name: value for name, value in vars(self).items() if value is not UNSTATED}
 
     def normalise(self, inputs: Inputs) -> Tensor:
         """From framed RGB in 0..1 to what the network takes."""

@@ -54,7 +54,7 @@ class Runner:
         self, model: ModelLike, sample: Raster, running: Running, labels: Collection[Label] = ()
     ) -> None:
         self.model: Model
-        self.model, self.device = place(load_model(model), running.device)
+        self.model, self.device = place(load_model(model, running.device), running.device)
         self._batch_size, self._limit = running.batch_size, BatchLimit(self.name)
         self._dtype = _own_dtype(self.model)
         self._modules: list[nn.Module] = []

@@ -23,7 +23,7 @@ def ready_targets(
         raise InputError("There is nothing to measure. Give at least one target.")
     labels, sample = images.classes(), first_picture(images).raster
     targets = (Target(model, sample, running, labels) for model in load_models(listed))
-    return {target: match_labels(labels, target.model, target.outputs) for target in targets}
+    return {t: match_labels(labels, t.model, t.outputs, images.numbered_classes) for t in targets}
 
 
 def require_sound(targets: Targets, images: Images) -> None:

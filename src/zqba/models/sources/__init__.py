@@ -26,6 +26,7 @@ from zqba.models.sources.torchscript import is_torchscript, load_torchscript
 from zqba.models.sources.torchvision_hub import load_torchvision
 from zqba.models.sources.transformers_hub import load_hugging_face
 from zqba.models.sources.weights import with_weights_from
+from zqba.privacy import shareable
 
 ModelLike = str | os.PathLike[str] | Model | Checkpoint | Network
 
@@ -51,7 +52,7 @@ def load_model(source: ModelLike, device: str | None = None) -> Model:
     """
     model = _named(source) if isinstance(source, str | os.PathLike) else _live(source)
     require_device(model, device)
-    return model
+    return replace(model, name=shareable(model.name))
 
 
 def load_models(sources: Sequence[ModelLike]) -> list[Model]:

@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 from torch.optim.swa_utils import AveragedModel
 
-from zqba.models.model import Model, Network
+from zqba.models.model import UNSTATED, Model, Network
 from zqba.models.sources.timm_config import timm_model
 from zqba.models.sources.weights import with_weights_from
 
@@ -22,7 +22,15 @@ def live_model(built: Model | Network, name: str, *, sized: bool = False) -> Mod
     if model.weights is not None:
         # Names that the user gave stay, so that a wrong number of them is refused later.
         model = replace(with_weights_from(model, model.weights, name), classes=model.classes)
-    return model
+    if model.preprocessing is not UNSTATED:
+        return model
+    own = timm_model(model.network, sized=sized)
+    return replace(
+        model,
+        preprocessing=own.preprocessing,
+        channels=model.channels or own.channels,
+        classes=own.classes if model.classes is None and built.weights is None else model.classes,
+    )
 
 
 def unwrapped(network: Any) -> Any:

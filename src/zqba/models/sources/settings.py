@@ -23,8 +23,10 @@ SERVER_KEYS = ("batch", "rate", "timeout", "retries", "token")
 MODEL_KEYS = ("channels", "classes", "offset", "name", "output", "weights")
 KEYS = (*PREPROCESSING_KEYS, *MODEL_KEYS, *SERVER_KEYS)
 MAX_SIDE, MAX_NUMBER = 8192, 10**6
-# The second half passes over a name such as `run,lr=0.1/model.onnx`.
-DIVIDER = re.compile(r",\s*([A-Za-z_-]+)\s*=(?![^,]*[/\\][^,]*\.(?:onnx|pt2|safetensors|py:))")
+# The second half passes over a name such as `run,lr=0.1/model.onnx`, but not over `weights=`.
+DIVIDER = re.compile(
+    r",\s*(weights|[A-Za-z_-]+(?!\s*=[^,]*[/\\][^,]*\.(?:onnx|pt2|safetensors|py:)))\s*="
+)
 
 
 def split_settings(specification: str) -> tuple[str, Settings]:

@@ -117,7 +117,9 @@ def _head_size(network: Any) -> int | None:
         if isinstance(classifier := network.get_classifier(), nn.Module):
             head = classifier
     layers = [layer for layer in head.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
-    return len(layers[-1].weight) if layers else None
+    if not layers:
+        return None
+    return layers[-1].out_features if isinstance(layers[-1], nn.Linear) else layers[-1].out_channels
 
 
 def _classes(config: dict[str, Any], outputs: int | None) -> Sequence[str] | None:

@@ -14,8 +14,6 @@ from zqba.models.sources.timm_config import timm_model
 from zqba.models.sources.weight_files import WeightFile, read_weights
 from zqba.models.sources.weights import load_into, named_as_in
 
-__all__ = ["load_timm", "timm_model"]
-
 # With these among its saved options, a file of weights could have timm read or download others.
 FILE_OPTIONS = ("pretrained", "checkpoint_path", "cache_dir")
 
