@@ -7,7 +7,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import torch
-from support import pictures
+from support import pictures, write_class_folders
 from torch.utils.data import BatchSampler, ConcatDataset, DataLoader, Subset, SubsetRandomSampler
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
