@@ -1,3 +1,5 @@
+import multiprocessing
+
 import pytest
 from safetensors.torch import save_file
 from support import SHARED, TinyNet, fit_tiny_net, grainy_rasters, write_class_folders
@@ -6,6 +8,9 @@ from typer.testing import CliRunner
 import zqba
 from zqba.cli import app
 from zqba.journal import Journal
+
+# One fork server serves all tests that need a fresh process, and imports these only once.
+multiprocessing.set_forkserver_preload(["zqba.verbs.demo", "torch._dynamo", "timm", "torchmetrics"])
 
 
 @pytest.fixture(scope="session")

@@ -119,7 +119,25 @@ def test_skipped_images_count_against_the_new_model(project, run_command):
         zqba.report(*runs).worse_by(5)
     (project / "images/0/bad.png").write_bytes(b"")
     run_command(f"{EVALUATE}target -o run", status=3)
-    run_command("report run run --fail-if-worse 20", status=3)
+    (project / "images/0/bad.png").unlink()
+    run_command(f"{EVALUATE}target -o whole")
+    for runs in ("run whole", "whole run"):
+        run_command(f"report {runs} --fail-if-worse 20", status=3)
+
+
+def test_a_query_attack_is_judged_too():
+    control = [0] * 99, {"control": True}
+    old, new = (
+        run_of([0] * 99, noise=control, square=([answer] * 99, {"queries": 5})) for answer in (0, 1)
+    )
+    assert [found.attack for found in zqba.report(old, new).worse_by(5)] == ["square"]
+
+
+def test_a_worst_case_of_zero_does_not_hide_a_plainly_worse_model():
+    old, new = (run_of([0] * 50 + [answer] * 50, refined=([1] * 100, {})) for answer in (0, 1))
+    assert zqba.report(old, old).worse_by(5) == zqba.report(new, old).worse_by(5) == []
+    with pytest.raises(zqba.InputError, match=r"50\.0 points worse on clean"):
+        zqba.report(old, new).worse_by(5)
 
 
 @pytest.mark.parametrize(
@@ -184,7 +202,7 @@ def test_a_defence_is_compared_only_with_the_same_one(project, run_command):
     run_command(f"{EVALUATE}target --defence jpeg --defence bits -o a")
     run_command(f"{EVALUATE}surrogate --defence blur --defence jpeg -o b")
     comparison = zqba.report("a", "b")
-    assert [difference.targets for difference in comparison.worst_cases] == [
+    assert [difference.targets for difference in comparison.gated] == [
         ("models.py:target", "models.py:surrogate"),
         ("models.py:target + jpeg:75", "models.py:surrogate + jpeg:75"),
     ]

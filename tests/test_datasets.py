@@ -143,6 +143,7 @@ def test_every_sample_format_is_read_as_a_viewer_shows_it(shared):
             assert name not in found
             continue
         raster = found[name].raster
+        assert np.array_equal(pictures(folder / name)[0].raster, raster), f"{name}, given alone"
         assert raster.shape == (expected["height"], expected["width"], 3), name
         converted = expected["pillow_mode"] == "CMYK" and expected["icc"]
         key = "_srgb" if converted else "_on_white" if expected["alpha"] else ""

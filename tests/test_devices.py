@@ -108,7 +108,6 @@ def flags_around_a_check(host, rasters):
 def test_a_target_keeps_its_precision_and_the_host_its_flags(host, data):
     # Some of these flags cannot be unset, so each host is a process of its own.
     context = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
-    context.set_forkserver_preload(["zqba.verbs.check"])
     with ProcessPoolExecutor(1, context) as child:
         before, during, after = child.submit(flags_around_a_check, host, data[0][:4]).result()
     assert after == before

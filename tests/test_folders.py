@@ -231,3 +231,28 @@ def test_doubtful_metadata_names_its_fault(tmp_path, columns, message):
     with pytest.raises(InputError, match=message):
         open_images(tmp_path)
     assert len(open_images(tmp_path, use_labels=False)) == 1
+
+
+@pytest.mark.parametrize(
+    "splits", [("trainset", "testset"), ("train", "holdout"), ("train_images", "test_data")]
+)
+def test_splits_under_other_names_are_named_too(tmp_path, splits):
+    save(tmp_path, *(f"{split}/{kind}/a.png" for split in splits for kind in "xy"))
+    with pytest.raises(InputError, match="divided into splits"):
+        open_images(tmp_path)
+    assert training_split(tmp_path).name == splits[0]
+
+
+def test_classes_that_sound_like_splits_and_empty_ones(tmp_path):
+    save(tmp_path, "dev/a.png", "test/a.png", "prod/a.png", "dev/@eaDir/a.png/thumbnail.png")
+    (tmp_path / "unmounted").mkdir()
+    with pytest.warns(zqba.SetupWarning, match="empty: unmounted"):
+        labels, skipped = outcome(tmp_path)
+    assert (sorted(map(str, labels.values())), skipped) == (["dev", "prod", "test"], {})
+
+
+@pytest.mark.parametrize(("heading", "expected"), [("category", ["x", "y"]), ("label", ["7", "8"])])
+def test_metadata_outranks_folders_only_with_a_plain_label_column(tmp_path, heading, expected):
+    save(tmp_path, "x/a.png", "y/b.png")
+    (tmp_path / "metadata.csv").write_text(f"file_name,{heading}\na.png,7\nb.png,8")
+    assert list(map(str, outcome(tmp_path)[0].values())) == expected

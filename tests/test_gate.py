@@ -1,6 +1,7 @@
 """`--fail-under` passes only on positive evidence."""
 
 import shutil
+from collections import Counter
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -100,6 +101,7 @@ def exits():
         "images --target faulty.py:missing",
         "images --target models.py:target --bank mistyped",
         "images --target models.py:target --min-ssim 95",
+        "images --target models.py:target --fail-under 90",
         "unmounted --target models.py:target",
     ],
 )
@@ -121,3 +123,26 @@ def test_a_mistyped_bank_is_refused_before_any_model_or_image_is_opened(tmp_path
         zqba.evaluate("no images", "no model", bank=tmp_path / "mistyped")
     with pytest.raises(zqba.InputError, match="no bank at"):
         zqba.perturb("no images", surrogate="no model", bank=tmp_path / "mistyped")
+
+
+def test_a_run_is_outdated_even_if_its_folder_is_what_was_refused(project, run_command):
+    run_command(LEARNED)
+    Path("run/notes.txt").write_text("mine")
+    assert "notes.txt" in run_command(LEARNED, status=2).stderr
+    run_command("report run --fail-under 0", status=2)
+
+
+def test_a_run_that_cannot_be_written_to_can_be_gated(project, run_command, monkeypatch):
+    def read_only(*_):
+        raise PermissionError("read-only")
+
+    run_command(LEARNED)
+    Path("run/report.html").write_text("")
+    monkeypatch.setattr(Path, "write_bytes", read_only)
+    assert "not rebuilt" in run_command("report run --fail-under 0").stderr
+
+
+def test_a_limit_reaches_every_class_of_a_nearly_sorted_set(data):
+    labels = [0] * 39 + [1] * 40 + [2] * 40 + [0]
+    done = zqba.perturb([data[0][0]] * 120, labels=labels, attack="noise", limit=30)
+    assert Counter(image.label.index for image in done.images) == {0: 10, 1: 10, 2: 10}

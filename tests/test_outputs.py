@@ -7,7 +7,7 @@ import timm
 import torch
 import torchvision
 import transformers
-from support import as_inputs, grainy_rasters
+from support import as_inputs, export_onnx, grainy_rasters
 from torch import nn
 from torch.nn import functional as F
 
@@ -52,7 +52,6 @@ def evaluate(model, **options):
         (lambda z: {"logits": -z, "b": z}, {"output": 1}, ()),
         (lambda z: Pair(-z, z), {"output": "second"}, ()),
         (lambda z: {"a": (-z, z)}, {"output": "a.1"}, ()),
-        (lambda z: z, {"output": "picked by ONNX Runtime"}, ()),
         (lambda z: {"embedding": wide(z), "scores": z}, {}, ()),
         (lambda z: {"aux": -z, "out": z}, {}, ()),
         (lambda z: (z, -z, None), {}, ()),
@@ -305,3 +304,48 @@ def test_classes_numbered_by_their_order_must_be_all_of_an_unnamed_models(net):
     assert list(match_labels(labels, zqba.Model(net), 2, numbered_classes=2).values()) == [0, 1]
     with pytest.raises(zqba.InputError, match="classes=FILE"):
         match_labels(labels, zqba.Model(net), 3, numbered_classes=2)
+
+
+class Headed(nn.Module):
+    """Its features are as many as its classes."""
+
+    def __init__(self, ending):
+        super().__init__()
+        self.head, self.ending = nn.Linear(3, 3), ending
+
+    def forward(self, images):
+        features = images.mean((2, 3))
+        return self.ending(features, self.head(features))
+
+
+def exported(network, path):
+    if path.suffix == ".pt2":
+        torch.export.save(torch.export.export(network.eval(), (INPUTS[:2],)), path)
+    elif path.suffix == ".ts":
+        torch.jit.trace(network.eval(), INPUTS[:2]).save(path)
+    else:
+        export_onnx(network, path, INPUTS[:2])
+    return str(path)
+
+
+@pytest.mark.parametrize("suffix", ["pt2", "ts", "onnx"])
+def test_an_export_that_ends_in_a_sigmoid_is_refused(tmp_path, suffix):
+    network = Headed(lambda _, logits: logits.sigmoid())
+    with pytest.raises(zqba.InputError, match="ends in a sigmoid over 3"):
+        logits_of(exported(network, tmp_path / f"model.{suffix}"))
+
+
+@pytest.mark.parametrize("suffix", ["pt2", "ts", "onnx"])
+def test_an_exports_features_are_never_scored(tmp_path, suffix):
+    network = Headed(lambda *both: both)
+    model = exported(network, tmp_path / f"model.{suffix}")
+    if suffix != "pt2":  # Only there can the layers be watched.
+        with pytest.raises(zqba.InputError, match="output="):
+            logits_of(model, labels=range(3))
+        model += ",output=1"
+    torch.testing.assert_close(logits_of(model, labels=range(3)), network(INPUTS)[1])
+
+
+def test_an_output_that_a_model_does_not_have_is_refused():
+    with pytest.raises(zqba.InputError, match="no output '1'"):
+        logits_of(zqba.Model(Headed(lambda _, logits: logits), output=1))

@@ -9,7 +9,7 @@ import numpy as np
 import PIL.Image
 import pytest
 from safetensors.torch import load_file
-from support import contents, read_pngs
+from support import contents, read_pngs, run_of
 
 import zqba
 from zqba import replacing
@@ -56,6 +56,15 @@ def test_another_bank_keeps_the_one_that_it_replaces(project):
     assert [path.read_bytes() for path in project.glob("bank.replaced-*.safetensors")] == [first]
 
 
+def test_a_link_and_the_permissions_of_a_bank_stay(project):
+    Path("bank.safetensors").chmod(0o600)
+    Path("latest").symlink_to("bank.safetensors")
+    made = zqba.bank("images", "models.py:target", output="latest")
+    assert zqba.load_bank("bank.safetensors").digest == made.digest
+    assert Path("latest").is_symlink()
+    assert Path("latest").stat().st_mode & 0o777 == 0o600
+
+
 def test_the_working_directory_can_be_the_output(project, monkeypatch):
     zqba.perturb("images", attack="noise", output="out")
     monkeypatch.chdir("out")
@@ -71,6 +80,8 @@ class Killed(BaseException):
 def test_a_stop_leaves_the_old_set_or_the_new(project, monkeypatch, exchange, fatal_move):
     zqba.perturb("images", attack="noise", output="out", limit=6)
     zqba.perturb("images", attack="checkerboard", output="expected", limit=9)
+    Path("out/.gitignore").write_text("*")
+    Path("expected/.gitignore").write_text("*")
     old, new, moves, rename = visible("out"), visible("expected"), [], Path.rename
 
     def until_killed(*arguments):
@@ -187,6 +198,10 @@ def test_a_second_training_on_one_output_is_refused(project, monkeypatch):
         ("http://h/v2/models/a,token=MY_TOKEN", "http://h/v2/models/a,token=MY_TOKEN"),
         ("hf:google/vit,mean=0.5,0.5,0.5", "hf:google/vit,mean=0.5,0.5,0.5"),
         ("models/a.onnx", "models/a.onnx"),
+        ("m.py:f,classes= /srv/n.txt", "m.py:f,classes=.../n.txt"),
+        ("//srv/share/m.onnx", ".../m.onnx"),
+        ("/a/exp,lr=0.1/secret/m.onnx", ".../m.onnx"),
+        ("http://h/v2/models/a,name=m@v2", "http://h/v2/models/a,name=m@v2"),
     ],
 )
 def test_names_lose_their_secrets_and_nothing_else(text, expected):
@@ -213,6 +228,17 @@ def test_no_output_shows_a_path_or_a_password(project, run_command, monkeypatch,
     everything += json.dumps(zqba.load_run(out / "run").rows.to_pylist()).encode()
     assert project.name.encode() not in everything
     assert b"hunter2" not in everything
+
+
+def test_pages_from_an_older_run_show_no_path(tmp_path):
+    run = run_of([0], first=([0], {"target": "/home/ann/a&b.onnx"}))
+    attack = {"name": "first", "min_ssim": 0.95, "max_linf": 16}
+    targets = [{"name": "/home/ann/a&b.onnx"}]
+    run.settings.update(images="set", attacks=[attack], targets=targets)
+    for runs in ([run], [run, run]):
+        zqba.report(*runs, output=tmp_path / "page.html")
+        page = (tmp_path / "page.html").read_text()
+        assert (".../a&amp;b.onnx" in page, "/home/ann" in page) == (True, False)
 
 
 def test_a_bank_holds_its_images_only_if_asked(project, run_command):

@@ -54,7 +54,6 @@ def in_child(project):
     if "forkserver" not in multiprocessing.get_all_start_methods():
         pytest.skip("there is no fork on this system")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["zqba.verbs.demo", "torch._dynamo", "timm", "torchmetrics"])
 
     def run(command, victim="pass", fatal_call=0):
         child = context.Process(target=run_until, args=(project, command, victim, fatal_call))

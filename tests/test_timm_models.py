@@ -245,3 +245,9 @@ def test_only_a_torch_module_takes_weights(project):
     for source in (*sources, zqba.Model(torch.relu, weights="w.pth")):
         with pytest.raises(InputError, match="weights="):
             load_model(source)
+
+
+@pytest.mark.parametrize("wrap", [nn.DataParallel, torch.compile])
+def test_a_wrapped_network_at_the_head_of_a_sequence_keeps_its_preprocessing(stock, wrap):
+    model = load_model(nn.Sequential(wrap(resnet()), nn.Softmax(1)))
+    assert model.preprocessing == stock.preprocessing

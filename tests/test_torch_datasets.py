@@ -1,6 +1,7 @@
 """Datasets and loaders, which are read as their own training code reads them."""
 
 import random
+from collections import UserList
 
 import datasets
 import numpy as np
@@ -201,3 +202,26 @@ def test_a_model_with_words_for_classes_takes_the_numbers_that_the_dataset_gives
     dataset = ImageFolder(tmp_path)
     (checked,) = zqba.check(dataset, model).targets
     assert {str(k): v for k, v in checked.label_outputs.items()} == dataset.class_to_idx
+
+
+def test_numbered_folders_with_a_gap_are_a_question_however_the_dataset_is_dressed(tmp_path, data):
+    class Wrapper(UserList):
+        pass
+
+    write_class_folders(tmp_path, data[0][:3], [0, 1, 3])
+    wrapper = Wrapper(dataset := ImageFolder(tmp_path))
+    wrapper.classes = dataset.classes
+    for images, classes in ((dataset, list("abcd")), (wrapper, None)):
+        with pytest.raises(zqba.InputError, match="a class that the data lacks"):
+            zqba.check(images, zqba.Model(lambda x: x.flatten(1)[:, :4], classes=classes))
+
+
+def test_check_notices_a_model_that_goes_by_the_folders_own_numbers(tmp_path):
+    numbers = list(range(12)) * 2
+    write_class_folders(tmp_path, [np.full((12, 12, 3), n, np.uint8) for n in numbers], numbers)
+
+    def model(images):
+        return -(255 * images.mean((1, 2, 3))[:, None] - torch.arange(12)).abs()
+
+    assert "10 before 2" in zqba.check(ImageFolder(tmp_path), model).problems[0]
+    assert not zqba.check(tmp_path, model).problems

@@ -59,13 +59,19 @@ class FolderFormat:
             )
         return index
 
+    def mark_outdated(self, folder: Path) -> None:
+        """Shows that an output in `folder` is not the latest, until a job there succeeds."""
+        if not (folder / SWAP).exists() and self.read_index(folder):
+            (folder / UNFINISHED).mkdir(exist_ok=True)
+
     @contextmanager
     def claim(self, folder: Path) -> Iterator[Path]:
         """Reserves `folder` for one job, and yields a hidden workspace inside it.
 
         A folder that holds anything but an earlier output of this format is refused. If the job
-        fails, the workspace stays beside an earlier output, to show that it is not the latest.
+        fails in any way, an earlier output stays, and is marked as outdated.
         """
+        self.mark_outdated(folder)
         interrupted = (folder / SWAP).exists()
         has_output = interrupted or bool(self._own_files(folder))
         # Inside the folder, not beside it: the folder may be a mount point.

@@ -1,12 +1,16 @@
 """What an output may say about its inputs, given that reports and banks are passed on."""
 
 import re
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
-# At the start of a model's name or of a setting, or after a prefix such as `hf:`.
-ABSOLUTE_PATH = re.compile(r"(?:^|(?<=[=:]))(?:/(?!/)|[A-Za-z]:[\\/]|\\\\)(?:(?!,\s*[\w-]+\s*=).)+")
-URL = re.compile(r"([a-z][a-z\d+.-]*://)(?:.*@)?([^?#]*).*", re.IGNORECASE | re.DOTALL)
+# Any character that does not begin a model's next setting. `run,lr=0.1/` is a folder's name.
+WITHIN_PART = r"(?:(?!,\s*[\w-]+\s*=(?!\d[^,]*[/\\])).)"
+# At the start of a name or of a setting, or after a prefix such as `hf:`. Not the `//` of a URL.
+ABSOLUTE_PATH = re.compile(
+    rf"(?:^|(?<==)|(?<=:)(?!//))\s*((?:/|[A-Za-z]:[\\/]|\\\\){WITHIN_PART}+)"
+)
+URL = re.compile(rf"(?<=://)(?:{WITHIN_PART}*@)?((?:(?![?#]){WITHIN_PART})*){WITHIN_PART}*")
 TOKEN_SETTING = re.compile(r",\s*token\s*=(?![A-Z_][A-Z\d_]*(?:,|$))[^,]+")
 
 
@@ -15,12 +19,7 @@ def shareable(text: str) -> str:
 
     A path below the working directory becomes relative, and any other keeps only its last part.
     """
-    text = URL.sub(r"\1\2", TOKEN_SETTING.sub("", text))
-    head, colon, port_and_path = text.partition("://")
-    if colon:  # The URL's own path is no path on this machine, but a setting after it may be.
-        url, comma, settings = port_and_path.partition(",")
-        return f"{head}://{url}{comma}{ABSOLUTE_PATH.sub(_relative, settings)}"
-    return ABSOLUTE_PATH.sub(_relative, text)
+    return ABSOLUTE_PATH.sub(_relative, URL.sub(r"\1", TOKEN_SETTING.sub("", text)))
 
 
 def shareable_json(value: Any) -> Any:
@@ -33,8 +32,9 @@ def shareable_json(value: Any) -> Any:
 
 
 def _relative(found: re.Match[str]) -> str:
-    path, here = Path(found[0]), Path.cwd()
+    path, here = Path(found[1]), Path.cwd()
     # From the root of the disk, a relative path would still show every folder.
     if path.is_relative_to(here) and here != here.parent:
         return path.relative_to(here).as_posix()
-    return f".../{PureWindowsPath(found[0]).name}"
+    name = re.split(r"[/\\]", found[1].rstrip("/\\"))[-1]
+    return f".../{name}"

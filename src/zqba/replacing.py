@@ -17,7 +17,12 @@ LONGEST_STEM = 200  # In bytes, which leaves room for a suffix within a name's 2
 
 def is_system_file(name: str) -> bool:
     """Whether a file or folder is hidden, or is one that file managers and archivers leave."""
-    return name.startswith(".") or name.casefold() in {"thumbs.db", "desktop.ini", "__macosx"}
+    return name.startswith(".") or name.casefold() in {
+        "thumbs.db",
+        "desktop.ini",
+        "__macosx",
+        "@eadir",
+    }
 
 
 def shortened(stem: str) -> str:
@@ -25,10 +30,14 @@ def shortened(stem: str) -> str:
 
 
 def keep_if_different(path: Path, new: Path, noun: str) -> None:
-    """Renames the file at `path`, unless `new` has the same contents."""
+    """Gives the file at `path` a second name, unless `new` has the same contents."""
     if path.exists() and path.stat().st_size and not filecmp.cmp(path, new, shallow=False):
-        kept = path.rename(_free_name(path.parent, path.stem, path.suffix))
-        say(f"{path} held another {noun}, which is now {kept}.")
+        kept = _free_name(path.parent, path.stem, path.suffix)
+        try:
+            kept.hardlink_to(path)
+        except OSError:  # Some file systems have no links.
+            path.rename(kept)
+        say(f"{path.name} held another {noun}, which is now in {os.path.relpath(kept)}.")
 
 
 def replace_folder(folder: Path, new: Path) -> Path | None:
@@ -36,7 +45,7 @@ def replace_folder(folder: Path, new: Path) -> Path | None:
 
     Hidden files, such as `.gitignore`, stay in `folder`.
     """
-    folder = folder.resolve()
+    folder, new = folder.resolve(), new.resolve()
     kept = _exchange_at_once(folder, new)
     if kept is None:
         (folder / SWAP).mkdir()
@@ -72,9 +81,13 @@ def finish_replacing(folder: Path) -> Path | None:
 def _exchange_at_once(folder: Path, new: Path) -> Path | None:
     """No program ever sees a part of either set. None where the system cannot do that."""
     renameat2 = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
-    if renameat2 is None or Path.cwd().is_relative_to(folder):
+    hidden = [e for e in folder.iterdir() if is_system_file(e.name) and not new.is_relative_to(e)]
+    # A kill must not leave a folder such as `.git` with the earlier output.
+    if renameat2 is None or Path.cwd().is_relative_to(folder) or any(map(Path.is_dir, hidden)):
         return None
     try:
+        for file in hidden:
+            shutil.copy2(file, new)
         shutil.copymode(folder, new)
         beside = new.rename(_free_name(folder.parent, folder.name))
     except OSError:

@@ -41,7 +41,7 @@ class TensorFormat:
                 raise OSError(f"Cannot write {path} ({describe(error)})") from error
             _sort_header(staging)
             if self.is_result:
-                keep_if_different(path, staging, self.noun)
+                keep_if_different(path.resolve(), staging, self.noun)
 
     @contextmanager
     def reading(self, path: Path) -> Iterator[tuple[dict[str, Tensor], Metadata]]:

@@ -171,8 +171,9 @@ def evaluate(
     ray: options.Ray = None,
 ) -> None:
     """Measure how much accuracy targets lose. By default, with the strongest test."""
-    defaults.require_rate("--fail-under", fail_under)
     output = output or _new_run_folder()
+    RUN_FOLDER.mark_outdated(output.expanduser())
+    defaults.require_rate("--fail-under", fail_under)
     run = zqba.evaluate(**{name: value for name, value in locals().items() if name != "fail_under"})
     _show(run, output / "report.html")
     if fail_under is not None:

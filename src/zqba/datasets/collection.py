@@ -22,6 +22,8 @@ class Unreadable(NamedTuple):
     reason: str
 
 
+SURELY_SEEN = 8  # A class of which a shuffled sample should have so many is hardly ever missing.
+
 Undecoded = Path | bytes | PIL.Image.Image | Raster | Unreadable
 
 
@@ -68,7 +70,11 @@ class Images:
         """
         usable = self.usable_entries()
         labels = [entry.label for entry in usable]
-        is_mixed = sum(1 for _ in groupby(labels)) > len(set(labels))
+        is_sorted = sum(1 for _ in groupby(labels)) == len(set(labels))
+        # A few rows out of order do not make a set mixed, if whole classes would be left out.
+        seen, share = set(labels[:count]), count / max(len(labels), 1)
+        left_out = (size for label, size in Counter(labels).items() if label not in seen)
+        is_mixed = not is_sorted and max(left_out, default=0) * share < SURELY_SEEN
         chosen = usable[:count] if is_mixed else self.of_each_class(count, usable).entries
         lost = (entry for entry in self.entries if entry.position in self.unreadable)
         return replace(self, entries=sorted([*chosen, *lost], key=attrgetter("position")))

@@ -23,6 +23,7 @@ class FileTree:
     Attributes:
         files: The images, and the files and folders that are in `unreadable`.
         unreadable: The reason for each position in `files` that cannot be read.
+        empty_folders: Those at the top, where class folders are.
         metadata: The tables that Hugging Face's `imagefolder` would take labels from.
         parquet: The other Parquet files.
         locations: The folder, and all that the links among `files` lead to.
@@ -32,6 +33,7 @@ class FileTree:
         self.root = root
         self.files: list[str] = []
         self.unreadable: dict[int, str] = {}
+        self.empty_folders: list[str] = []
         self.metadata: list[str] = []
         self.parquet: list[Path] = []
         self.locations = Locations([root])
@@ -58,6 +60,8 @@ class FileTree:
             try:
                 if child.is_dir():
                     self._add_folder(folder / child.name, f"{relative}/", ancestors)
+                    if not prefix and not any(Path(child).iterdir()):
+                        self.empty_folders.append(relative)
                 else:
                     self._add_file(child, relative)
             except OSError as error:

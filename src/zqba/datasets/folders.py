@@ -1,6 +1,7 @@
 """Image files: one, a folder of them, or a folder of class folders."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from zqba.datasets.labels import folder_label
 from zqba.datasets.locations import Locations
 from zqba.datasets.metadata import with_metadata_labels
 from zqba.datasets.splits import several_splits, split_folders
-from zqba.errors import InputError
+from zqba.errors import InputError, SetupWarning
 from zqba.images import Entry, Label
 from zqba.outputs import IMAGE_FOLDER
 
@@ -39,6 +40,10 @@ def open_folder(tree: FileTree, use_labels: bool) -> Images:
     if splits := split_folders(folder):
         otherwise = ". To take them all as one set, pass --labels TABLE or --no-labels"
         raise several_splits(folder, splits, otherwise)
+    if tree.empty_folders and any(entry.label for entry in images.entries):
+        # People also keep empty folders on purpose, so that other tools number the classes right.
+        message = f"These class folders are empty: {', '.join(tree.empty_folders)}."
+        warnings.warn(message, SetupWarning, stacklevel=1)
     return with_metadata_labels(images, tree) if tree.metadata else images
 
 

@@ -99,7 +99,7 @@ def _open_part(
         where = f"The label of item {{}} of this {type(dataset).__name__}".format
         values = class_values(stored, lambda index: where(rows[index]))
     names = dict(enumerate(classes)) or torch_datasets.class_names(dataset, rows, values)
-    by_order = torch_datasets.is_numbered_by_order(dataset, names)
+    by_order = not classes and torch_datasets.is_numbered_by_order(names)
     count = count_numbered(sorted(names.values())) if by_order else None
     paths = Locations(torch_datasets.source_files(dataset)).paths()
     return _Part(partial(_read_image, dataset), ClassList(values, names, count), paths, failures)

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from zqba.datasets.collection import Images
-from zqba.datasets.file_names import plain_path
+from zqba.datasets.file_names import FileNames
 from zqba.datasets.file_tree import FileTree
 from zqba.datasets.label_columns import (
+    LAST_RESORTS,
     class_names,
     column_labels,
     label_column,
@@ -43,14 +44,14 @@ def with_metadata_labels(images: Images, tree: FileTree) -> Images:
     """
     has_class_folders = len({entry.label for entry in images.usable_entries()}) > 1
     ids = {entry.id for entry in images.entries}
-    id_by_spelling = {plain_path(entry.id): entry.id for entry in images.entries}
+    names = FileNames(images)
     labels: dict[str, Label | None] = {}
     for relative in tree.metadata:
         path = tree.root / relative
         for name, label in _labelled_names(path, has_class_folders):
             image_id = posixpath.join(posixpath.dirname(relative), _inside(path, name))
-            if image_id not in ids:
-                image_id = id_by_spelling.get(plain_path(image_id), image_id)
+            if image_id not in ids and len(found := names.matches(image_id)) == 1:
+                image_id = found[0]
             if labels.setdefault(image_id, label) != label:
                 raise InputError(
                     f"{path} gives {name!r} a second, different label, as in multi-label "
@@ -75,6 +76,8 @@ def _labelled_names(path: Path, has_class_folders: bool) -> list[tuple[object, L
     columns, names = readers[path.suffix](path)
     name_column = next(filter(_heads_file_names, columns), None)
     column = label_column(list(columns), list(names))
+    if has_class_folders and column not in names and plain_name(column or "") in LAST_RESORTS:
+        return []  # A column such as "category" may be about anything, and the folders are not.
     if column is None or name_column is None:
         if has_class_folders:
             return []

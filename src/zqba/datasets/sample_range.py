@@ -27,7 +27,7 @@ class FullRangeCheck:
         self._images, self._has_passed = images, False
 
     def __call__(self) -> None:
-        if self._has_passed:
+        if self._has_passed or _is_one_tiff(self._images):
             return
         peaks = dict(_peaks(self._images.sample(FILES_TO_JUDGE_BY)))
         if len(peaks) < FILES_TO_JUDGE_BY / 2:  # They are few among 8-bit files, so look for them.
@@ -41,6 +41,11 @@ class FullRangeCheck:
                 f"data has with --bits {bits}, or pass --bits 16 if the images are that dark."
             )
         self._has_passed = True
+
+
+def _is_one_tiff(images: Images) -> bool:
+    """TIFF can declare any depth, and a single dark image is too little reason to doubt it."""
+    return len(images) == 1 and images.entries[0].id.lower().endswith((".tif", ".tiff"))
 
 
 def _peaks(images: Images) -> Iterator[tuple[str, int]]:

@@ -10,10 +10,10 @@ from zqba.datasets.file_tree import METADATA_NAMES
 from zqba.errors import InputError
 from zqba.replacing import is_system_file
 
-# The words are those that Hugging Face knows splits by.
+# The words are those that Hugging Face knows splits by, and a few more that people use.
 SPLIT_WORD = re.compile(
     r"(?<![a-z])(?:(?P<train>train|training)|(?P<val>val|valid|validation|dev)"
-    r"|(?P<test>test|testing|eval|evaluation))(?![a-z])"
+    r"|(?P<test>test|testing|eval|evaluation|holdout))(?:set|data)?(?![a-z])"
 )
 NUMBERED_SHARD = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<total>\d{5})")
 
@@ -33,9 +33,13 @@ def split_folders(folder: Path) -> list[Path]:
         if split_named(child.name):
             alike[SPLIT_WORD.sub("", child.name.lower())].append(child)
     splits = max(alike.values(), key=len, default=[])
+    named = [child for group in alike.values() for child in group]
+    if len(named) == len(children) > 1 and all(map(_holds_classes, named)):
+        splits = named  # Such as "train_images" and "test_data".
     hold_classes = any(map(_holds_classes, splits))
-    if len({split_named(split.name) for split in splits}) > 1:
-        return splits if hold_classes or 2 * len(splits) >= len(children) else []
+    if len(kinds := {split_named(split.name) for split in splits}) > 1:
+        is_whole = "train" in kinds or len(splits) == len(children)
+        return splits if hold_classes or (is_whole and 2 * len(splits) >= len(children)) else []
     # CIFAR-100 has a class named "train", so one such name counts only if it stands alone.
     return splits if len(children) == 1 and "" in alike and hold_classes else []
 

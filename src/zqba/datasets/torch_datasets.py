@@ -68,10 +68,9 @@ def class_names(dataset: Any, rows: Sequence[int], labels: Sequence[ClassValue])
     return {}
 
 
-def is_numbered_by_order(dataset: Any, names: Mapping[int, str]) -> bool:
-    """Whether these names are a dataset's folders, numbered in the order that they sort in."""
-    has_folders = hasattr(dataset, "samples") and hasattr(dataset, "class_to_idx")
-    return has_folders and names == dict(enumerate(sorted(names.values())))
+def is_numbered_by_order(names: Mapping[int, str]) -> bool:
+    """Whether these classes are numbered in the order that their names sort in, as folders are."""
+    return names == dict(enumerate(sorted(names.values())))
 
 
 def _listed_names(dataset: Any) -> dict[int, str]:

@@ -35,7 +35,8 @@ def examine(sample: Sample) -> Findings:
     if sample.labelled and not problems and sample.accuracy < PLAINLY_RIGHT:
         sample.enlarge()
         # Swapped channels can pass for swapped classes, so both are named where both would help.
-        causes = [*islice(chain(_offset(sample), _renumbered(sample)), 1), *_preprocessing(sample)]
+        numberings = _sorted_as_text(sample), _offset(sample), _renumbered(sample)
+        causes = [*islice(chain(*numberings), 1), *_preprocessing(sample)]
         if causes:
             problems = [" Or else: ".join(causes)]
         elif not sample.beats_chance:
@@ -63,6 +64,18 @@ def _unsteady(sample: Sample) -> Iterator[str]:
         yield (
             f"The scores of {model.name} for an image depend on the rest of its batch. Batch norm "
             "is probably in train mode; export the model in eval mode."
+        )
+
+
+def _sorted_as_text(sample: Sample) -> Iterator[str]:
+    """`ImageFolder` numbers the folder "10" as 2, which a model from elsewhere does not."""
+    names = (str(picture.label) for picture in sample.pictures)
+    pairs = zip(names, sample.predictions, strict=True)
+    right = sum(name.isdecimal() and int(name) == predicted for name, predicted in pairs)
+    if right > max(2 * sample.right, sample.right + 3):
+        yield (
+            f"{_score(sample)}, but on {right} if the folders' names are the class numbers. The "
+            "dataset sorted them as text, with 10 before 2. Give the path of its folder instead."
         )
 
 
@@ -122,7 +135,7 @@ def _near_chance(sample: Sample) -> Iterator[str]:
     if not sample.beats_chance and not could_be_good:
         yield (
             f"{_score(sample)}, which is near chance. Likely causes: normalisation missing or "
-            "applied twice (zqba supplies RGB in 0..1), labels numbered in another order than the "
+            "applied twice, labels numbered in another order than the "
             "outputs, weights that were not loaded, or outputs that are not class scores, such as "
             "features or a regression's values (output= picks among several)."
         )

@@ -73,15 +73,19 @@ def match_labels(
     classes = output_names(model, outputs, needed=needed)
     if model.kept_outputs and (as_before := _numbered_as_all_outputs(labels, model.kept_outputs)):
         return as_before
-    if classes is None:
-        if labels and numbered_classes and numbered_classes + model.offset < outputs:
+
+    def by_order(label: Label) -> int:
+        if numbered_classes and numbered_classes + model.offset < outputs:
             raise InputError(
                 f"The data numbers its {numbered_classes} classes in their order, and {model.name} "
-                f"has {outputs} outputs and no class names, so a class that the data lacks would "
-                "shift the rest. Name the model's classes with ,classes=FILE, or if output 0 is a "
-                "background class, add ,offset=1."
+                f"has {outputs} outputs, so a class that the data lacks would shift the rest. "
+                "Give the model's classes the data's names with ,classes=FILE, or if output 0 is "
+                "a background class, add ,offset=1."
             )
-        return {label: _by_number(label, model, outputs) for label in labels}
+        return _by_number(label, model, outputs)
+
+    if classes is None:
+        return {label: by_order(label) for label in labels}
 
     index = ClassIndex(classes)
     candidates = {label: index.candidates(str(label)) for label in labels}
@@ -102,7 +106,7 @@ def match_labels(
             return found[0]
         # `ImageFolder` numbers the folder "10" as 2, and a model trained on it does the same.
         if label.name is None or (label.name.isdecimal() and label.index is not None and not found):
-            return _by_number(label, model, outputs)
+            return by_order(label)
         if same_numbering:
             output = _by_number(label, model, outputs)
             if output in found:

@@ -89,14 +89,13 @@ def _tensors(tree: Any) -> list[Tensor]:
 
 
 def _vectors(tree: Any) -> list[Tensor]:
-    return [
-        tensor
+    """Of a matrix, its first row: an export with a fixed batch size sees the image repeated."""
+    plain = (
+        tensor[:1] if tensor.ndim == 2 and tensor.shape[1] > 1 else tensor
         for tensor in _tensors(tree)
-        if tensor.is_floating_point()
-        and not tensor.is_nested
-        and tensor.layout == torch.strided
-        and sum(side > 1 for side in tensor.shape) <= 1
-    ]
+        if tensor.is_floating_point() and not tensor.is_nested and tensor.layout == torch.strided
+    )
+    return [tensor for tensor in plain if sum(side > 1 for side in tensor.shape) <= 1]
 
 
 def _is_among(values: Tensor, vectors: Iterable[Tensor]) -> bool:

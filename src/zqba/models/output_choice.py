@@ -26,11 +26,13 @@ class Hints:
         named_classes: The numbers of outputs that the model's class names would fit.
         labelled_classes: The number of outputs that the labels need, or 0 without labels.
         are_features: Whether the network went on to feed these values to a linear layer.
+        is_opaque: Whether its layers could not be watched, so that features would go unnoticed.
     """
 
     named_classes: Collection[int] = ()
     labelled_classes: int = 0
     are_features: Callable[[Tensor], bool] = lambda _: False
+    is_opaque: bool = False
 
 
 def choose_output(output: Any, count: int, model_name: str, hints: Hints) -> int | str | None:
@@ -49,7 +51,7 @@ def choose_output(output: Any, count: int, model_name: str, hints: Hints) -> int
     # Of equals in a tuple, the first is the main one, as in (logits, auxiliary logits).
     in_a_tuple = all(isinstance(path[-1], int) for path in paths) or isinstance(output, tuple)
     widths = {path: shaped[path].shape[1] for path in paths if path in shaped}
-    if len(widths) > 1 and not (in_a_tuple and len(set(widths.values())) == 1):
+    if len(widths) > 1 and (hints.is_opaque or not in_a_tuple or len(set(widths.values())) > 1):
         choices = " or ".join(f"output={_key(p)} ({width:,} values)" for p, width in widths.items())
         raise InputError(
             f"Cannot tell which output of {model_name} has a score for each class. Add "
@@ -64,9 +66,7 @@ def select_output(output: Any, key: int | str | None, model_name: str) -> Any:
         return output
     steps = [str(key)] if str(key) in map(str, _members(output)) else str(key).split(".")
     for step in steps:
-        # An ONNX or served model has picked the named output itself.
-        if not (members := {str(name): value for name, value in _members(output).items()}):
-            break
+        members = {str(name): value for name, value in _members(output).items()} or {"0": output}
         if step in members:
             output = members[step]
         elif re.fullmatch(r"-?\d+", step) and -len(members) <= int(step) < len(members):

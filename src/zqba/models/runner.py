@@ -239,7 +239,8 @@ class Runner:
         if key is None:
             counts = [len(names) for names in (model.classes, model.own_classes) if names]
             named = {count + extra for count in counts for extra in (0, max(model.offset, 0))}
-            hints = Hints(named, outputs_needed(labels, model), seen.feeds_a_linear_layer)
+            opaque = any(isinstance(module, torch.jit.ScriptModule) for module in self._modules)
+            hints = Hints(named, outputs_needed(labels, model), seen.feeds_a_linear_layer, opaque)
             key = choose_output(output, len(inputs), self.name, hints)
         scores = read_scores(output, len(inputs), self.name, key)
         self.model = replace(model, output=key)

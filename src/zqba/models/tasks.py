@@ -49,12 +49,16 @@ def why_another_task(
         )
     squashed = seen.comes_from_a_sigmoid(scores) or _script_ends_in_sigmoid(sources, scores)
     if several and squashed and not adds_up_to_one:
-        return (
-            f"ends in a sigmoid over {scores.shape[1]:,} outputs, as a multi-label model does, and "
-            "zqba measures one class an image. If it does have exactly one, return the logits "
-            "from before the sigmoid."
-        )
+        return sigmoid_refusal(scores.shape[1])
     return None
+
+
+def sigmoid_refusal(outputs: int) -> str:
+    return (
+        f"ends in a sigmoid over {outputs:,} outputs, as a multi-label model does, and zqba "
+        "measures one class an image. If it does have exactly one, return the logits from before "
+        "the sigmoid."
+    )
 
 
 def _lacks_classifier(module: nn.Module) -> bool:

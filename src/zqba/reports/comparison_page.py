@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from zqba.reports.templates import render
+from zqba.reports.templates import render, without_paths
 from zqba.results.comparison import Comparison, Difference
 
 
 def comparison_page(comparison: Comparison, names: Sequence[str]) -> str:
-    return render("comparison.html", tables=tables(comparison), notes=comparison.notes, names=names)
+    page = render("comparison.html", tables=tables(comparison), notes=comparison.notes, names=names)
+    return without_paths(page, (result.target for run in comparison.runs for result in run.results))
 
 
 def tables(comparison: Comparison) -> dict[str, list[dict[str, str]]]:

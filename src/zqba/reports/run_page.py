@@ -5,9 +5,10 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from zqba.privacy import shareable_json
 from zqba.reports import charts
 from zqba.reports.findings import Findings
-from zqba.reports.templates import render
+from zqba.reports.templates import render, without_paths
 from zqba.results import gallery, wording
 from zqba.results.run import Run
 
@@ -16,12 +17,12 @@ NEGATED = {"use_labels": "--no-labels", "controls": "--no-controls", "checks": "
 
 def run_page(run: Run) -> str:
     groups = wording.by_target(run.results)
-    settings = dict(run.settings)
+    settings = shareable_json(dict(run.settings))
     settings["targets"] = [
         {key: value for key, value in target.items() if key not in ("class_names", "response")}
         for target in settings["targets"]
     ]
-    return render(
+    page = render(
         "report.html",
         run=run,
         findings={target: Findings(run, results) for target, results in groups.items()},
@@ -34,6 +35,7 @@ def run_page(run: Run) -> str:
         gallery=gallery,
         wording=wording,
     )
+    return without_paths(page, groups)
 
 
 def command_line(arguments: Mapping[str, Any]) -> str | None:

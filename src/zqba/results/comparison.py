@@ -53,13 +53,15 @@ class Comparison:
     runs: tuple[Run, Run] = field(repr=False)
 
     @property
-    def worst_cases(self) -> list[Difference]:
-        return [found for found in self.differences if found.attack == WorstCase.attack]
+    def gated(self) -> list[Difference]:
+        """The rows that a gate judges: each worst case, and any query or white-box attack."""
+        keys = {(figures.target, figures.attack) for figures in gate.gated_figures(self.runs[0])}
+        return [found for found in self.differences if (found.targets[0], found.attack) in keys]
 
     def worse_by(self, points: float) -> list[Difference]:
         """Returns what fails a regression gate. An empty list is a pass.
 
-        The list has each worst case that is lower in the second run by more than `points`
+        The list has each `gated` row that is lower in the second run by more than `points`
         percentage points, and by more than chance explains.
 
         Raises:
@@ -77,7 +79,7 @@ class Comparison:
         if not 0 <= points <= 100:
             raise InputError(f"--fail-if-worse takes percentage points, 0 to 100, not {points}.")
         self._require_evidence()
-        judged = list(zip(self.worst_cases, self._verdicts(points), strict=True))
+        judged = list(zip(self.gated, self._verdicts(points), strict=True))
         if failures := [found for found, verdict in judged if verdict == "worse"]:
             return failures
         for found in (found for found, verdict in judged if verdict == "too few images"):
@@ -86,6 +88,7 @@ class Comparison:
                 f"by more than {points:g} points: its drop could be as large as "
                 f"{100 * found.largest_drop:.1f}. Evaluate both models on more images."
             )
+        self._require_room_to_fall(points)
         for run in self.runs:
             gate.require_strong_test(run)
         return []
@@ -99,11 +102,25 @@ class Comparison:
                 "with the same options and version, and with neither as the surrogate."
             )
         for side, run in enumerate(self.runs):
-            judged = {found.targets[side] for found in self.worst_cases}
+            judged = {found.targets[side] for found in self.gated}
             for target in wording.by_target(run.results).keys() - judged:
                 raise InputError(
-                    f"There is no worst case to compare {target} with. Give both runs the same "
-                    "targets, defences and zero-query attacks."
+                    f"There is nothing to compare {target} with. Give both runs the same "
+                    "targets, defences and attacks."
+                )
+
+    def _require_room_to_fall(self, points: float) -> None:
+        """A worst case near 0 cannot get worse, and must not hide a model that plainly did."""
+        clean_rows = {found.targets: found for found in self.differences if found.attack == CLEAN}
+        for found in (found for found in self.gated if found.attack == WorstCase.attack):
+            right, clean = round(found.accuracies[0] * found.images), clean_rows[found.targets]
+            at_worst = regression.verdict(right, 0, found.images, points / 100)
+            when_clean = regression.verdict(*clean.only_right_in, clean.images, points / 100)
+            if at_worst != "worse" and when_clean == "worse" and found.drop >= 0:
+                raise InputError(
+                    f"The worst case of {found.targets[0]}, {found.accuracies[0]:.1%}, is too low "
+                    f"to show a drop, and {found.targets[1]} is {100 * clean.drop:.1f} points "
+                    "worse on clean images. Evaluate both under a smaller budget."
                 )
 
     def _verdicts(self, points: float, skipped: int = 0) -> list[regression.Verdict]:
@@ -113,9 +130,9 @@ class Comparison:
                 found.only_right_in[1],
                 found.images + skipped,
                 points / 100,
-                len(self.worst_cases),
+                len(self.gated),
             )
-            for found in self.worst_cases
+            for found in self.gated
         ]
 
 

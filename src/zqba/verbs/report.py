@@ -1,11 +1,12 @@
 """`zqba.report`"""
 
 import os
+import warnings
 from pathlib import Path
 from typing import overload
 
 from zqba.claims import output_path
-from zqba.errors import InputError
+from zqba.errors import InputError, SetupWarning, describe
 from zqba.privacy import shareable
 from zqba.reports.comparison_page import comparison_page
 from zqba.reports.run_folder import PAGE, load_run
@@ -36,14 +37,17 @@ def report(
     page = None if output is None else output_path(output)
     if other is not None:
         comparison = compare(_opened(run), _opened(other))
-        names = [
-            "in memory" if isinstance(r, Run) else shareable(os.fspath(r)) for r in (run, other)
-        ]
-        _write(page, comparison_page(comparison, names))
+        names = ["in memory" if isinstance(r, Run) else os.fspath(r) for r in (run, other)]
+        _write(page, comparison_page(comparison, list(map(shareable, names))))
         return comparison
     opened = _opened(run)
-    own_page = None if isinstance(run, Run) else Path(run).expanduser() / PAGE
-    _write(page or own_page, run_page(opened))
+    if page is not None or isinstance(run, Run):
+        _write(page, run_page(opened))
+        return opened
+    try:
+        _write(Path(run).expanduser() / PAGE, run_page(opened))
+    except OSError as error:  # A stored baseline is often read-only, and can still be judged.
+        warnings.warn(f"The page was not rebuilt ({describe(error)}).", SetupWarning, stacklevel=2)
     return opened
 
 
@@ -58,7 +62,6 @@ def _is_our_page(path: Path) -> bool:
 
 
 def _write(path: Path | None, page: str) -> None:
-    """A page that is up to date is left alone, so that a gate works on a read-only run."""
     content = page.encode()
     if path is not None and path.exists() and not _is_our_page(path):
         raise InputError(f"{path} exists and is not a report. Give -o another file name.")

@@ -14,7 +14,7 @@ from zqba.models.model import Model, Network
 from zqba.models.sources import weight_files
 from zqba.models.sources.connection import require_one_token_holder
 from zqba.models.sources.exported import load_exported
-from zqba.models.sources.live import live_model, unwrapped
+from zqba.models.sources.live import live_model
 from zqba.models.sources.memory import explaining_memory
 from zqba.models.sources.onnx_file import load_onnx, require_device
 from zqba.models.sources.python_file import load_python_file
@@ -26,6 +26,7 @@ from zqba.models.sources.torchscript import is_torchscript, load_torchscript
 from zqba.models.sources.torchvision_hub import load_torchvision
 from zqba.models.sources.transformers_hub import load_hugging_face
 from zqba.models.sources.weights import with_weights_from
+from zqba.models.sources.wrappers import unwrapped
 from zqba.privacy import shareable
 
 ModelLike = str | os.PathLike[str] | Model | Checkpoint | Network

@@ -2,15 +2,9 @@
 
 import ast
 import hashlib
-import mmap
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-
-# How protobuf spells the entry `location: FILE` of a tensor that is stored outside an ONNX file,
-# up to the length of the name. Searching for it spares users from installing the onnx package.
-ONNX_LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?)([\x01-\x7f])")
 
 
 def digest(files: Iterable[Path], *details: str | None) -> str:
@@ -20,18 +14,6 @@ def digest(files: Iterable[Path], *details: str | None) -> str:
         with path.open("rb") as file:
             whole.update(hashlib.file_digest(file, "sha256").digest())
     return whole.hexdigest()
-
-
-def onnx_files(path: Path) -> list[Path]:
-    """An ONNX file, and the external data files that it names."""
-    names = set()
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        for match in ONNX_LOCATION.finditer(content):
-            low, high = match.groups()
-            length = (low[0] & 0x7F) + (high[0] << 7) if low else high[0]
-            names.add(content[match.end() : match.end() + length].decode(errors="replace"))
-    inside = (name for name in map(Path, sorted(names)) if not (name.anchor or ".." in name.parts))
-    return [path, *filter(_is_file, (path.parent / name for name in inside))]
 
 
 def python_files(path: Path) -> list[Path]:

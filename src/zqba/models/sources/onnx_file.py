@@ -10,12 +10,14 @@ from zqba.errors import InputError
 from zqba.models.model import Model
 from zqba.models.preprocessing import Preprocessing
 from zqba.models.sources import hf_config
-from zqba.models.sources.digests import digest, onnx_files
+from zqba.models.sources.digests import digest
 from zqba.models.sources.metadata import with_metadata
+from zqba.models.sources.onnx_graph import OnnxGraph
 from zqba.models.sources.onnx_session import OnnxSession
 from zqba.models.sources.processors import PROCESSOR_FILE, with_processor
 from zqba.models.sources.settings import Settings
 from zqba.models.sources.signature import Adapted, Signature, require_one_input, score_outputs
+from zqba.models.tasks import sigmoid_refusal
 
 DTYPES = {
     "tensor(float)": torch.float32,
@@ -37,11 +39,15 @@ def load_onnx(path: Path, settings: Settings) -> Model:
         for output in run.session.get_outputs()
     }
     run.outputs = score_outputs(is_float, settings.get("output"), path.name)
+    graph, shapes = OnnxGraph(path), {out.name: out.shape for out in run.session.get_outputs()}
+    widths = [_width(shapes[name]) for name in run.outputs]
+    if min(widths) > 1 and all(map(graph.ends_in_sigmoid, run.outputs)):
+        raise InputError(f"{path.name} {sigmoid_refusal(widths[0])}")
 
     shape = [side if isinstance(side, int) and side > 0 else None for side in images.shape]
     signature = Signature(shape or [None] * 4, DTYPES[images.type])
     model = Adapted(run, signature, path.name).model()
-    model = replace(model, source_digest=digest(onnx_files(path), *run.outputs))
+    model = replace(model, source_digest=digest(graph.files(), *run.outputs))
 
     model = _with_config(model, path)
     if (processor := _beside(path, PROCESSOR_FILE)) and "imgsz" not in metadata:
@@ -58,6 +64,11 @@ def require_device(model: Model, requested: str | None) -> None:
     if isinstance(run, OnnxSession) and str(requested).startswith("cuda"):
         with suppress(RuntimeError):  # A wrong name is refused where the device is chosen.
             run.require(torch.device(str(requested)))
+
+
+def _width(shape: list[object]) -> int:
+    """How many values an output has for each image, or 1 if the file does not say."""
+    return max((side for side in shape[1:] if isinstance(side, int)), default=1)
 
 
 def _with_config(model: Model, path: Path) -> Model:

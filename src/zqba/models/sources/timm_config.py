@@ -14,6 +14,7 @@ from zqba.models.classes import imagenet_classes
 from zqba.models.model import Model
 from zqba.models.preprocessing import Preprocessing
 from zqba.models.sources.hf_config import class_names
+from zqba.models.sources.wrappers import unwrapped
 
 # The options of timm's training script that change how it prepares images for validation.
 DATA_OPTIONS = ("img_size", "input_size", "interpolation", "mean", "std", "crop_pct", "crop_mode")
@@ -53,7 +54,7 @@ def timm_model(
 def _first_to_see_the_images(network: Any) -> Any:
     """The timm network, unless other code comes before it, which may do its own normalising."""
     while _is_plain_sequence(network) and not _has_config(network):
-        network = network[0]
+        network = unwrapped(network[0])
     if not _has_config(network):
         return None
     # A wrapper of the user's may pass on the configuration of the network inside it.
