@@ -12,7 +12,7 @@ from zqba.results.regression import verdict
 
 PAIRS = 20_000
 IMAGES = 100, 400, 2000
-CHURN = 0.05  # The share of images that the new model gains, and loses, on top of any drop.
+CHURN = 0.1  # The share of images that the new model gains, and loses, on top of any drop.
 CASES = [(0, 0), (0, 5), (0, 10), (5, 0), (5, 2.5), (5, 5), (5, 10), (5, 22)]  # Allowed, true.
 
 
