@@ -76,8 +76,8 @@ class FolderFormat:
         has_output = interrupted or bool(self._own_files(folder))
         # Inside the folder, not beside it: the folder may be a mount point.
         with claim(folder / UNFINISHED, marks_failure=has_output):
-            if interrupted and (kept := finish_replacing(folder.resolve())):
-                say(f"What {folder} held before is now in {os.path.relpath(kept)}.")
+            if interrupted:
+                _announce(folder, "an earlier output", finish_replacing(folder.resolve()))
             yield folder / UNFINISHED
 
     @contextmanager
@@ -98,8 +98,7 @@ class FolderFormat:
         earlier = "an earlier output"
         with suppress(LookupError, TypeError):
             earlier = self.summary(self.read_index(folder))
-        if kept := replace_folder(folder, staging):
-            say(f"{folder} held {earlier}, which is now in {os.path.relpath(kept)}.")
+        _announce(folder, earlier, replace_folder(folder, staging))
 
     def _own_files(self, folder: Path) -> set[str]:
         """Lists the files of an earlier output, and refuses a folder that holds any other."""
@@ -116,6 +115,12 @@ class FolderFormat:
                 "Give -o a new or empty folder."
             )
         return present
+
+
+def _announce(folder: Path, earlier: str, kept: Path | None) -> None:
+    if kept is not None:
+        shortest = min(str(kept), os.path.relpath(kept), key=len)
+        say(f"{folder} held {earlier}, which is now in {shortest}.")
 
 
 def _run_summary(index: dict[str, Any]) -> str:

@@ -37,7 +37,7 @@ def keep_if_different(path: Path, new: Path, noun: str) -> None:
             kept.hardlink_to(path)
         except OSError:  # Some file systems have no links.
             path.rename(kept)
-        say(f"{path.name} held another {noun}, which is now in {os.path.relpath(kept)}.")
+        say(f"{path.name} held another {noun}, which is now beside it as {kept.name}.")
 
 
 def replace_folder(folder: Path, new: Path) -> Path | None:
