@@ -146,3 +146,13 @@ def test_a_limit_reaches_every_class_of_a_nearly_sorted_set(data):
     labels = [0] * 39 + [1] * 40 + [2] * 40 + [0]
     done = zqba.perturb([data[0][0]] * 120, labels=labels, attack="noise", limit=30)
     assert Counter(image.label.index for image in done.images) == {0: 10, 1: 10, 2: 10}
+
+
+@pytest.mark.parametrize(("labels", "sign"), [("", "empty: 2"), ("--labels all.csv", "16 rows")])
+def test_a_gate_does_not_pass_when_a_class_has_vanished(project, run_command, labels, sign):
+    files = sorted(Path("images").glob("*/*"))
+    Path("all.csv").write_text("".join(f"{file.name},{file.parent.name}\n" for file in files))
+    for file in Path("images/2").iterdir():
+        file.unlink()
+    assert sign in run_command(f"{LEARNED} {labels}").stdout
+    assert sign in run_command("report run --fail-under 0", status=2).stderr

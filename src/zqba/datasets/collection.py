@@ -1,5 +1,6 @@
 """A set of images whose ids and labels are known, and whose pixels are read on demand."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from typing import NamedTuple, Self
 import PIL.Image
 
 from zqba import seeds
-from zqba.errors import InputError
+from zqba.errors import InputError, SetupWarning
 from zqba.images import Entry, Label
 from zqba.tensors import Raster
 
@@ -39,6 +40,7 @@ class Images:
             to. No output may overlap them.
         unreadable: The reason, by position, for each entry that listing already showed to be
             unusable, such as a broken link. These entries have no label, and a job skips them.
+        absences: Sentences about images that may be missing, though none can be named as skipped.
         numbered_classes: The number of classes, if the source numbered them by their order, as
             `ImageFolder` does. The numbers then fit only a model with exactly these classes.
         bits: How many bits the data has in 16-bit files that do not declare it.
@@ -50,12 +52,18 @@ class Images:
     read: Callable[[Sequence[int]], Iterator[Undecoded]]
     paths: Sequence[Path] = ()
     unreadable: Mapping[int, str] = field(default_factory=dict)
+    absences: Sequence[str] = ()
     numbered_classes: int | None = None
     bits: int | None = None
     require_full_range: Callable[[], None] = lambda: None
 
     def __len__(self) -> int:
         return len(self.entries)
+
+    def with_absence(self, sentence: str) -> Self:
+        """Warns that images may be missing, and remembers it for the gate."""
+        warnings.warn(sentence, SetupWarning, stacklevel=2)
+        return replace(self, absences=(*self.absences, sentence))
 
     def usable_entries(self) -> Sequence[Entry]:
         """The entries that are not already known to be unreadable."""

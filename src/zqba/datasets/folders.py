@@ -1,7 +1,6 @@
 """Image files: one, a folder of them, or a folder of class folders."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from zqba.datasets.labels import folder_label
 from zqba.datasets.locations import Locations
 from zqba.datasets.metadata import with_metadata_labels
 from zqba.datasets.splits import several_splits, split_folders
-from zqba.errors import InputError, SetupWarning
+from zqba.errors import InputError
 from zqba.images import Entry, Label
 from zqba.outputs import IMAGE_FOLDER
 
@@ -42,8 +41,8 @@ def open_folder(tree: FileTree, use_labels: bool) -> Images:
         raise several_splits(folder, splits, otherwise)
     if tree.empty_folders and any(entry.label for entry in images.entries):
         # People also keep empty folders on purpose, so that other tools number the classes right.
-        message = f"These class folders are empty: {', '.join(tree.empty_folders)}."
-        warnings.warn(message, SetupWarning, stacklevel=1)
+        empty = ", ".join(map(path_id, tree.empty_folders))
+        images = images.with_absence(f"These class folders are empty: {empty}.")
     return with_metadata_labels(images, tree) if tree.metadata else images
 
 

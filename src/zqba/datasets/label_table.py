@@ -5,7 +5,6 @@ separator and the column of names, and no name in the table is ever opened as a 
 """
 
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,8 +15,9 @@ from zqba.datasets.formats import has_image_suffix
 from zqba.datasets.label_text import text_values
 from zqba.datasets.labels import ONE_CLASS, class_values, folder_label, to_label
 from zqba.datasets.table_layout import Row, heads_names, read_table
-from zqba.errors import InputError, SetupWarning
+from zqba.errors import InputError
 from zqba.images import Label, plain_name
+from zqba.privacy import shareable
 
 LABEL_HEADINGS = ("label", "labels", "class", "class name", "category", "target", "class id", "y")
 SPLIT_HEADINGS = ("split", "set", "subset", "fold")
@@ -67,8 +67,10 @@ def with_table_labels(images: Images, path: Path) -> Images:
         )
     if unmatched:
         line, name = unmatched[0].line, unmatched[0].cell(name_column)
-        message = f"{len(unmatched):,} rows of {path} name no image, such as line {line}: {name!r}."
-        warnings.warn(message, SetupWarning, stacklevel=2)
+        images = images.with_absence(
+            f"{len(unmatched):,} rows of {path.name} name no image, such as line {line}: "
+            f"{shareable(name)!r}."
+        )
     labelled = images.labelled(lambda entry: labels[entry.id])
     return replace(labelled, numbered_classes=numbered_classes)
 

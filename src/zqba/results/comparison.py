@@ -90,7 +90,7 @@ class Comparison:
             )
         self._require_room_to_fall(points)
         for run in self.runs:
-            gate.require_strong_test(run)
+            gate.require_conclusive(run)
         return []
 
     def _require_evidence(self) -> None:

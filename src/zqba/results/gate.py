@@ -38,7 +38,7 @@ def figures_below(run: "Run", accuracy: float) -> list[WorstCase | Result]:
     require_evidence(run)
     failures = [figures for figures in gated_figures(run) if figures.accuracy < accuracy]
     if not failures:
-        require_strong_test(run)
+        require_conclusive(run)
     return failures
 
 
@@ -62,8 +62,13 @@ def require_evidence(run: "Run") -> None:
             )
 
 
-def require_strong_test(run: "Run") -> None:
-    """A failure stands whatever the surrogates were, but a pass needs some that fit the classes."""
+def require_conclusive(run: "Run") -> None:
+    """A failure stands as it is, but a pass needs all the images and surrogates that fit them."""
+    for absence in run.settings.get("absences", ()):
+        raise InputError(
+            f"The gate cannot pass, since images may be missing. {absence} Restore the images, or "
+            "remove those rows or folders."
+        )
     if doubt := doubt_about(run.surrogate_fits):
         raise InputError(f"The gate cannot pass. {doubt}")
 

@@ -56,7 +56,7 @@ class Run:
         """Any reasons why a high worst-case accuracy would not show that a target is robust."""
         weak = any("refined" not in worst.attacks for worst in self.worst_case)
         doubts = [wording.WEAK_TEST if weak else None, doubt_about(self.surrogate_fits)]
-        return [doubt for doubt in doubts if doubt]
+        return [*filter(None, doubts), *self.settings.get("absences", ())]
 
     @property
     def headlines(self) -> list[str]:
@@ -71,8 +71,8 @@ class Run:
 
         Raises:
             InputError: If the run is no evidence for a pass. That is so without labels or a real
-                attack, with surrogates that fit poorly, where the outcome depends on skipped
-                images, and where a later `evaluate` into the run's folder did not finish.
+                attack, with surrogates that fit poorly, where the outcome may depend on skipped or
+                missing images, and where a later `evaluate` into the run's folder did not finish.
         """
         failures = gate.figures_below(self, accuracy)
         if not failures:

@@ -166,7 +166,7 @@ def evaluate(
         options = {"progress": progress, "journal": journal, "sizes": plan.shard_sizes}
         run = score(stream_on(cluster, prepare, opened, "Evaluating", **options), plan)
         origin = {"fitted_to": ensemble.digest, "arguments": arguments, "versions": versions()}
-        run = replace(run, settings={**run.settings, **origin})
+        run = replace(run, settings={**run.settings, "absences": list(listed.absences), **origin})
         if folder:
             write_run(run, journal.files)
             RUN_FOLDER.publish(journal.files, folder)
