@@ -48,7 +48,7 @@ def test_perturb_says_when_the_budget_is_ignored(project, run_command):
 @pytest.mark.parametrize(
     "command",
     [
-        EVALUATE,
+        f"{EVALUATE} --attack zqba",
         "perturb images --attack noise -o out",
         "bank images --surrogate models.py:surrogate -o new.safetensors",
     ],
@@ -89,7 +89,7 @@ def test_a_second_process_writes_the_same_bytes(project, run_command):
     commands = [
         "bank images --surrogate models.py:surrogate -o {}/bank.safetensors",
         "evaluate images --target models.py:target --bank first/bank.safetensors "
-        "--steps 1 -o {}/run",
+        "--steps 1 --limit 6 -o {}/run",
     ]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
     for command in commands:

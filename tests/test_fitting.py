@@ -187,6 +187,7 @@ def test_features_come_from_the_layer_that_makes_the_logits(net, data, monkeypat
 def test_naming_the_largest_class_is_no_good_fit(foreign, monkeypatch):
     monkeypatch.setattr("zqba.fitting.BACKBONES", [None])
     monkeypatch.setattr("zqba.fitting.load_backbone", lambda *_, **__: foreign)
+    monkeypatch.setattr("zqba.fitting.can_train", lambda _: False)
     rasters, _ = grainy_rasters(200, seed=5)
     labels = ["rare" if index % 10 == 0 else "usual" for index in range(200)]
     with pytest.warns(zqba.SetupWarning, match="too poorly"):

@@ -259,7 +259,8 @@ def test_a_lasting_fault_stops_the_run_and_counts_as_no_flip(
 ):
     stub.faults += [None] * 7 + [fault] * 9
     target = f"{stub.url},retries=2,timeout=0.5"
-    result = run_command(f"evaluate images --target {target} --no-checks -o run", status=2)
+    command = f"evaluate images --target {target} --attack noise --no-checks -o run"
+    result = run_command(command, status=2)
     assert message in result.stderr
     assert TOKEN not in result.output
     assert len(stub.requests) == 7 + tries
