@@ -33,7 +33,8 @@ def grey_network():
 
 
 def test_imagenets_statistics_follow_their_colours_into_bgr(net):
-    model = zqba.Model(lambda x: net(IMAGENET.denormalise(x.flip(1))))
+    mean, std = (torch.tensor(values).view(3, 1, 1) for values in (IMAGENET.mean, IMAGENET.std))
+    model = zqba.Model(lambda x: net(x.flip(1) * std + mean))
     for settings in (
         "mean=imagenet,std=imagenet,channels=bgr",
         "channels=BGR,mean=0.406,0.456,0.485,std=0.225,0.224,0.229",

@@ -1,6 +1,7 @@
 """Defaults and choices that the command and the Python API share. Nothing heavy is imported."""
 
-from typing import Literal, get_args
+import operator
+from typing import Any, Literal, get_args
 
 from zqba.errors import InputError
 
@@ -13,6 +14,7 @@ LEARNING_STEPS = 600
 EPOCHS = 12
 SWEPT_FLOORS = 0.99, 0.98, 0.97, 0.95, 0.93, 0.9
 WHITE_BOX_ATTACK = "refined-white-box"
+RESPONSE_TOLERANCE = 2e-3  # As a share of the range of a model's scores on two fixed pictures.
 
 MODEL_FORMS = (
     "timm:NAME, torchvision:NAME, hf:NAME, a checkpoint, NETWORK:WEIGHTS, model.onnx, model.pt2, "
@@ -48,3 +50,11 @@ def require_positive(option: str, value: int | None) -> None:
 def require_rate(option: str, value: float | None) -> None:
     if value is not None and not 0 <= value <= 1:
         raise InputError(f"{option} must be between 0 and 1, not {value}. For 80%, give 0.8.")
+
+
+def whole_number(option: str, value: Any) -> int:
+    """Python's own integer for any kind of integer, such as NumPy's."""
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise InputError(f"{option} must be a whole number, not {value!r}.") from None

@@ -1,7 +1,6 @@
 """Everything that IMAGES can be, behind one type that streams."""
 
 import glob
-import operator
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +20,7 @@ from zqba.datasets.reading import first_picture, readable_pictures, sample_sizes
 from zqba.datasets.sample_range import FullRangeCheck
 from zqba.datasets.streaming import Stream
 from zqba.datasets.tiny_imagenet import open_tiny_imagenet, tiny_imagenet_split
-from zqba.defaults import require_positive
+from zqba.defaults import require_positive, whole_number
 from zqba.errors import InputError
 
 __all__ = [
@@ -61,7 +60,8 @@ def open_images(
     Raises:
         InputError: If the source holds no images, or its labels are ambiguous.
     """
-    limit, bits = _whole_number("--limit", limit), _whole_number("--bits", bits)
+    limit = None if limit is None else whole_number("--limit", limit)
+    bits = None if bits is None else whole_number("--bits", bits)
     require_positive("--limit", limit)
     if bits is not None and not 8 <= bits <= 16:
         raise InputError(f"--bits must be from 8 to 16, not {bits}.")
@@ -79,13 +79,6 @@ def open_images(
         images = replace(images, require_full_range=FullRangeCheck(images))
     images = images if bits is None else replace(images, bits=bits)
     return images if limit is None else images.limited(limit)
-
-
-def _whole_number(option: str, value: Any) -> int | None:
-    try:
-        return None if value is None else operator.index(value)
-    except TypeError:
-        raise InputError(f"{option} must be a whole number, not {value!r}.") from None
 
 
 def _open(source: Any, labels: Sequence[Any] | None, use_labels: bool, data: Path | None) -> Images:

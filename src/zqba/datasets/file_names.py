@@ -11,12 +11,12 @@ from zqba.datasets.collection import Images
 class FileNames:
     def __init__(self, images: Images) -> None:
         self.example, self._count = images.entries[0].id, len(images)
-        self._folder = plain_path(images.name)
+        self._folder = _plain(images.name)
         self._by_exact_id = {entry.id: [entry.id] for entry in images.entries}
         # From the closest spelling to the loosest.
         self._tiers: list[dict[str, list[str]]] = [defaultdict(list) for _ in range(5)]
         for entry in images.entries:
-            path = plain_path(entry.id)
+            path = _plain(entry.id)
             bare = path.rpartition(".")[0] or path
             name, stem = path.rpartition("/")[2], bare.rpartition("/")[2]
             keys = path, bare, name, stem, _as_number(stem)
@@ -30,7 +30,7 @@ class FileNames:
         """The ids that fit best. A name may lack its folder or suffix, or lead to the folder."""
         if name in self._by_exact_id:
             return self._by_exact_id[name]
-        path = plain_path(name).removeprefix("./")
+        path = _plain(name).removeprefix("./")
         inside = f"/{path}".partition(f"/{self._folder}/")[2]
         for spelling in filter(None, (path, inside)):
             for tier in self._tiers[:-1]:
@@ -39,7 +39,7 @@ class FileNames:
         return self._tiers[-1].get(_as_number(path), ()) if path else ()
 
 
-def plain_path(name: str) -> str:
+def _plain(name: str) -> str:
     """A path without the differences that another system or a spreadsheet introduces."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split())
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from zqba.errors import InputError
-from zqba.models.classes import ClassIndex, output_names
+from zqba.models.classes import ClassIndex, output_names, short_name
 from zqba.models.model import Model
 
 
@@ -25,7 +25,7 @@ def with_kept_outputs(model: Model, outputs: int) -> Model:
         if not (found := index.outputs_named(name)):
             raise InputError(
                 f"{counts}, and {name!r} is not one of its own classes. List a name for every "
-                f"output, or only some of its own, such as {names[-1].partition(',')[0]!r}."
+                f"output, or only some of its own, such as {short_name(names[-1])!r}."
             )
         if len(found) > 1:
             raise InputError(

@@ -130,7 +130,7 @@ def match_labels(
             )
         raise InputError(
             f"{model.name} has no class named {label.name!r}. Map it by naming the folder after "
-            f"one of the model's classes (such as {classes[0].partition(',')[0]!r}) or its "
+            f"one of the model's classes (such as {short_name(classes[0])!r}) or its "
             "number, or pass --no-labels to measure agreement."
         )
 

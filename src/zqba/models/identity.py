@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
+from zqba.defaults import RESPONSE_TOLERANCE
 from zqba.errors import InputError
 from zqba.images import resize, size_of
 from zqba.tensors import Inputs, Logits
 
 RESPONSE_LENGTH = 16
-RESPONSE_TOLERANCE = 2e-3
 
 
 @dataclass(frozen=True)

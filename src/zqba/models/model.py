@@ -1,6 +1,5 @@
 """A classifier together with what is needed to use it correctly."""
 
-import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from zqba.defaults import whole_number
 from zqba.errors import InputError
 from zqba.models.channels import Channels, channels_named, grey_statistics, normalised
 from zqba.models.preprocessing import Preprocessing
@@ -69,10 +69,10 @@ class Model:
         if self.channels is not None:
             object.__setattr__(self, "channels", channels_named(self.channels))
         # Settings may arrive as NumPy's numbers, and are recorded as JSON.
-        object.__setattr__(self, "offset", _whole("offset", self.offset))
+        object.__setattr__(self, "offset", whole_number("offset", self.offset))
         if self.output is not None:
             is_name = isinstance(self.output, str)
-            output = str(self.output) if is_name else _whole("output", self.output)
+            output = str(self.output) if is_name else whole_number("output", self.output)
             object.__setattr__(self, "output", output)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -89,10 +89,3 @@ class Model:
             return self.preprocessing.in_words((self.channels or "rgb").upper())
         mean, std = grey_statistics(self.preprocessing)
         return replace(self.preprocessing, mean=[mean], std=[std]).in_words("grey")
-
-
-def _whole(setting: str, value: Any) -> int:
-    try:
-        return operator.index(value)
-    except TypeError as error:
-        raise InputError(f"{setting} must be a whole number, not {value!r}.") from error

@@ -90,12 +90,8 @@ class Preprocessing:
         return np.asarray(PIL.Image.fromarray(raster).crop(box))  # Pillow pads with black.
 
     def normalise(self, inputs: Inputs) -> Tensor:
-        mean, std = self._as_tensors(inputs)
+        mean, std = inputs.new_tensor([self.mean, self.std]).view(2, 3, 1, 1).unbind()
         return (inputs - mean) / std
-
-    def denormalise(self, normalised: Tensor) -> Tensor:
-        mean, std = self._as_tensors(normalised)
-        return normalised * std + mean
 
     def in_words(self, colours: str = "RGB") -> str:
         def sides(size: int | Size) -> str:
@@ -115,9 +111,6 @@ class Preprocessing:
             for values in (self.mean, self.std)
         )
         return ", ".join([*steps, *[colours] * (colours != "RGB"), f"mean {mean}", f"std {std}"])
-
-    def _as_tensors(self, like: Tensor) -> tuple[Tensor, ...]:
-        return like.new_tensor([self.mean, self.std]).view(2, 3, 1, 1).unbind()
 
 
 IMAGENET = Preprocessing(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from zqba.defaults import WHITE_BOX_ATTACK
+from zqba.defaults import RESPONSE_TOLERANCE, WHITE_BOX_ATTACK
 from zqba.errors import InputError
 from zqba.results import Result, wording
 from zqba.results.run import Run
@@ -15,7 +15,6 @@ Record = Mapping[str, Any]
 Pair = tuple[list[Result], list[Result]]  # The results of one target in each run.
 
 ATTACK_SETTINGS = "min_ssim", "max_linf", "seed", "weight", "select", "queries", "steps"
-RESPONSE_TOLERANCE = 2e-3  # As a share of the range of a model's scores on two fixed pictures.
 
 
 def require_same_images(first: Run, second: Run) -> None:

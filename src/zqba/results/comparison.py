@@ -124,15 +124,16 @@ class Comparison:
                 )
 
     def _verdicts(self, points: float, skipped: int = 0) -> list[regression.Verdict]:
+        gated = self.gated
         return [
             regression.verdict(
                 found.only_right_in[0] + skipped,
                 found.only_right_in[1],
                 found.images + skipped,
                 points / 100,
-                len(self.gated),
+                len(gated),
             )
-            for found in self.gated
+            for found in gated
         ]
 
 

@@ -56,6 +56,5 @@ def describe_target(target: Target, images: Images) -> dict[str, object]:
 
     Its answers count too, since a server or a plain function may show nothing else.
     """
-    rasters = [picture.raster for picture in Sample(target, images, {}).pictures]
-    answers = target.logits_of(rasters).topk(2).indices.tolist()
+    answers = Sample(target, images, {}).logits.topk(2).indices.tolist()
     return target.record() | {"classes": target.model.classes, "answers": answers}
