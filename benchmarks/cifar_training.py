@@ -8,8 +8,8 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from zqba.datasets import open_images, readable_pictures
-from zqba.images import stack
+from zqba.core.images import stack
+from zqba.data import open_images, readable_pictures
 
 BATCH = 128
 EPOCHS = 8

@@ -13,7 +13,7 @@ from materials import as_inputs, normalising, read
 from pytorch_grad_cam import GuidedBackpropReLUModel
 from timing import Job, figure, images_per_second, print_ratio, print_row
 
-from zqba.datasets import open_images
+from zqba.data import open_images
 from zqba.models.sources import load_model
 
 RESNET_50 = "timm:resnet50.a1_in1k"

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torchmetrics.functional.image import structural_similarity_index_measure
 
 import zqba
-from zqba.images import stack
+from zqba.budget.ssim import ssim
+from zqba.core.images import stack
 from zqba.models.sources import load_model
-from zqba.ssim import ssim
 
 QUERIES = 1000
 

@@ -9,7 +9,7 @@ from scipy.ndimage import map_coordinates
 from scipy.spatial.transform import Rotation
 
 import zqba
-from zqba.datasets import open_images, readable_pictures
+from zqba.data import open_images, readable_pictures
 
 SIDE = 256
 IMAGENET_GROUPS = {

@@ -11,9 +11,18 @@ from torch import Tensor, nn
 from torchvision.transforms.functional import center_crop
 
 from zqba.budget import Budget, Proposal
-from zqba.images import LARGEST_THUMBNAIL, Batch, Label, Picture, resize, size_of, stack, unstack
-from zqba.models.objectives import SHARPNESS, Objective, OwnClasses
-from zqba.models.surrogate import Surrogate
+from zqba.core.images import (
+    LARGEST_THUMBNAIL,
+    Batch,
+    Label,
+    Picture,
+    resize,
+    size_of,
+    stack,
+    unstack,
+)
+from zqba.models.surrogates.objectives import SHARPNESS, Objective, OwnClasses
+from zqba.models.surrogates.surrogate import Surrogate
 
 LIBRARY = {"DI-FGSM": torchattack.DIFGSM, "BSR": torchattack.BSR}
 # Their own bounds, in levels: about what the SSIM floor leaves of a change that is not shaped.

@@ -14,7 +14,7 @@ from timing import Job, images_per_second, print_ratio
 from torch import nn
 
 import zqba
-from zqba.models.networks.blueprint import Blueprint
+from zqba.models.networks.spec import NetworkSpec
 
 
 def compare(name: str, build: Callable[[], nn.Module], side: int, count: int, batch: int) -> None:
@@ -42,7 +42,7 @@ def guided_maps() -> None:
     torch.manual_seed(0)
     compare(
         "ResNet-18, 32 px",
-        Blueprint("resnet18", 10, small_stem=True).build,
+        NetworkSpec("resnet18", 10, small_stem=True).build,
         32,
         count=1024,
         batch=128,

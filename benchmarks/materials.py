@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torchvision.transforms import Normalize
 
 import zqba
-from zqba.datasets import open_images, readable_pictures
-from zqba.images import Label, stack
+from zqba.core.images import Label, stack
+from zqba.data import open_images, readable_pictures
 
 
 def read(folder: Path, count: int, side: int | None = None) -> tuple[np.ndarray, list[str]]:

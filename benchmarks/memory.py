@@ -9,7 +9,7 @@ from materials import random_bank
 from timing import print_row
 
 import zqba
-from zqba.datasets import open_images
+from zqba.data import open_images
 
 # A child's peak counts its parent's memory at the fork, so a small process stands between.
 LAUNCHER = (

@@ -8,9 +8,9 @@ import typer
 from cifar_training import trained
 
 import zqba
-from zqba.images import Label
+from zqba.core.images import Label
 
-PACKAGE = Path(__file__).parents[1] / "src" / "zqba" / "banks"
+PACKAGE = Path(__file__).parents[1] / "src" / "zqba" / "attacks" / "banks"
 
 app = typer.Typer(add_completion=False)
 

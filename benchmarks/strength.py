@@ -13,7 +13,7 @@ from strength_targets import PRETRAINED, adapted, coarse, fine_tune, fit_head
 from timm.data import ImageNetInfo
 
 import zqba
-from zqba.models.devices import torch_settings
+from zqba.models.runtime import torch_settings
 
 RESNET_18 = "timm:resnet18.a1_in1k"
 

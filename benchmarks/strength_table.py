@@ -14,16 +14,16 @@ from library_attacks import InTurn, library_attack
 from timing import print_heading, print_row
 
 import zqba
-from zqba import defaults
-from zqba.datasets import open_images
-from zqba.fitting import Ensemble
-from zqba.images import resize_raster, scaled_size
-from zqba.models.classes import match_labels
-from zqba.models.objectives import Objective, OwnClasses
-from zqba.models.running import Running
+from zqba.core import defaults
+from zqba.core.images import resize_raster, scaled_size
+from zqba.data import open_images
+from zqba.models.outputs.classes import match_labels
+from zqba.models.runtime import Runtime
 from zqba.models.sources import ModelLike
-from zqba.models.surrogate import Surrogate
+from zqba.models.surrogates.objectives import Objective, OwnClasses
+from zqba.models.surrogates.surrogate import Surrogate
 from zqba.models.target import Target
+from zqba.training.surrogates import Ensemble
 
 JOD_IMAGES = 64
 Rasters = Sequence[np.ndarray]
@@ -49,7 +49,7 @@ class Table:
         self.rasters = self.images.rasters[: self.limit]
         self.listed = open_images(*self.images)
         self.labels = [entry.label for entry in self.listed.entries[: self.limit]]
-        self.targets = [Target(m, self.rasters[0], Running()) for m in self.models.values()]
+        self.targets = [Target(m, self.rasters[0], Runtime()) for m in self.models.values()]
         matches = (match_labels(self.listed.classes(), t.model, t.outputs) for t in self.targets)
         self.truths = np.array([[outputs[label] for label in self.labels] for outputs in matches])
         self.clean = self._predictions(self.rasters)
@@ -93,7 +93,7 @@ class Table:
 
     def _as_usual(self, name: str, rasters: Rasters) -> Rasters:
         """Away from the surrogate's own prediction, since it does not have the user's classes."""
-        surrogate = Surrogate(self.usual_surrogate, rasters[0], Running())
+        surrogate = Surrogate(self.usual_surrogate, rasters[0], Runtime())
         model = InTurn({surrogate: OwnClasses({})}, labels=())
         return library_attack(name, model, rasters, torch.from_numpy(surrogate.classes_of(rasters)))
 
@@ -106,7 +106,7 @@ class Table:
 
     @cached_property
     def _fitted(self) -> dict[Surrogate, Objective]:
-        return Ensemble([], self.listed, Running()).load()
+        return Ensemble([], self.listed, Runtime()).load()
 
     def _predictions(self, rasters: Rasters) -> np.ndarray:
         return np.array([target.classes_of(rasters) for target in self.targets])

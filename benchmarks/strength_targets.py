@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 import zqba
-from zqba.images import stack
-from zqba.models.scores import read_scores
+from zqba.core.images import stack
+from zqba.models.outputs.scores import read_scores
 from zqba.models.sources import load_model
 
 PRETRAINED = {

@@ -6,11 +6,14 @@ from support import SHARED, TinyNet, fit_tiny_net, grainy_rasters, write_class_f
 from typer.testing import CliRunner
 
 import zqba
-from zqba.cli import app
-from zqba.journal import Journal
+from zqba.app.cli import app
+from zqba.core.resuming import Journal
+from zqba.models.sources import load_model
 
 # One fork server serves all tests that need a fresh process, and imports these only once.
-multiprocessing.set_forkserver_preload(["zqba.verbs.demo", "torch._dynamo", "timm", "torchmetrics"])
+multiprocessing.set_forkserver_preload(
+    ["zqba.app.api.demo", "torch._dynamo", "timm", "torchmetrics"]
+)
 
 
 @pytest.fixture(scope="session")
@@ -22,16 +25,8 @@ def shared():
 
 @pytest.fixture(scope="session")
 def pretrained():
-    """Loads a model by name, or skips where the hub cannot be reached."""
-    from zqba.models.sources import load_model
-
-    def load(name):
-        try:
-            return load_model(name)
-        except zqba.InputError as error:
-            pytest.skip(str(error))
-
-    return load
+    """Loads a model by name. A failure to download it fails the test."""
+    return load_model
 
 
 @pytest.fixture(scope="session")
@@ -76,7 +71,7 @@ def project(tmp_path, monkeypatch, data, net, other_net, guided_bank):
 @pytest.fixture
 def fill_disk_at_third_chunk(monkeypatch):
     """Call it, and the third chunk from then on fails. Those after it do not."""
-    calls, keep = [], Journal.keep
+    calls, keep = [], Journal.cached
 
     def until_full(*arguments):
         calls.append(None)
@@ -84,7 +79,7 @@ def fill_disk_at_third_chunk(monkeypatch):
             raise OSError("No space left on device")
         return keep(*arguments)
 
-    return lambda: monkeypatch.setattr(Journal, "keep", until_full)
+    return lambda: monkeypatch.setattr(Journal, "cached", until_full)
 
 
 @pytest.fixture

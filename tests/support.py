@@ -16,10 +16,11 @@ from torch.nn import functional as F
 from torchmetrics.functional.image import structural_similarity_index_measure
 
 import zqba
-from zqba.datasets import Stream, open_images
-from zqba.results import ROW_SCHEMA, summarise
+from zqba.data import Stream, open_images
+from zqba.evaluation.results import ROW_SCHEMA, summarise
 
-SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+ROOT = Path(__file__).resolve().parents[1]
+SHARED, STORED = ROOT.parent / "shared" / "data", ROOT / "tests" / "stored"
 
 
 def textured(random, height, width, contrast=40.0, level=128.0):

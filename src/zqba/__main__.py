@@ -9,7 +9,7 @@ def main() -> None:
     # once more at the exit, would add seconds to every command.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
-    from zqba.cli import app
+    from zqba.app.cli import app
 
     app(prog_name="zqba")
 

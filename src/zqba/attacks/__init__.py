@@ -1,4 +1,4 @@
-"""The attacks there are. An `Attack` cannot reach a target: all that it gets is a `Kit`.
+"""The attacks there are. An `Attack` cannot reach a target: all that it gets is a `AttackConfig`.
 
 This file stays free of heavy imports, so that the command can list the attacks at once.
 """
@@ -7,10 +7,10 @@ import pkgutil
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from zqba.errors import InputError
+from zqba.core.errors import InputError
 
 if TYPE_CHECKING:
-    from zqba.attacks.kit import Propose, Query
+    from zqba.attacks.config import Propose, Query
 
 
 @dataclass(frozen=True)

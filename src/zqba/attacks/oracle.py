@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
-from zqba.tensors import Logits, PerImage, Pixels, Rows
+from zqba.core.tensors import Logits, PerImage, Pixels, Rows
 
 
 class Oracle:

@@ -1,34 +1,34 @@
 """ZQBA: Zero Query Black-box Adversarial Attack. Adds the map of an image of another class."""
 
-from zqba.attacks.kit import Kit
+from zqba.attacks.config import AttackConfig
 from zqba.attacks.selection import select_maps
 from zqba.budget import Proposal
-from zqba.images import Batch, resize
-from zqba.tensors import IMAGE_AXES, Maps, Pixels
+from zqba.core.images import Batch, resize
+from zqba.core.tensors import IMAGE_AXES, Maps, Pixels
 
 MAP_DEVIATION = 0.1  # What the paper standardises its maps to, where pixels span 0..1.
 
 
-def zqba(batch: Batch, kit: Kit) -> Proposal:
+def zqba(batch: Batch, config: AttackConfig) -> Proposal:
     """`x + weight * map`, with the map centred on zero and the weight lowered to fit the budget."""
-    centred = _centre(resize(_chosen_maps(batch, kit), batch.size))
-    return Proposal(centred, max_strength=kit.weight * MAP_DEVIATION * 255)
+    centred = _centre(resize(_chosen_maps(batch, config), batch.size))
+    return Proposal(centred, max_strength=config.weight * MAP_DEVIATION * 255)
 
 
-def zqba_released(batch: Batch, kit: Kit) -> Pixels:
+def zqba_released(batch: Batch, config: AttackConfig) -> Pixels:
     """What the authors' release computes. It lifts the blacks, and does not keep SSIM."""
-    centred = _centre(_chosen_maps(batch, kit))
+    centred = _centre(_chosen_maps(batch, config))
     deviation = centred.std(IMAGE_AXES, correction=0, keepdim=True)
     standardised = centred / (deviation + 1e-5) * MAP_DEVIATION + 0.5
     eight_bit = (standardised.clamp(0, 1) * 255).floor()
-    blend = batch.pixels + kit.weight * resize(eight_bit, batch.size).clamp(0, 255)
+    blend = batch.pixels + config.weight * resize(eight_bit, batch.size).clamp(0, 255)
     brightest = blend.amax(IMAGE_AXES, keepdim=True).clamp(min=1e-6)
     return (blend / brightest * 255).round().byte()
 
 
-def _chosen_maps(batch: Batch, kit: Kit) -> Maps:
-    assert kit.bank is not None
-    return kit.bank.maps[select_maps(batch, kit)].float()
+def _chosen_maps(batch: Batch, config: AttackConfig) -> Maps:
+    assert config.bank is not None
+    return config.bank.maps[select_maps(batch, config)].float()
 
 
 def _centre(maps: Maps) -> Maps:

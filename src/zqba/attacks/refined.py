@@ -11,18 +11,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from zqba import seeds
-from zqba.attacks.kit import Kit
-from zqba.banks.patterns import lay_patterns
+from zqba.attacks.banks.patterns import lay_patterns
+from zqba.attacks.config import AttackConfig
 from zqba.budget import Proposal
-from zqba.frequencies import filtered
-from zqba.images import Batch, size_of
-from zqba.models.gradients import Gradients
-from zqba.models.views import Jitter
-from zqba.relaxation import FIRST_STRENGTH, Relaxation, unit
-from zqba.shaping import shaping
-from zqba.ssim import SIGMA
-from zqba.tensors import Maps
+from zqba.budget.projection import FIRST_STRENGTH, Projection, unit
+from zqba.budget.shaping import filtered, shaping
+from zqba.budget.ssim import SIGMA
+from zqba.core import seeds
+from zqba.core.images import Batch, size_of
+from zqba.core.tensors import Maps
+from zqba.models.surrogates.gradients import Gradients, Jitter
 
 PATTERN_STEPS = 0.8  # The learned pattern counts as much as this many steps' gradients.
 GRADIENT_EXPONENT = 0.7
@@ -37,26 +35,26 @@ SLOW_WAVE_EXPONENT = 0.2
 REGION = 16  # The side of a transformer's patch, in pixels.
 
 
-def refined(batch: Batch, kit: Kit) -> Proposal:
-    assert kit.bank is not None
-    small = batch.at_scale(max(surrogate.scale for surrogate in kit.surrogates))
-    device = next(iter(kit.surrogates)).device
-    relaxation = Relaxation(kit.budget, small.pixels, device)
-    start = unit(shaping(small.pixels) * lay_patterns(kit.bank, small)).to(device)
+def refined(batch: Batch, config: AttackConfig) -> Proposal:
+    assert config.bank is not None
+    small = batch.at_scale(max(surrogate.scale for surrogate in config.surrogates))
+    device = next(iter(config.surrogates)).device
+    projection = Projection(config.budget, small.pixels, device)
+    start = unit(shaping(small.pixels) * lay_patterns(config.bank, small)).to(device)
     weights = shaping(small.pixels, GRADIENT_EXPONENT).to(device)
-    generators = [seeds.generator(kit.seed, "refined", picture.id) for picture in batch.pictures]
+    generators = [seeds.generator(config.seed, "refined", picture.id) for picture in batch.pictures]
     turns = [
         (Gradients(surrogate, JITTER, batch.size, defence), loss)
-        for surrogate, objective in kit.surrogates.items()
-        for loss in [objective.loss(surrogate, batch.pictures)]
-        for defence in kit.defences or (None,)
+        for surrogate, objective in config.surrogates.items()
+        for loss in [objective.loss(surrogate, batch.pictures, config.criterion)]
+        for defence in config.defences or (None,)
     ]
 
     direction, descent = start, torch.zeros(start.shape, device=device)
     strength = start.new_full((len(start), 1, 1, 1), FIRST_STRENGTH)
-    for step, (gradients, loss) in enumerate(turns * kit.steps, start=1):
-        strength = relaxation.closer_strength(direction, strength)
-        inputs = relaxation.inputs(PROBE_SHARE * relaxation.clipped(strength * direction))
+    for step, (gradients, loss) in enumerate(turns * config.steps, start=1):
+        strength = projection.closer_strength(direction, strength)
+        inputs = projection.inputs(PROBE_SHARE * projection.clipped(strength * direction))
         descent -= _evened_out(gradients.of(loss, inputs, generators))
         paler = descent.mean(dim=1, keepdim=True).lerp(descent, COLOUR_SHARE)
         found = unit(weights * filtered(paler, _cheapness))

@@ -5,10 +5,10 @@ import torch
 
 from zqba.attacks.oracle import Oracle
 from zqba.budget import Budget, Proposal
+from zqba.budget.shaping import shaping
 from zqba.budget.strengths import FIRST_GUESS
-from zqba.images import Batch
-from zqba.shaping import shaping
-from zqba.tensors import Maps, PerImage, Pixels, Rows
+from zqba.core.images import Batch
+from zqba.core.tensors import Maps, PerImage, Pixels, Rows
 
 
 class Search:

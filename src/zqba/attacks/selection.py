@@ -5,27 +5,27 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from zqba import seeds
-from zqba.attacks.kit import Kit
-from zqba.banks.bank import Bank
-from zqba.errors import InputError
-from zqba.images import Batch, Picture, stack
-from zqba.similarity import SIMILARITIES, thumbnail
+from zqba.attacks.banks.bank import Bank
+from zqba.attacks.banks.similarity import SIMILARITIES, thumbnail
+from zqba.attacks.config import AttackConfig
+from zqba.core import seeds
+from zqba.core.errors import InputError
+from zqba.core.images import Batch, Picture, stack
 
 SOURCES_PER_COMPARISON = 2048
 
 
-def select_maps(batch: Batch, kit: Kit) -> list[int]:
-    bank = kit.bank
+def select_maps(batch: Batch, config: AttackConfig) -> list[int]:
+    bank = config.bank
     assert bank is not None
-    if kit.select == "random":
-        return [random_other_map(bank, picture, kit.seed) for picture in batch.pictures]
+    if config.select == "random":
+        return [random_other_map(bank, picture, config.seed) for picture in batch.pictures]
     if bank.thumbnails is None:
         raise InputError(
             "This bank has no thumbnails of its images to compare with. Make it again with "
             "`zqba bank --thumbnails`, or use --select random."
         )
-    end, _, metric = kit.select.split("-")
+    end, _, metric = config.select.split("-")
     images = stack(thumbnail(picture.raster) for picture in batch.pictures)
     sources = bank.thumbnails.split(SOURCES_PER_COMPARISON)
     alike = torch.cat([SIMILARITIES[metric](images, few) for few in sources], dim=1)

@@ -9,12 +9,12 @@ from bisect import bisect_left
 import numpy as np
 import torch
 
-from zqba import seeds
-from zqba.attacks.kit import Kit
+from zqba.attacks.config import AttackConfig
 from zqba.attacks.oracle import Oracle
 from zqba.attacks.search import Search
-from zqba.images import Batch, Size
-from zqba.tensors import Pixels
+from zqba.core import seeds
+from zqba.core.images import Batch, Size
+from zqba.core.tensors import Pixels
 
 FIRST_SHARE = 0.05  # Of the image, that a square covers.
 # The share halves after each of these steps, in a search of 10,000. Others scale to it.
@@ -22,12 +22,12 @@ HALVINGS, SCHEDULE_LENGTH = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000), 10
 COLOURS = np.array([[1 - 2 * (code >> bit & 1) for bit in range(3)] for code in range(8)], np.int8)
 
 
-def square(batch: Batch, kit: Kit, oracle: Oracle) -> Pixels:
+def square(batch: Batch, config: AttackConfig, oracle: Oracle) -> Pixels:
     height, width = batch.size
-    generators = [seeds.generator(kit.seed, "square", picture.id) for picture in batch.pictures]
+    generators = [seeds.generator(config.seed, "square", picture.id) for picture in batch.pictures]
     stripes = np.stack([COLOURS[random.integers(8, size=width)].T for random in generators])
     signs = np.repeat(stripes[:, :, None], height, axis=2)
-    search = Search(batch, kit.budget, oracle)
+    search = Search(batch, config.budget, oracle)
     for query in range(oracle.cap):
         rows = search.rows
         if not len(rows):

@@ -7,21 +7,21 @@ place of the published penalty on the size of the change.
 import numpy as np
 import torch
 
-from zqba import seeds
-from zqba.attacks.kit import Kit
+from zqba.attacks.config import AttackConfig
 from zqba.attacks.oracle import Oracle
 from zqba.attacks.search import Search
-from zqba.images import Batch
-from zqba.tensors import Pixels, Rows
+from zqba.core import seeds
+from zqba.core.images import Batch
+from zqba.core.tensors import Pixels, Rows
 
 VALUES_PER_STEP = 128
 MEAN_DECAY, SQUARE_DECAY = 0.9, 0.999
 PROBE_VALUES = 2**24  # How much of the probing images is in memory at once.
 
 
-def zoo(batch: Batch, kit: Kit, oracle: Oracle) -> Pixels:
-    generators = [seeds.generator(kit.seed, "zoo", picture.id) for picture in batch.pictures]
-    search = Search(batch, kit.budget, oracle)
+def zoo(batch: Batch, config: AttackConfig, oracle: Oracle) -> Pixels:
+    generators = [seeds.generator(config.seed, "zoo", picture.id) for picture in batch.pictures]
+    search = Search(batch, config.budget, oracle)
     direction, mean, square, visits = np.zeros((4, *batch.pixels.flatten(1).shape), np.float32)
     for left in range(oracle.cap, 2, -(2 * VALUES_PER_STEP + 1)):
         if not len(search.rows):

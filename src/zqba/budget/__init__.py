@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from zqba import defaults
-from zqba.budget.courses import Course
 from zqba.budget.margin import ssim_margin
+from zqba.budget.perturbation import Perturbation
 from zqba.budget.strengths import FIRST_GUESS, largest_strength
 from zqba.budget.two_sizes import fit_at_both_sizes
-from zqba.errors import InputError
-from zqba.images import Batch, size_of
-from zqba.tensors import Floats, Maps, Pixels
+from zqba.core import defaults
+from zqba.core.errors import InputError, require_rate
+from zqba.core.images import Batch, size_of
+from zqba.core.tensors import Floats, Maps, Pixels
 
 # Strong enough to drive all but a negligible part of any proposal to the clip.
 SATURATING_STRENGTH = 2.0**14
@@ -34,7 +34,7 @@ class Budget:
     max_linf: int = defaults.MAX_LINF
 
     def __post_init__(self) -> None:
-        defaults.require_rate("--min-ssim", self.min_ssim)
+        require_rate("--min-ssim", self.min_ssim)
         if self.max_linf not in range(256):
             raise InputError(
                 f"--max-linf is a whole number of 8-bit levels from 0 to 255, not "
@@ -56,18 +56,18 @@ class Budget:
     ) -> tuple[Pixels, Floats]:
         """`fit` for a proposal like an earlier one, from that one's strength to its own."""
         permitted = self._permitted_loss(batch.pixels)
-        course = Course(batch.pixels, proposal.direction, self.max_linf)
+        perturbation = Perturbation(batch.pixels, proposal.direction, self.max_linf)
         ceiling = np.full(len(batch.pixels), min(proposal.max_strength, SATURATING_STRENGTH), float)
         small = batch.at_scale(min(size_of(proposal.direction)))
         if small is batch:
-            strength = largest_strength(course.loss, permitted, ceiling, guess)
+            strength = largest_strength(perturbation.loss, permitted, ceiling, guess)
         else:
             permitted = np.minimum(permitted, self._permitted_loss(small.pixels))
             # Fitted to the small copy itself, which takes no resizing, it comes close.
-            rough = Course(small.pixels, proposal.direction, self.max_linf)
+            rough = Perturbation(small.pixels, proposal.direction, self.max_linf)
             guess = largest_strength(rough.loss, permitted, ceiling, guess)
-            strength = fit_at_both_sizes(course, small.pixels, permitted, ceiling, guess)
-        return course.pixels(np.arange(len(strength)), strength), strength
+            strength = fit_at_both_sizes(perturbation, small.pixels, permitted, ceiling, guess)
+        return perturbation.pixels(np.arange(len(strength)), strength), strength
 
     def _permitted_loss(self, clean: Pixels) -> Floats:
         return np.maximum(1 - self.min_ssim - ssim_margin(clean), 0)

@@ -7,8 +7,8 @@ same direction. It reads up to 0.0001 low on ordinary images, and 0.002 on a fla
 import numpy as np
 from numpy import float32, ndarray
 
-from zqba.compiling import compiled
-from zqba.tensors import Floats, Pixels, as_lines
+from zqba.core.jit import compiled
+from zqba.core.tensors import Floats, Pixels, as_lines
 
 LEAST_MARGIN = 1.5e-4
 MARGIN_FOR_FLAT_WHITE = 2.5e-3

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from zqba.tensors import Floats, Rows
+from zqba.core.tensors import Floats, Rows
 
 LossAt = Callable[[Rows, Floats], Floats]  # Of some of the images, given a strength for all.
 

@@ -3,18 +3,18 @@
 import numpy as np
 from torch.nn import functional as F
 
-from zqba.budget.courses import Course
+from zqba.budget.perturbation import Perturbation
+from zqba.budget.ssim import ssim
 from zqba.budget.strengths import largest_strength
-from zqba.images import distance, resize_pixels, rows_of, size_of
-from zqba.ssim import ssim
-from zqba.tensors import IMAGE_AXES, Floats, Pixels, Rows, as_lines, from_lines
+from zqba.core.images import distance, resize_pixels, rows_of, size_of
+from zqba.core.tensors import IMAGE_AXES, Floats, Pixels, Rows, as_lines, from_lines
 
 CLIP_LOWERINGS = 12
 FAILING_LOSS = 2.0
 
 
 def fit_at_both_sizes(
-    course: Course, small: Pixels, permitted: Floats, ceiling: Floats, guess: Floats
+    perturbation: Perturbation, small: Pixels, permitted: Floats, ceiling: Floats, guess: Floats
 ) -> Floats:
     """The strength for each image. It also lowers the course's clips where it must."""
     # Shrinking is the slow part, so each image's latest is kept for the next question.
@@ -22,7 +22,9 @@ def fit_at_both_sizes(
 
     def shrink(rows: Rows, strength: Floats) -> Pixels:
         if len(stale := rows[shrunk_at[rows] != strength[rows]]):
-            shrunk[stale] = as_lines(resize_pixels(course.pixels(stale, strength), size_of(small)))
+            shrunk[stale] = as_lines(
+                resize_pixels(perturbation.pixels(stale, strength), size_of(small))
+            )
             shrunk_at[stale] = strength[stale]
         return from_lines(shrunk[rows])
 
@@ -31,22 +33,22 @@ def fit_at_both_sizes(
 
     def overshoot(rows: Rows, strength: Floats) -> tuple[Pixels, np.ndarray]:
         moved = distance(rows_of(small, rows), shrink(rows, strength))
-        excess = moved.clamp_(min=course.max_linf).sub_(course.max_linf)
+        excess = moved.clamp_(min=perturbation.max_linf).sub_(perturbation.max_linf)
         return excess, np.asarray(excess.numpy().any(IMAGE_AXES))
 
     def loss_at_both_sizes(rows: Rows, strength: Floats) -> Floats:
-        loss = np.maximum(course.loss(rows, strength), shrunk_loss(rows, strength))
+        loss = np.maximum(perturbation.loss(rows, strength), shrunk_loss(rows, strength))
         return np.where(overshoot(rows, strength)[1], FAILING_LOSS, loss)
 
     strength = largest_strength(shrunk_loss, permitted, ceiling, guess)
-    strength = largest_strength(course.loss, permitted, strength, strength)
+    strength = largest_strength(perturbation.loss, permitted, strength, strength)
     # Shrinking rings, which takes a change at the clip past it. There, the clip is lowered.
     rows = np.arange(len(small))
     for _ in range(CLIP_LOWERINGS):
         excess, overshoots = overshoot(rows, strength)
         if not len(rows := rows[overshoots]):
             break
-        course.lower_clips(rows, _widened(rows_of(excess, np.flatnonzero(overshoots))))
+        perturbation.lower_clips(rows, _widened(rows_of(excess, np.flatnonzero(overshoots))))
         shrunk_at[rows] = np.nan
     return largest_strength(loss_at_both_sizes, permitted, strength, strength)
 

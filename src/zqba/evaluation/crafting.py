@@ -8,27 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zqba.attacks import Attack, QueryAttack
-from zqba.attacks.kit import Kit
+from zqba.attacks.config import AttackConfig
 from zqba.attacks.oracle import Oracle
-from zqba.batching import map_by_size
 from zqba.budget import Proposal
-from zqba.images import (
-    Batch,
-    Picture,
-    Size,
-    distance,
-    resize_pixels,
-    size_of,
-    stack,
-    unstack,
-)
-from zqba.journal import Arrays
-from zqba.models.identity import Identity
-from zqba.models.kinship import share_weights
+from zqba.budget.ssim import ssim
+from zqba.core.batching import map_by_size
+from zqba.core.images import Batch, Picture, Size, distance, resize_pixels, size_of, stack, unstack
+from zqba.core.resuming import Arrays
+from zqba.core.tensors import Pixels, Raster, as_lines, as_rasters
+from zqba.models.identity import Identity, share_weights
 from zqba.models.runner import Runner
 from zqba.models.target import Target
-from zqba.ssim import ssim
-from zqba.tensors import Pixels, Raster, as_lines, as_rasters
 
 # On a CPU a batch should stay in the cache, and elsewhere keep the model busy.
 CPU_BATCH_PIXELS = 2**18
@@ -58,16 +48,16 @@ class Crafter:
     """An attack with all that it needs."""
 
     attack: Attack
-    kit: Kit
+    config: AttackConfig
 
     @property
     def identities(self) -> list[Identity]:
         """Of the surrogates and the bank that it holds."""
-        banks = [Identity(self.kit.bank.digest, None)] if self.kit.bank else []
-        return [surrogate.identity for surrogate in self.kit.surrogates] + banks
+        banks = [Identity(self.config.bank.digest, None)] if self.config.bank else []
+        return [surrogate.identity for surrogate in self.config.surrogates] + banks
 
     def craft(self, pictures: Sequence[Picture]) -> list[Crafted]:
-        models = list(self.kit.surrogates)
+        models = list(self.config.surrogates)
         return _in_batches(pictures, lambda batch, _: self._propose_and_fit(batch), models)
 
     def query(
@@ -77,48 +67,50 @@ class Crafter:
 
         def search(batch: Batch, group: list[int]) -> Arrays:
             assert isinstance(self.attack, QueryAttack)
-            assert self.kit.queries is not None
+            assert self.config.queries is not None
             right = [classes[position] for position in group]
-            oracle = Oracle(lambda some: target.logits_of(unstack(some)), right, self.kit.queries)
-            attacked = self.attack.load_query()(batch, self.kit, oracle)
+            oracle = Oracle(
+                lambda some: target.logits_of(unstack(some)), right, self.config.queries
+            )
+            attacked = self.attack.load_query()(batch, self.config, oracle)
             return self._measured(batch, attacked) | {"queries": oracle.spent}
 
         return _in_batches(pictures, search, [target])
 
     def knows(self, target: Target) -> bool:
         """Whether the attack was prepared on this very network, which makes it white-box."""
-        known = [surrogate.identity for surrogate in self.kit.surrogates]
-        known += self.kit.bank.identities if self.kit.bank else []
+        known = [surrogate.identity for surrogate in self.config.surrogates]
+        known += self.config.bank.identities if self.config.bank else []
         return any(map(target.identity.matches, known))
 
     def relatives_of(self, target: Target) -> list[str]:
         """The surrogates that began from the same weights as the target, as far as can be seen."""
-        return [s.name for s in self.kit.surrogates if share_weights(s.weights, target.weights)]
+        return [s.name for s in self.config.surrogates if share_weights(s.weights, target.weights)]
 
     def record(self) -> dict[str, Any]:
         """What a run or a manifest keeps about this attack."""
         return {
             "name": self.attack.name,
             "keeps_budget": self.attack.keeps_budget,
-            **self.kit.budget.record(),
-            "seed": self.kit.seed,
-            "weight": float(self.kit.weight),
-            "select": self.kit.select,
-            "queries": self.kit.queries if isinstance(self.attack, QueryAttack) else 0,
-            "bank": self.kit.bank and self.kit.bank.record(),
+            **self.config.budget.record(),
+            "seed": self.config.seed,
+            "weight": float(self.config.weight),
+            "select": self.config.select,
+            "queries": self.config.queries if isinstance(self.attack, QueryAttack) else 0,
+            "bank": self.config.bank and self.config.bank.record(),
             "surrogates": [
                 surrogate.record() | {"fit": objective.fit and asdict(objective.fit)}
-                for surrogate, objective in self.kit.surrogates.items()
+                for surrogate, objective in self.config.surrogates.items()
             ],
-            "defences": list(map(str, self.kit.defences)),
-            "steps": self.kit.steps if self.kit.surrogates else 0,
+            "defences": list(map(str, self.config.defences)),
+            "steps": self.config.steps if self.config.surrogates else 0,
         }
 
     def _propose_and_fit(self, batch: Batch) -> Arrays:
-        outcome = self.attack.load()(batch, self.kit)
+        outcome = self.attack.load()(batch, self.config)
         if not isinstance(outcome, Proposal):
             return self._measured(batch, outcome)
-        attacked = self.kit.budget.fit(batch, outcome)
+        attacked = self.config.budget.fit(batch, outcome)
         if (small := batch.at_scale(min(size_of(outcome.direction)))) is not batch:
             self._measured(small, resize_pixels(attacked, small.size))
         return self._measured(batch, attacked)
@@ -130,7 +122,7 @@ class Crafter:
         linf = moved.max(axis=1).astype(np.int32)
         squared_error = np.einsum("ij,ij->i", moved, moved, dtype=np.int64) / moved.shape[1]
         if self.attack.keeps_budget:
-            for row in np.flatnonzero(~self.kit.budget.allows(scores, linf)).tolist():
+            for row in np.flatnonzero(~self.config.budget.allows(scores, linf)).tolist():
                 raise RuntimeError(
                     f"{self.attack.name} broke the budget on {clean.pictures[row].id}: "
                     f"SSIM {scores[row]}, largest change {linf[row]}"

@@ -7,12 +7,12 @@ from dataclasses import replace
 from functools import cache
 
 from zqba.attacks import ATTACKS, QueryAttack
-from zqba.datasets import Images, readable_pictures, usual_side
+from zqba.core.images import LARGEST_THUMBNAIL
+from zqba.core.progress import say
+from zqba.data import Images, readable_pictures, usual_side
 from zqba.evaluation.crafting import Crafter
 from zqba.evaluation.rounds import Round
-from zqba.images import LARGEST_THUMBNAIL
 from zqba.models.target import Target
-from zqba.progress import say
 
 TRIAL_PHOTOS, TRIAL_THUMBNAILS = 4, 32
 QUICK_LOOK = 100  # So many images give an accuracy to within 10 points.
@@ -20,7 +20,7 @@ QUICK_LOOK = 100  # So many images give an accuracy to within 10 points.
 
 def announce_duration(rounds: Sequence[Round], images: Images) -> None:
     """Says nothing unless surrogates run, since only they make a job slow unasked."""
-    if not any(played.crafter.kit.surrogates for played in rounds):
+    if not any(played.crafter.config.surrogates for played in rounds):
         return
     seconds = _seconds_per_image(rounds, images)
     served = any(target.model.remote for played in rounds for target in played.targets)
@@ -60,18 +60,18 @@ def _seconds_per_image(rounds: Sequence[Round], images: Images) -> float:
     def scoring(target: Target) -> float:
         return 0 if target.model.remote else timed(target.predict)
 
-    kit = rounds[0].crafter.kit
-    fitting = timed(Crafter(ATTACKS["noise"], replace(kit, surrogates={})).craft)
+    config = rounds[0].crafter.config
+    fitting = timed(Crafter(ATTACKS["noise"], replace(config, surrogates={})).craft)
     step_times: dict[object, float] = {}
     total = sum(map(scoring, {target for played in rounds for target in played.targets}))
     for played in rounds:
-        crafter, kit = played.crafter, played.crafter.kit
+        crafter, config = played.crafter, played.crafter.config
         once = fitting + sum(map(scoring, played.targets))
-        total += once * (kit.queries or 1) if isinstance(crafter.attack, QueryAttack) else once
-        if kit.surrogates:
-            key = *kit.surrogates, *kit.defences
+        total += once * (config.queries or 1) if isinstance(crafter.attack, QueryAttack) else once
+        if config.surrogates:
+            key = *config.surrogates, *config.defences
             if key not in step_times:
-                one_step = replace(crafter, kit=replace(kit, steps=1)).craft
+                one_step = replace(crafter, config=replace(config, steps=1)).craft
                 step_times[key] = max(timed(one_step) - fitting, 0)
-            total += kit.steps * step_times[key]
+            total += config.steps * step_times[key]
     return total

@@ -3,17 +3,17 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-import numpy as np
+import torch
 
 from zqba.attacks import QueryAttack
-from zqba.datasets.streaming import FEW_PASSES, MANY_QUERIES, ShardSizes
+from zqba.core.images import Picture
+from zqba.core.resuming import Arrays, part, prefixed
+from zqba.data.streaming import FEW_PASSES, MANY_QUERIES, ShardSizes
+from zqba.evaluation.results.gallery import drawn
 from zqba.evaluation.rounds import Round, Truths, strips_in
-from zqba.images import Picture
-from zqba.journal import Arrays, part, prefixed
-from zqba.models.classes import OutputsByLabel
 from zqba.models.identity import Identity
+from zqba.models.outputs.classes import OutputsByLabel
 from zqba.models.target import Target
-from zqba.results.gallery import drawn
 
 Targets = Mapping[Target, OutputsByLabel]
 
@@ -47,6 +47,7 @@ class Plan:
         return outcome
 
     def _truths(self, target: Target, pictures: Sequence[Picture]) -> Truths:
-        clean = target.predict(pictures)
         outputs = self.targets[target]
-        return Truths(np.array([outputs[p.label] for p in pictures]) if outputs else None, clean)
+        labels = torch.tensor([outputs[p.label] for p in pictures]) if outputs else None
+        clean = target.score(pictures, labels)
+        return Truths(None if labels is None else labels.numpy(), clean.predictions.numpy())

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from zqba.attacks import QueryAttack
+from zqba.core.images import Picture
+from zqba.core.resuming import Arrays, part, prefixed
 from zqba.evaluation.crafting import Crafted, Crafter, measures_of
-from zqba.images import Picture
-from zqba.journal import Arrays, part, prefixed
+from zqba.evaluation.results import gallery
 from zqba.models.target import Target
-from zqba.results import gallery
 
 STRIP = "strip"
 
@@ -62,6 +62,8 @@ class Round:
                 png = gallery.strip(pictures[at].raster, crafted[at].raster)
                 columns[f"{STRIP}/{image}"] = np.frombuffer(png, np.uint8)
             columns |= {"prediction": predictions, "clean_prediction": truth.clean}
+            columns |= {"correct": predictions == truth.right}
+            columns |= {"clean_correct": truth.clean == truth.right}
             columns |= {} if truth.labels is None else {"label": truth.labels}
             outcome |= prefixed(number, columns)
         return outcome

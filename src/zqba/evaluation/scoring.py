@@ -7,21 +7,21 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from zqba.datasets.streaming import Chunk, Stream
+from zqba.core.resuming import Arrays, part
+from zqba.data.streaming import Chunk, Stream
 from zqba.evaluation.plan import Plan
+from zqba.evaluation.results import ROW_SCHEMA, Result, summarise, true_classes
+from zqba.evaluation.results.gallery import Example, drawn
+from zqba.evaluation.results.run import Run
 from zqba.evaluation.rounds import Round, strips_in
-from zqba.journal import Arrays, part
-from zqba.models.classes import output_names, short_name
+from zqba.models.outputs.classes import output_names, short_name
 from zqba.models.target import Defended, Target, bare_targets
-from zqba.results import ROW_SCHEMA, Result, summarise, true_classes
-from zqba.results.gallery import Example, drawn
-from zqba.results.run import Run
 
 
 def score(stream: Stream, plan: Plan) -> Run:
     tally = _Tally(plan)
     for chunk in stream.map(plan):
-        tally.add(chunk, stream.journal.keep(chunk.key, chunk.outcome))
+        tally.add(chunk, stream.journal.cached(chunk.key, chunk.outcome))
     return replace(tally.run(stream.images.name), skipped=stream.skipped)
 
 
@@ -48,7 +48,9 @@ class _Tally:
         if any(played.swept for played in self._rounds):
             for target, played in self._keys():
                 if played.sweepable:
-                    sweep[played.crafter.kit.budget.min_ssim].append(self._result(target, played))
+                    sweep[played.crafter.config.budget.min_ssim].append(
+                        self._result(target, played)
+                    )
         gallery = [
             Example(self._names[target], played.crafter.attack.name, image, strip)
             for target, played in main

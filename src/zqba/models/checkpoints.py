@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from zqba.errors import InputError
+from zqba.core.errors import InputError
+from zqba.core.storage.tensor_files import TensorFormat
 from zqba.models.model import Model
-from zqba.models.networks.blueprint import Blueprint
+from zqba.models.networks.spec import NetworkSpec
 from zqba.models.preprocessing import Preprocessing
-from zqba.tensor_files import TensorFormat
 
 CHECKPOINT = TensorFormat(
     "checkpoint", 1, "Make one with `zqba train`, or for a plain state dict give NETWORK:FILE."
@@ -31,19 +31,19 @@ class Checkpoint:
         training: The settings, and the accuracy on the validation split after each epoch.
     """
 
-    blueprint: Blueprint
+    spec: NetworkSpec
     weights: Mapping[str, Tensor] = field(repr=False)
     preprocessing: Preprocessing
     classes: Sequence[str] | None = field(repr=False)
     training: Mapping[str, Any]
 
     def model(self) -> Model:
-        return Model(with_weights(self.blueprint, self.weights), self.preprocessing, self.classes)
+        return Model(with_weights(self.spec, self.weights), self.preprocessing, self.classes)
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     contents = {
-        "blueprint": asdict(checkpoint.blueprint),
+        "blueprint": asdict(checkpoint.spec),
         "preprocessing": asdict(checkpoint.preprocessing),
         "classes": checkpoint.classes,
         "training": checkpoint.training,
@@ -60,7 +60,7 @@ def _plain(value: Any) -> Any:
 def load_checkpoint(path: Path) -> Checkpoint:
     with CHECKPOINT.reading(path) as (weights, metadata):
         return Checkpoint(
-            Blueprint(**json.loads(metadata["blueprint"])),
+            NetworkSpec(**json.loads(metadata["blueprint"])),
             weights,
             Preprocessing(**json.loads(metadata["preprocessing"])),
             json.loads(metadata["classes"]),
@@ -68,11 +68,11 @@ def load_checkpoint(path: Path) -> Checkpoint:
         )
 
 
-def with_weights(blueprint: Blueprint, weights: Mapping[str, Tensor]) -> torch.nn.Module:
+def with_weights(spec: NetworkSpec, weights: Mapping[str, Tensor]) -> torch.nn.Module:
     """The network in eval mode. Every weight must be there, and no other."""
     with torch.device("meta"):
-        network = blueprint.build()
-    require_fit(network, weights, blueprint.network)
+        network = spec.build()
+    require_fit(network, weights, spec.network)
     network.to_empty(device="cpu").load_state_dict(weights, strict=False)
     return network.eval()
 

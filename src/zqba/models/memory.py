@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import torch
 
-from zqba.errors import InputError, describe
-from zqba.images import Size
+from zqba.core.errors import InputError, describe
+from zqba.core.images import Size
 
 T = TypeVar("T")
 

@@ -7,11 +7,15 @@ from typing import Any
 
 from torch import Tensor
 
-from zqba.defaults import whole_number
-from zqba.errors import InputError
-from zqba.models.channels import Channels, channels_named, grey_statistics, normalised
-from zqba.models.preprocessing import Preprocessing
-from zqba.tensors import Inputs
+from zqba.core.errors import InputError, whole_number
+from zqba.core.tensors import Inputs
+from zqba.models.preprocessing import (
+    Channels,
+    Preprocessing,
+    channels_named,
+    grey_statistics,
+    normalised,
+)
 
 Network = Callable[[Tensor], Any]
 
@@ -43,7 +47,7 @@ class Model:
         weights: The path of a state dict to load into a copy of the network.
         source_digest: A hash of the files that the model was read from. zqba's loaders set it.
         own_classes: The names that the model came with, where `classes` has replaced them.
-        kept_outputs: The outputs that a shorter list of `classes` stands for. zqba sets it.
+        output_subset: The outputs that a shorter list of `classes` stands for. zqba sets it.
     """
 
     network: Network = field(repr=False)
@@ -57,7 +61,7 @@ class Model:
     weights: str | os.PathLike[str] | None = None
     source_digest: str | None = field(default=None, repr=False)
     own_classes: Sequence[str] | None = field(default=None, repr=False)
-    kept_outputs: Sequence[int] | None = field(default=None, repr=False)
+    output_subset: Sequence[int] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.preprocessing, Preprocessing):

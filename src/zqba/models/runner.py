@@ -5,31 +5,31 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict, replace
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from zqba.batching import map_by_size, map_rasters
-from zqba.errors import InputError, describe
-from zqba.images import Label, Picture, Size, stack
-from zqba.models.class_subset import with_kept_outputs
-from zqba.models.classes import outputs_needed
-from zqba.models.devices import place
+from zqba.core.batching import map_by_size, map_rasters
+from zqba.core.criterion import MISCLASSIFICATION, Criterion
+from zqba.core.errors import InputError, describe
+from zqba.core.images import Label, Picture, Size, stack
+from zqba.core.tensors import Inputs, Logits, PerImage, Raster
 from zqba.models.digest import ModelDigest, tensor_digest
 from zqba.models.eval_mode import eval_mode
 from zqba.models.identity import Identity, fingerprint, probe, response
 from zqba.models.memory import BatchLimit, memory_errors
 from zqba.models.model import ForwardError, Model
 from zqba.models.observation import Observation
-from zqba.models.output_choice import Hints, choose_output
-from zqba.models.running import Running
-from zqba.models.scores import as_logits, look_like_probabilities, read_scores
+from zqba.models.outputs.class_subset import with_output_subset
+from zqba.models.outputs.classes import outputs_needed
+from zqba.models.outputs.output_choice import Hints, choose_output
+from zqba.models.outputs.scores import as_logits, look_like_probabilities, read_scores
+from zqba.models.outputs.tasks import why_another_task, why_features
+from zqba.models.runtime import Runtime, place
 from zqba.models.sources import ModelLike, load_model
-from zqba.models.tasks import why_another_task, why_features
 from zqba.models.torch_flags import full_precision, uncompiled
-from zqba.tensors import Inputs, Logits, Raster
 
 T = TypeVar("T")
 
@@ -37,6 +37,15 @@ T = TypeVar("T")
 # allocator reuses memory; elsewhere it fills the chip.
 CPU_BATCH_VALUES = 7 * 2**20
 ACCELERATOR_BATCH_VALUES = 2**26
+
+
+class Scored(NamedTuple):
+    """A model's answers for some pictures, and whether each is correct by a criterion."""
+
+    logits: Logits
+    predictions: PerImage
+    labels: PerImage
+    correct: PerImage
 
 
 class Runner:
@@ -51,11 +60,11 @@ class Runner:
     """
 
     def __init__(
-        self, model: ModelLike, sample: Raster, running: Running, labels: Collection[Label] = ()
+        self, model: ModelLike, sample: Raster, runtime: Runtime, labels: Collection[Label] = ()
     ) -> None:
         self.model: Model
-        self.model, self.device = place(load_model(model, running.device), running.device)
-        self._batch_size, self._limit = running.batch_size, BatchLimit(self.name)
+        self.model, self.device = place(load_model(model, runtime.device), runtime.device)
+        self._batch_size, self._limit = runtime.batch_size, BatchLimit(self.name)
         self._dtype = _own_dtype(self.model)
         self._modules: list[nn.Module] = []
 
@@ -73,8 +82,8 @@ class Runner:
         self._all_outputs = max(scores.shape[1], 2)
         self._probed = None if self.model.remote else probe(self._plain_logits, inputs)
         if self.classifies:
-            self.model = with_kept_outputs(self.model, self._all_outputs)
-        self.outputs = len(self.model.kept_outputs or range(self._all_outputs))
+            self.model = with_output_subset(self.model, self._all_outputs)
+        self.outputs = len(self.model.output_subset or range(self._all_outputs))
 
     @property
     def name(self) -> str:
@@ -105,7 +114,7 @@ class Runner:
             "offset": model.offset,
             "channels": model.channels or "rgb",
             "output": model.output,
-            "kept_outputs": model.kept_outputs and list(model.kept_outputs),
+            "output_subset": model.output_subset and list(model.output_subset),
             "preprocessing": asdict(model.preprocessing),
             "precision": str(self._dtype).removeprefix("torch."),
         }
@@ -145,17 +154,32 @@ class Runner:
     def classes_of(self, rasters: Sequence[Raster]) -> np.ndarray:
         return self.logits_of(rasters).argmax(dim=1).numpy()
 
+    def score(
+        self,
+        pictures: Sequence[Picture],
+        labels: PerImage | None,
+        criterion: Criterion = MISCLASSIFICATION,
+    ) -> Scored:
+        """Runs the model on the pictures and judges its answers. Every accuracy comes from here.
+
+        Without `labels`, each picture is judged against the model's own prediction.
+        """
+        logits = self.logits_of([picture.raster for picture in pictures])
+        predictions = logits.argmax(dim=1)
+        labels = predictions if labels is None else labels
+        return Scored(logits, predictions, labels, criterion.is_correct(logits, labels))
+
     @torch.no_grad()
     def logits_of(self, rasters: Sequence[Raster]) -> Logits:
         return torch.stack(self.map(lambda inputs: self.logits(inputs).cpu(), rasters))
 
     def logits(self, inputs: Inputs) -> Logits:
         """Scores for inputs that are already framed."""
-        return self.kept(self._plain_logits(inputs))
+        return self.in_subset(self._plain_logits(inputs))
 
-    def kept(self, logits: Logits) -> Logits:
+    def in_subset(self, logits: Logits) -> Logits:
         """Of the logits for all the network's outputs, those of the classes that are scored."""
-        return logits[:, list(self.model.kept_outputs)] if self.model.kept_outputs else logits
+        return logits[:, list(self.model.output_subset)] if self.model.output_subset else logits
 
     def _plain_logits(self, inputs: Inputs) -> Logits:
         return self._as_logits(self._scores(inputs))

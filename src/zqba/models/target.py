@@ -4,24 +4,24 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from zqba.batching import map_rasters
-from zqba.defences import Defence
-from zqba.defences.transforms import defend
-from zqba.errors import InputError
-from zqba.images import Label
+from zqba.core.batching import map_rasters
+from zqba.core.errors import InputError
+from zqba.core.images import Label
+from zqba.core.tensors import Logits, Raster
+from zqba.models.defences import Defence
+from zqba.models.defences.transforms import defend
 from zqba.models.runner import Runner
-from zqba.models.running import Running
+from zqba.models.runtime import Runtime
 from zqba.models.sources import ModelLike
-from zqba.tensors import Logits, Raster
 
 
 class Target(Runner):
     """A classifier, which always runs as it was written and in its own precision."""
 
     def __init__(
-        self, model: ModelLike, sample: Raster, running: Running, labels: Collection[Label] = ()
+        self, model: ModelLike, sample: Raster, runtime: Runtime, labels: Collection[Label] = ()
     ) -> None:
-        super().__init__(model, sample, running, labels)
+        super().__init__(model, sample, runtime, labels)
         if self._why_features:
             raise InputError(
                 f"{self.name} {self._why_features}, so it has no accuracy to measure. Choose "

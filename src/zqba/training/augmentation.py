@@ -5,8 +5,8 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional as F
 
-from zqba.images import resize
-from zqba.tensors import Inputs, Pixels
+from zqba.core.images import resize
+from zqba.core.tensors import Inputs, Pixels
 
 SHIFT = 1 / 16  # The most, as a share of a side.
 

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from zqba import seeds
-from zqba.datasets import Stream
-from zqba.errors import InputError
-from zqba.images import Label
+from zqba.core import seeds
+from zqba.core.errors import InputError
+from zqba.core.images import Label
+from zqba.core.storage.disk_array import DiskArray
+from zqba.core.tensors import PerImage, Pixels, Rows
+from zqba.data import Stream
 from zqba.models.preprocessing import Preprocessing
-from zqba.spool import Spool
-from zqba.tensors import PerImage, Pixels, Rows
 
 VALIDATION_SHARE, MOST_VALIDATION_IMAGES = 0.1, 2000
 STATISTICS_PIXELS = 2**22
@@ -65,7 +65,7 @@ def number_classes(labels: Sequence[Label]) -> Classes:
 def read_examples(stream: Stream, classes: Classes, side: int) -> Examples:
     framing = Preprocessing(resize=side, crop=side)
     digest, targets, keys = hashlib.sha256(), [], []
-    with Spool() as spool:
+    with DiskArray() as spool:
         for pictures in stream:
             for picture in pictures:
                 assert picture.label is not None

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from zqba.models.networks.blueprint import Blueprint
+from zqba.models.networks.spec import NetworkSpec
 
 LABEL_SMOOTHING = 0.1
 LEAST_STEPS_PER_EPOCH = 16  # A small set gets small batches, or it would get too few steps.
@@ -18,7 +18,7 @@ ERASING_EPOCHS, ERASED_SHARE = 20, 0.4
 
 @dataclass(frozen=True)
 class Recipe:
-    blueprint: Blueprint
+    spec: NetworkSpec
     side: int
     epochs: int
     batch_size: int
@@ -32,7 +32,7 @@ class Recipe:
 
     def side_at(self, share_done: float) -> int:
         share = next((side for until, side in SIDE_SHARES.items() if share_done < until), 1)
-        return min(max(round(share * self.side), self.blueprint.stride), self.side)
+        return min(max(round(share * self.side), self.spec.stride), self.side)
 
 
 def default_batch_size(images: int, side: int) -> int:

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from zqba.errors import InputError
-from zqba.progress import progress_bar
-from zqba.tensor_files import TensorFormat
+from zqba.core.errors import InputError
+from zqba.core.progress import progress_bar
+from zqba.core.storage.tensor_files import TensorFormat
 from zqba.training.trainer import Trainer
 
 UNFINISHED = TensorFormat("training-state", 1, "Delete it to train afresh.", is_result=False)

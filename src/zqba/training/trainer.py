@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from zqba import seeds
-from zqba.errors import InputError
+from zqba.core import seeds
+from zqba.core.errors import InputError
+from zqba.core.tensors import Inputs, Logits
 from zqba.models.networks import NETWORKS
-from zqba.tensors import Inputs, Logits
 from zqba.training.augmentation import augment
 from zqba.training.examples import Examples
 from zqba.training.muon import Muon
@@ -23,7 +23,7 @@ class Trainer:
     def __init__(self, recipe: Recipe, examples: Examples, device: torch.device) -> None:
         self._recipe, self._examples, self._device = recipe, examples, device
         self._seed_torch(seeds.generator(recipe.seed, "weights"))
-        self._network = recipe.blueprint.build().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._network = recipe.spec.build().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._optimisers = _optimisers(self._network, recipe)
         self._steps_per_epoch = max(len(examples.training) // recipe.batch_size, 1)
         self.steps = recipe.epochs * self._steps_per_epoch
@@ -94,7 +94,7 @@ class Trainer:
         loss.backward()
         schedule = zip(self._optimisers.values(), rates(self.step, self.steps), strict=True)
         for optimiser, rate in schedule:
-            optimiser.param_groups[0]["lr"] = rate * NETWORKS[recipe.blueprint.network].rate_share
+            optimiser.param_groups[0]["lr"] = rate * NETWORKS[recipe.spec.network].rate_share
             optimiser.step()
             optimiser.zero_grad()
 

@@ -5,7 +5,7 @@ This file stays free of heavy imports, so that the command can list the networks
 
 from dataclasses import dataclass
 
-from zqba.errors import InputError
+from zqba.core.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import torch
 
-from zqba.defaults import MODEL_FORMS
-from zqba.errors import InputError
+from zqba.core.defaults import MODEL_FORMS
+from zqba.core.errors import InputError
+from zqba.core.storage.privacy import shareable
 from zqba.models.checkpoints import Checkpoint, load_checkpoint
 from zqba.models.model import Model, Network
 from zqba.models.sources import weight_files
@@ -27,7 +28,6 @@ from zqba.models.sources.torchvision_hub import load_torchvision
 from zqba.models.sources.transformers_hub import load_hugging_face
 from zqba.models.sources.weights import with_weights_from
 from zqba.models.sources.wrappers import unwrapped
-from zqba.privacy import shareable
 
 ModelLike = str | os.PathLike[str] | Model | Checkpoint | Network
 
@@ -81,7 +81,7 @@ def _named(specification: str | os.PathLike[str]) -> Model:
 
 def _live(source: Model | Checkpoint | Network) -> Model:
     if isinstance(source, Checkpoint):
-        return replace(source.model(), name=source.blueprint.network)
+        return replace(source.model(), name=source.spec.network)
     if not (isinstance(source, Model) or callable(source)):
         raise InputError(f"A model is a name, a module or a callable, not {source!r}.")
     network, name = (source.network, source.name) if isinstance(source, Model) else (source, "")

@@ -15,8 +15,8 @@ from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
-from zqba.errors import InputError
-from zqba.extras import import_extra
+from zqba.core.errors import InputError
+from zqba.core.extras import import_extra
 from zqba.models.sources.settings import Settings, positive, setting
 
 TOKEN_VARIABLE = "ZQBA_TOKEN"

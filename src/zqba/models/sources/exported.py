@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_unflatten
 
-from zqba.errors import InputError, describe
-from zqba.extras import import_extra
+from zqba.core.errors import InputError, describe
+from zqba.core.extras import import_extra
 from zqba.models.model import Model
 from zqba.models.sources.digests import digest
 from zqba.models.sources.graphs import MODE_DEPENDENT, Reloading, require_eval_mode

@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from zqba.errors import InputError
+from zqba.core.errors import InputError
 
 MODE_DEPENDENT = ("dropout", "batch_norm")
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from zqba.errors import InputError, describe
+from zqba.core.errors import InputError, describe
 
 CONFIG_FILE = "config.json"
 OTHER_PROBLEMS = {

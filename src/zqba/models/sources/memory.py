@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from zqba.errors import InputError
+from zqba.core.errors import InputError
 from zqba.models.memory import is_out_of_memory, memory_errors
 
 

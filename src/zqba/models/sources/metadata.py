@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
-from zqba.errors import InputError
+from zqba.core.errors import InputError
 from zqba.models.model import Model
 from zqba.models.sources.settings import PREPROCESSING_KEYS, Settings, with_settings
 

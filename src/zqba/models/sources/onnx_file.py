@@ -6,8 +6,9 @@ from pathlib import Path
 
 import torch
 
-from zqba.errors import InputError
+from zqba.core.errors import InputError
 from zqba.models.model import Model
+from zqba.models.outputs.tasks import sigmoid_refusal
 from zqba.models.preprocessing import Preprocessing
 from zqba.models.sources import hf_config
 from zqba.models.sources.digests import digest
@@ -17,7 +18,6 @@ from zqba.models.sources.onnx_session import OnnxSession
 from zqba.models.sources.processors import PROCESSOR_FILE, with_processor
 from zqba.models.sources.settings import Settings
 from zqba.models.sources.signature import Adapted, Signature, require_one_input, score_outputs
-from zqba.models.tasks import sigmoid_refusal
 
 DTYPES = {
     "tensor(float)": torch.float32,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from zqba.extras import import_extra
+from zqba.core.extras import import_extra
 
 KEEP_VALUES = ("Identity", "Cast", "Flatten", "Reshape", "Squeeze")
 

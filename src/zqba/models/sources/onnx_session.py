@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from zqba.errors import InputError, describe
-from zqba.extras import import_extra
+from zqba.core.errors import InputError, describe
+from zqba.core.extras import import_extra
 from zqba.models.sources.memory import explaining_memory
 from zqba.models.sources.signature import alone_or_by_name
 

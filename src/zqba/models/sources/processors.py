@@ -10,14 +10,14 @@ import numpy as np
 import PIL.Image
 from torch import Tensor
 
-from zqba.errors import InputError, describe
-from zqba.extras import import_extra
-from zqba.images import Size, size_of, stack
+from zqba.core.errors import InputError, describe
+from zqba.core.extras import import_extra
+from zqba.core.images import Size, size_of, stack
+from zqba.core.tensors import Raster
 from zqba.models.model import Model
 from zqba.models.preprocessing import Preprocessing
 from zqba.models.sources.hf_config import CONFIG_FILE, read_json
 from zqba.models.sources.settings import Settings
-from zqba.tensors import Raster
 
 PROCESSOR_FILE = "preprocessor_config.json"
 CLASS_KEYS = {"image_processor_type", "feature_extractor_type", "model_type"}

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
-from zqba.errors import InputError, describe
+from zqba.core.errors import InputError, describe
 from zqba.models.model import Model
 from zqba.models.sources.digests import digest, python_files
 from zqba.models.sources.live import live_model

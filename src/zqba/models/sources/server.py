@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from zqba.errors import InputError, describe
+from zqba.core.errors import InputError, describe
 from zqba.models.model import Model
 from zqba.models.sources.connection import Connection, RequestError
 from zqba.models.sources.digests import digest

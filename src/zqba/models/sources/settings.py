@@ -8,12 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from zqba.errors import InputError, describe
-from zqba.images import Size
-from zqba.models.channels import channels_named
+from zqba.core.errors import InputError, describe
+from zqba.core.images import Size
+from zqba.data.text_files import read_text
 from zqba.models.model import Model
-from zqba.models.preprocessing import IMAGENET, Preprocessing
-from zqba.text_files import read_text
+from zqba.models.preprocessing import IMAGENET, Preprocessing, channels_named
 
 T = TypeVar("T")
 Settings = Mapping[str, str]

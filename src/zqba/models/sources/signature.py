@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
 
-from zqba.errors import InputError
+from zqba.core.errors import InputError
 from zqba.models.model import Model
 
 ANY_BATCH = 2**31

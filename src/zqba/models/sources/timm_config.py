@@ -9,9 +9,9 @@ from typing import Any
 
 from torch import nn
 
-from zqba.errors import InputError
-from zqba.models.classes import imagenet_classes
+from zqba.core.errors import InputError
 from zqba.models.model import Model
+from zqba.models.outputs.classes import imagenet_classes
 from zqba.models.preprocessing import Preprocessing
 from zqba.models.sources.hf_config import class_names
 from zqba.models.sources.wrappers import unwrapped

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from zqba.errors import InputError, describe
+from zqba.core.errors import InputError, describe
 from zqba.models.model import Model
 from zqba.models.sources.hf_config import class_names
 from zqba.models.sources.settings import Settings, with_settings

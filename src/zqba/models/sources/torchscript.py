@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from zqba.errors import InputError, describe
+from zqba.core.errors import InputError, describe
 from zqba.models.model import Model
 from zqba.models.sources.digests import digest
 from zqba.models.sources.graphs import MODE_DEPENDENT, Reloading, require_eval_mode

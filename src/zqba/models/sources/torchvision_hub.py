@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from typing import Any
 
-from zqba.errors import InputError, describe
-from zqba.models.classes import imagenet_classes
+from zqba.core.errors import InputError, describe
 from zqba.models.model import Model
+from zqba.models.outputs.classes import imagenet_classes
 from zqba.models.preprocessing import Preprocessing
 from zqba.models.sources.settings import Settings
 from zqba.models.sources.weight_files import read_weights

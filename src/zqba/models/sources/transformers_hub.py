@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from zqba.errors import InputError, describe
+from zqba.core.errors import InputError, describe
 from zqba.models.model import Model
 from zqba.models.sources import hf_config
 from zqba.models.sources.processors import quiet_transformers, with_processor

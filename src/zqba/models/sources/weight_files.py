@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from zqba.errors import InputError, describe
+from zqba.core.errors import InputError, describe
 from zqba.models.sources.torchscript import is_torchscript
 
 SUFFIXES = (".pt", ".pth", ".tar", ".ckpt", ".bin", ".pkl", ".safetensors")

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from torch import Tensor, nn
 
-from zqba.errors import InputError, describe
+from zqba.core.errors import InputError, describe
 from zqba.models.checkpoints import require_fit
 from zqba.models.model import Model
 from zqba.models.sources.graphs import Reloading

@@ -1,0 +1,70 @@
+"""`zqba.report`"""
+
+import os
+import warnings
+from pathlib import Path
+from typing import overload
+
+from zqba.core.errors import InputError, SetupWarning, describe
+from zqba.core.storage.atomic import staged_file
+from zqba.core.storage.locking import output_path
+from zqba.core.storage.privacy import shareable
+from zqba.evaluation.reports.comparison_page import comparison_page
+from zqba.evaluation.reports.run_folder import PAGE, load_run
+from zqba.evaluation.reports.run_page import run_page
+from zqba.evaluation.results.comparison import Comparison, compare
+from zqba.evaluation.results.run import Run
+
+PathLike = str | os.PathLike[str]
+RunLike = Run | PathLike
+OUR_TITLE = b"<title>zqba: "
+
+
+@overload
+def report(run: RunLike, *, output: PathLike | None = None) -> Run: ...
+@overload
+def report(run: RunLike, other: RunLike, *, output: PathLike | None = None) -> Comparison: ...
+def report(
+    run: RunLike, other: RunLike | None = None, *, output: PathLike | None = None
+) -> Run | Comparison:
+    """Rebuilds a run's page and returns the run or, given two runs, compares them.
+
+    Args:
+        run: A run folder, or what `evaluate` returned.
+        other: A second run on the same images.
+        output: The page to write. For one run folder, its own `report.html` by default.
+    """
+    page = None if output is None else output_path(output)
+    if other is not None:
+        comparison = compare(_opened(run), _opened(other))
+        names = ["in memory" if isinstance(r, Run) else os.fspath(r) for r in (run, other)]
+        _write(page, comparison_page(comparison, list(map(shareable, names))))
+        return comparison
+    opened = _opened(run)
+    if page is not None or isinstance(run, Run):
+        _write(page, run_page(opened))
+        return opened
+    try:
+        _write(Path(run).expanduser() / PAGE, run_page(opened))
+    except OSError as error:  # A stored baseline is often read-only, and can still be judged.
+        warnings.warn(f"The page was not rebuilt ({describe(error)}).", SetupWarning, stacklevel=2)
+    return opened
+
+
+def _opened(run: RunLike) -> Run:
+    return run if isinstance(run, Run) else load_run(run)
+
+
+def _is_our_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(1000)
+    return not start or OUR_TITLE in start
+
+
+def _write(path: Path | None, page: str) -> None:
+    content = page.encode()
+    if path is not None and path.exists() and not _is_our_page(path):
+        raise InputError(f"{path} exists and is not a report. Give -o another file name.")
+    if path is not None and not (path.exists() and path.read_bytes() == content):
+        with staged_file(path) as staging:
+            staging.write_bytes(content)

@@ -1,0 +1,319 @@
+"""One command for each verb, whose keywords are its parameters. Heavy imports wait for it."""
+
+from collections.abc import Mapping
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, get_args
+
+import typer
+from typer import Argument, Option
+
+import zqba
+from zqba.app.cli import check_summary as check_summary
+from zqba.app.cli import options
+from zqba.app.cli.exits import exit_if_skipped, exit_status
+from zqba.attacks import ATTACKS
+from zqba.attacks.banks import MAP_KINDS
+from zqba.core import defaults
+from zqba.core.errors import InputError, Skipped, require_rate
+from zqba.core.progress import printable, say
+from zqba.core.storage.folders import RUN_FOLDER
+from zqba.models.defences import DEFENCES
+from zqba.models.networks import NETWORKS
+
+if TYPE_CHECKING:
+    from zqba.evaluation.results.run import Run
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode="markdown")
+
+
+@app.callback(invoke_without_command=True)
+def main(version: Annotated[bool, Option("--version", help="Show the version.")] = False) -> None:
+    """How much accuracy does an image classifier lose to changes made without querying it?"""
+    if version:
+        print(f"zqba {zqba.__version__}")
+        raise typer.Exit
+
+
+@app.command()
+@exit_status()
+def demo(
+    output: Annotated[Path, Option("--output", "-o", help="The run folder.")] = Path("zqba-demo"),
+) -> None:
+    """Run the whole job on sample photos."""
+    from zqba.app.api.demo import PICTURE_NAME
+
+    _show(zqba.demo(output), output / "report.html")
+    print(f"Before and after: {output / PICTURE_NAME}")
+
+
+@app.command()
+@exit_status()
+def bank(
+    images: options.Images,
+    surrogate: Annotated[
+        list[str],
+        Option(metavar="MODEL", help=f"{defaults.MODEL_FORMS}. Repeats, for learned maps."),
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="The safetensors file to write.")],
+    maps: Annotated[str, Option(metavar="KIND", help=f"{', '.join(MAP_KINDS)}.")] = "guided",
+    thumbnails: Annotated[
+        bool,
+        Option("--thumbnails", help="Also store 32 px copies of the images, for --select."),
+    ] = False,
+    steps: Annotated[
+        int, Option(help="Optimiser steps for learned maps.")
+    ] = defaults.LEARNING_STEPS,
+    defence: options.Defences = None,
+    min_ssim: options.MinSsim = defaults.MIN_SSIM,
+    max_linf: options.MaxLinf = defaults.MAX_LINF,
+    seed: options.Seed = 0,
+    data: options.Data = None,
+    labels: options.Labels = None,
+    bits: options.Bits = None,
+    use_labels: options.UseLabels = True,
+    limit: options.Limit = None,
+    batch_size: options.BatchSize = None,
+    device: options.Device = None,
+    precision: options.Precision = "auto",
+    ray: options.Ray = None,
+) -> None:
+    """Take maps from a surrogate, or learn patterns on it, once."""
+    made = zqba.bank(**locals())
+    height, width = made.maps.shape[2:]
+    print(f"Wrote {output}: {made.kind} maps, {len(made):,} of {width}x{height}.")
+    exit_if_skipped(made.skipped)
+
+
+@app.command()
+@exit_status()
+def perturb(
+    images: options.Images,
+    output: Annotated[Path, Option("--output", "-o", help="The folder to write PNGs to.")],
+    attack: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="See `zqba list`.",
+            show_default="the bank's own, or refined with --surrogate",
+        ),
+    ] = None,
+    bank: options.Bank = None,
+    surrogate: options.Surrogates = None,
+    steps: options.Steps = None,
+    weight: options.Weight = defaults.WEIGHT,
+    select: options.Select = "random",
+    defence: options.Defences = None,
+    min_ssim: options.MinSsim = defaults.MIN_SSIM,
+    max_linf: options.MaxLinf = defaults.MAX_LINF,
+    seed: options.Seed = 0,
+    data: options.Data = None,
+    labels: options.Labels = None,
+    bits: options.Bits = None,
+    use_labels: options.UseLabels = True,
+    limit: options.Limit = None,
+    batch_size: options.BatchSize = None,
+    device: options.Device = None,
+    precision: options.Precision = "auto",
+    ray: options.Ray = None,
+) -> None:
+    """Write attacked copies of images."""
+    done = zqba.perturb(**locals())
+    caveat = "" if ATTACKS[done.attack].keeps_budget else ", which ignores the budget"
+    print(f"Wrote {output}: {len(done.images):,} attacked with {done.attack}{caveat}.")
+    lowest_ssim = min(image.ssim for image in done.images)
+    largest_change = max(image.linf for image in done.images)
+    print(f"Lowest SSIM {lowest_ssim:.4f}, largest change {largest_change} levels.")
+    exit_if_skipped(done.skipped)
+
+
+@app.command()
+@exit_status()
+def evaluate(
+    images: options.Images,
+    target: options.Targets,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="The run folder to write.", show_default="a new zqba-run-N"),
+    ] = None,
+    attack: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="See `zqba list`. Repeats.", show_default="refined, learned"),
+    ] = None,
+    bank: options.Bank = None,
+    surrogate: options.Surrogates = None,
+    steps: options.Steps = None,
+    queries: Annotated[
+        int | None, Option(metavar="N", help="The most that square and zoo spend on an image.")
+    ] = None,
+    sweep: Annotated[
+        bool, Option("--sweep", help="Also measure at SSIM floors from 0.99 to 0.90.")
+    ] = False,
+    white_box: Annotated[
+        bool, Option("--white-box", help="Also run refined on each target itself.")
+    ] = False,
+    fail_under: options.FailUnder = None,
+    controls: Annotated[bool, Option(help="Also run noise and a checkerboard.")] = True,
+    checks: Annotated[bool, Option(help="Stop where `zqba check` finds a problem.")] = True,
+    weight: options.Weight = defaults.WEIGHT,
+    select: options.Select = "random",
+    defence: options.Defences = None,
+    min_ssim: options.MinSsim = defaults.MIN_SSIM,
+    max_linf: options.MaxLinf = defaults.MAX_LINF,
+    seed: options.Seed = 0,
+    data: options.Data = None,
+    labels: options.Labels = None,
+    bits: options.Bits = None,
+    use_labels: options.UseLabels = True,
+    limit: options.Limit = None,
+    batch_size: options.BatchSize = None,
+    device: options.Device = None,
+    precision: options.Precision = "auto",
+    ray: options.Ray = None,
+) -> None:
+    """Measure how much accuracy targets lose. By default, with the strongest test."""
+    output = output or _new_run_folder()
+    RUN_FOLDER.mark_outdated(output.expanduser())
+    require_rate("--fail-under", fail_under)
+    run = zqba.evaluate(**{name: value for name, value in locals().items() if name != "fail_under"})
+    _show(run, output / "report.html")
+    if fail_under is not None:
+        from zqba.app.cli.gates import exit_by_gates
+
+        exit_by_gates(run, fail_under)
+    exit_if_skipped(run.skipped)
+
+
+@app.command()
+@exit_status()
+def report(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="One run, or several to compare.")],
+    output: Annotated[Path | None, Option("--output", "-o", help="The page to write.")] = None,
+    fail_under: options.FailUnder = None,
+    fail_if_worse: Annotated[
+        float | None,
+        Option(
+            metavar="POINTS",
+            help="Exit with 1 if the second run's worst-case accuracy is really lower, by more "
+            "than so many percentage points.",
+        ),
+    ] = None,
+) -> None:
+    """Rebuild a run's report, or compare later runs with the first."""
+    from zqba.app.cli.gates import exit_by_gates
+    from zqba.evaluation.reports.terminal import print_comparison
+    from zqba.evaluation.results.gate import OUTDATED
+
+    require_rate("--fail-under", fail_under)
+    if output and len(runs) > 2:
+        raise InputError("A page compares two runs. Give two, or leave -o out.")
+    if fail_if_worse is not None and len(runs) != 2:
+        raise InputError("--fail-if-worse compares two runs. Give the old one, then the new one.")
+    (first, *later), comparison = runs, None
+    for other in later:
+        print(printable(f"A is {first}, and B is {other}."))
+        print_comparison(comparison := zqba.report(first, other, output=output))
+    last = comparison.runs[1] if comparison else zqba.report(first, output=output)
+    if not later:
+        _show(last, output or first / "report.html")
+    if fail_under is not None or fail_if_worse is not None:
+        exit_by_gates(last, fail_under, comparison, fail_if_worse)
+    elif last.outdated:
+        say(f"Warning: {OUTDATED}")
+
+
+@app.command()
+@exit_status()
+def check(
+    images: options.Images,
+    target: options.Targets,
+    data: options.Data = None,
+    labels: options.Labels = None,
+    bits: options.Bits = None,
+    use_labels: options.UseLabels = True,
+    limit: options.Limit = None,
+    batch_size: options.BatchSize = None,
+    device: options.Device = None,
+) -> None:
+    """Show what was understood of images and targets, and what is probably wrong."""
+    checked = zqba.check(**locals())
+    print(*map(printable, check_summary.lines(checked)), sep="\n")
+    if checked.problems:
+        raise InputError(" ".join(checked.problems))
+
+
+@app.command()
+@exit_status()
+def train(
+    dataset: Annotated[
+        str, Argument(metavar="DATASET", help="cifar10, cifar100, tiny-imagenet or class folders.")
+    ],
+    network: Annotated[str, Option(metavar="NAME", help=f"{', '.join(NETWORKS)}.")],
+    output: Annotated[Path, Option("--output", "-o", help="The safetensors file to write.")],
+    epochs: Annotated[int, Option(help="Passes over the images.")] = defaults.EPOCHS,
+    size: Annotated[
+        int | None,
+        Option(help="The side that the network sees.", show_default="the images', up to 224"),
+    ] = None,
+    mirror: Annotated[
+        bool | None,
+        Option(help="Learn from mirrored images too.", show_default="in named datasets"),
+    ] = None,
+    seed: options.Seed = 0,
+    data: options.Data = None,
+    labels: options.Labels = None,
+    bits: options.Bits = None,
+    limit: options.Limit = None,
+    batch_size: options.BatchSize = None,
+    device: options.Device = None,
+    precision: options.Precision = "auto",
+) -> None:
+    """Train a network from scratch. Repeat the command to go on after a stop."""
+    training = zqba.train(**locals()).training
+    accuracy, images = max(training["validation_accuracy"]), training["validation_images"]
+    print(f"Wrote {output}: {accuracy:.1%} on {images:,} validation images.")
+    exit_if_skipped([Skipped(**fields) for fields in training["skipped"]])
+
+
+@app.command()
+@exit_status()
+def reproduce(
+    profile: Annotated[
+        defaults.Profile, Option(help="smoke takes minutes, cpu hours, and full needs a GPU.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="The folder to work in.")],
+    data: options.Data = None,
+    seed: options.Seed = 0,
+    device: options.Device = None,
+) -> None:
+    """Redo the paper's tables and figures. Repeat the command to go on after a stop."""
+    print(f"Report: {zqba.reproduce(**locals())}")
+
+
+@app.command("list")
+def list_choices() -> None:
+    """List the attacks, maps, networks, defences and ways to select a map."""
+    tables: dict[str, Mapping[str, Any]] = {
+        "Attacks (--attack)": ATTACKS,
+        "Maps (--maps)": MAP_KINDS,
+        "Networks (--network)": NETWORKS,
+        "Defences (--defence)": DEFENCES,
+    }
+    for heading, choices in tables.items():
+        print(heading)
+        for name, choice in choices.items():
+            print(f"  {name:<17}{choice.summary}")
+    print("Selections (--select)", *get_args(defaults.Selection), sep="\n  ")
+
+
+def _new_run_folder() -> Path:
+    """The first that holds no finished run, so none is replaced and a stopped one goes on."""
+    folders = (Path(f"zqba-run-{number}") for number in count(1))
+    return next(folder for folder in folders if not (folder / RUN_FOLDER.index_name).exists())
+
+
+def _show(run: "Run", page: Path) -> None:
+    from zqba.evaluation.reports.terminal import print_run
+
+    print_run(run)
+    print(f"Report: {page}")

@@ -1,0 +1,222 @@
+"""Training, taking maps and measuring on demand. Whatever is finished is kept on disk."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from zqba.app.api.arming import arm, with_surrogates
+from zqba.app.api.bank import bank as take_maps
+from zqba.app.api.train import train
+from zqba.app.paper.profiles import Profile
+from zqba.app.paper.trials import GAUSSIAN, Maps, Outcome, Trial
+from zqba.attacks import ATTACKS
+from zqba.attacks.banks.bank import Bank
+from zqba.attacks.banks.storage import load_bank
+from zqba.attacks.config import AttackConfig
+from zqba.budget import Budget
+from zqba.core import seeds
+from zqba.core.errors import InputError
+from zqba.core.images import Picture
+from zqba.core.progress import say
+from zqba.core.resuming import NO_JOURNAL, Journal
+from zqba.core.storage.atomic import staged_file
+from zqba.core.storage.locking import UNFINISHED
+from zqba.data import Images, Stream, first_picture, open_images
+from zqba.data.sources.named import DATASETS
+from zqba.evaluation.plan import Plan
+from zqba.evaluation.results import correctness
+from zqba.evaluation.rounds import Round
+from zqba.evaluation.scoring import score
+from zqba.models.checkpoints import load_checkpoint
+from zqba.models.outputs.classes import OutputsByLabel, match_labels
+from zqba.models.runtime import Runtime
+from zqba.models.target import Target
+from zqba.training.surrogates import Ensemble
+
+LOADED_TARGETS = 8
+
+
+class Reproduction:
+    def __init__(
+        self, profile: Profile, folder: Path, data: Path | None, seed: int, device: str | None
+    ) -> None:
+        self.profile, self.seed = profile, seed
+        self.outcomes: dict[Trial, Outcome] = {}
+        self._folder, self._data, self._runtime = folder, data, Runtime(device)
+        self.images = cache(self._open)
+        self._digest = cache(self._checkpoint_digest)
+        self._target = lru_cache(LOADED_TARGETS)(self._load_target)
+
+    def has(self, dataset: str, network: str) -> bool:
+        return (dataset, network) in self.profile.epochs
+
+    def checkpoint(self, dataset: str, network: str) -> Path:
+        path = self._folder / "models" / f"{dataset}-{network}.safetensors"
+        if not path.exists():
+            say(f"Training {network} on {dataset}")
+            train(
+                dataset,
+                network,
+                output=path,
+                data=self._data,
+                epochs=self.profile.epochs[dataset, network],
+                limit=self.profile.training_images,
+                seed=self.seed,
+                device=self._runtime.device,
+            )
+        if load_checkpoint(path).training["epochs"] != self.profile.epochs[dataset, network]:
+            raise InputError(f"{path} was trained for other epochs than this profile's. Move it.")
+        return path
+
+    def bank_images(self, dataset: str) -> Images:
+        """Training images, so that no map has seen an image that is attacked."""
+        return self.images(dataset, "train").limited(self.profile.bank_images)
+
+    def test_images(self, dataset: str, count: int | None) -> Images:
+        return open_images(self.images(dataset, DATASETS[dataset].held_out), limit=count)
+
+    def bank(self, maps: Maps) -> Bank:
+        if maps.kind == GAUSSIAN:
+            real = self.bank(replace(maps, kind="guided"))
+            noise = seeds.generator(self.seed, GAUSSIAN).standard_normal(
+                real.maps.shape, np.float32
+            )
+            provenance: dict[str, Any] = {"surrogates": []}
+            return replace(real, kind=GAUSSIAN, maps=torch.from_numpy(noise), provenance=provenance)
+        path = self._folder / "banks" / f"{maps.dataset}-{maps.network}-{maps.kind}.safetensors"
+        surrogate, _ = self._target(maps.dataset, maps.network)
+        if path.exists() and surrogate.identity.matches((stored := load_bank(path)).identities[0]):
+            return stored
+        say(f"Taking {maps.kind} maps from {maps.network} on {maps.dataset}")
+        learns = maps.kind == "learned"
+        take_maps(
+            self.images(maps.dataset, "train") if learns else self.bank_images(maps.dataset),
+            self.checkpoint(maps.dataset, maps.network),
+            maps=maps.kind,
+            output=path,
+            thumbnails=True,
+            steps=self.profile.learning_steps,
+            limit=10 * self.profile.bank_images,
+            seed=self.seed,
+            device=self._runtime.device,
+        )
+        return load_bank(path)
+
+    def clean_accuracy(self, dataset: str, network: str) -> float | None:
+        """In %, on the whole test set. None where the profile leaves the network out."""
+
+        def compute() -> float:
+            say(f"Scoring {network} on {dataset}")
+            target, outputs = self._target(dataset, network)
+            hits = [
+                predicted == outputs[picture.label]
+                for pictures in Stream(self.test_images(dataset, self.profile.clean_images))
+                for picture, predicted in zip(pictures, target.predict(pictures), strict=True)
+            ]
+            return 100 * float(np.mean(hits))
+
+        if not self.has(dataset, network):
+            return None
+        accuracy: float = self._kept([dataset, network, self._digest(dataset, network)], compute)
+        return accuracy
+
+    def measure(self, trial: Trial) -> Outcome | None:
+        """None where the profile leaves the target or the surrogate out."""
+        models = [(trial.dataset, trial.target)]
+        models += [(trial.maps.dataset, trial.maps.network)] if trial.maps else []
+        if not all(self.has(*model) for model in models):
+            return None
+        if not ATTACKS[trial.attack].keeps_budget:
+            trial = replace(trial, min_ssim=0.0, max_linf=255)  # One step serves every budget.
+        if trial not in self.outcomes:
+            # With the weights in its key, a step is redone when a model is trained again.
+            question = asdict(trial) | {"models": [self._digest(*model) for model in models]}
+            fields = self._kept(question, lambda: asdict(self._run(trial)))
+            self.outcomes[trial] = Outcome(**fields)
+        return self.outcomes[trial]
+
+    def _run(self, trial: Trial) -> Outcome:
+        profile, maps = self.profile, trial.maps
+        config = AttackConfig(
+            Budget(trial.min_ssim, trial.max_linf),
+            self.seed,
+            weight=trial.weight,
+            bank=self.bank(maps) if maps else None,
+            select=trial.select,
+            queries=trial.queries,
+        )
+        say(f"Measuring {trial.attack} on {trial.target}, {trial.dataset}")
+        count = profile.query_images if trial.few_images else profile.attacked_images
+        images = self.test_images(trial.dataset, count)
+        surrogates = [self.checkpoint(maps.dataset, maps.network)] if maps else []
+        (crafter,) = with_surrogates(
+            arm([trial.attack], config, images, self._runtime),
+            Ensemble(surrogates, images, self._runtime, self.seed),
+        )
+        target, outputs = self._target(trial.dataset, trial.target)
+        plan, journal = Plan({target: outputs}, [Round(crafter, [target])]), NO_JOURNAL
+        if trial.queries:  # Only a query attack is slow enough to be resumed within the step.
+            job = {"trial": asdict(trial), "target": target.record()}
+            journal = Journal.of_job(self._folder / UNFINISHED, job)
+        run = score(Stream(images, journal=journal, sizes=plan.shard_sizes), plan)
+        journal.discard()
+        (result,) = run.results
+        before, after = correctness(run.rows)
+        failed = run.rows["queries"].to_numpy()[~after].tolist()
+        return Outcome(
+            images=result.images,
+            clean_accuracy=100 * result.clean_accuracy,
+            accuracy=100 * result.accuracy,
+            ssim=result.ssim_mean,
+            ssim_min=result.ssim_min,
+            white_box=result.white_box,
+            right_before=_as_digits(before),
+            right_after=_as_digits(after),
+            queries_to_fail=sorted(failed) if trial.queries else [],
+        )
+
+    def _kept(self, question: object, compute: Callable[[], Any]) -> Any:
+        name = hashlib.sha256(json.dumps(question).encode()).hexdigest()[:16]
+        path = self._folder / "steps" / f"{name}.json"
+        if not path.exists():
+            answer = compute()
+            with staged_file(path) as staging:
+                staging.write_text(json.dumps({"question": question, "answer": answer}))
+        return json.loads(path.read_text())["answer"]
+
+    def _checkpoint_digest(self, dataset: str, network: str) -> str:
+        with self.checkpoint(dataset, network).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+    def _open(self, dataset: str, split: str) -> Images:
+        return open_images(f"{dataset}:{split}", data=self._data)
+
+    def _load_target(self, dataset: str, network: str) -> tuple[Target, OutputsByLabel]:
+        images, path = self.test_images(dataset, None), self.checkpoint(dataset, network)
+        target = _RememberingTarget(path, first_picture(images).raster, self._runtime)
+        return target, match_labels(images.classes(), target.model, target.outputs)
+
+
+def _as_digits(flags: np.ndarray) -> str:
+    return "".join("01"[flag] for flag in flags.tolist())
+
+
+class _RememberingTarget(Target):
+    """Dozens of trials share their clean images, whose scoring would be half of all the work."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._known: dict[str, int] = {}
+
+    def predict(self, pictures: Sequence[Picture]) -> np.ndarray:
+        if new := [picture for picture in pictures if picture.digest not in self._known]:
+            digests = [picture.digest for picture in new]
+            self._known.update(zip(digests, super().predict(new), strict=True))
+        return np.array([self._known[picture.digest] for picture in pictures])

@@ -1,0 +1,159 @@
+"""Optimising patterns against surrogates, through the real shaping and budget."""
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from zqba.attacks.banks.patterns import tiled
+from zqba.budget import Budget
+from zqba.budget.projection import FIRST_STRENGTH, Projection, unit
+from zqba.budget.shaping import filtered, shaping
+from zqba.core.criterion import MISCLASSIFICATION
+from zqba.core.images import Size, size_of
+from zqba.core.resuming import Arrays, Journal
+from zqba.core.tensors import Maps, PerImage, Pixels
+from zqba.models.defences import Defence
+from zqba.models.surrogates.gradients import Gradients, Jitter
+from zqba.models.surrogates.surrogate import Activations, Surrogate
+
+# A few hundred photos teach a small repeated tile far more than a full-size pattern.
+TILE = 44
+BATCH_PIXELS, BATCH_IMAGES = 2**19, 128
+LEARNING_RATE = 0.15
+STEPS_PER_SAVE = 10
+ZOOM, SHIFT, LEAST_SHIFT_PIXELS = 0.1, 0.035, 2.25
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """What a surrogate makes of the clean images."""
+
+    surrogate: Surrogate
+    classes: PerImage
+    typical_margin: float
+    survives_mirroring: bool  # Digits and road signs do not.
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """All that patterns are learned from."""
+
+    pixels: Pixels
+    file_size: Size  # That of the images before they were shrunk to `pixels`.
+    opinions: Sequence[Opinion]
+    budget: Budget
+    defences: Sequence[Defence]
+    digest: str  # Of the pixels.
+
+
+def optimise_patterns(
+    lesson: Lesson,
+    groups: PerImage,
+    steps: int,
+    random: np.random.Generator,
+    advance: Callable[[int], None],
+    journal: Journal,
+) -> Maps:
+    """A pattern for each group number, to flip that group's images. Group -1 is left out."""
+    learner = _Learner(lesson, groups, steps, random)
+    key = f"{lesson.digest} {groups.tolist()} {random.bit_generator.state}"
+    for first in range(0, steps, STEPS_PER_SAVE):
+        stretch = range(steps)[first : first + STEPS_PER_SAVE]
+        learner.restore(journal.cached(f"{key} {first}", partial(learner.take, stretch)))
+        advance(len(stretch))
+    return unit(_smoothed(learner.weights.detach())).cpu()
+
+
+class _Learner:
+    def __init__(
+        self, lesson: Lesson, groups: PerImage, steps: int, random: np.random.Generator
+    ) -> None:
+        self._lesson, self._groups, self._steps, self._random = lesson, groups, steps, random
+        self._size = size = size_of(lesson.pixels)
+        self._device = device = lesson.opinions[0].surrogate.device
+        self._repeats = min(size) > TILE
+        tile = (TILE, TILE) if self._repeats else size
+        start = _start(int(groups.max()) + 1, tile, self._repeats, random)
+        self.weights = start.to(device).requires_grad_()
+        self._optimiser = torch.optim.Adam([self.weights], betas=(0.9, 0.99))
+        self._strengths = torch.full((len(groups), 1, 1, 1), FIRST_STRENGTH, device=device)
+        self._grouped = np.flatnonzero(groups.numpy() >= 0)
+        fitting = max(BATCH_PIXELS // math.prod(size), 1)
+        self._batch_size = min(fitting, BATCH_IMAGES, len(self._grouped))
+        shift = max(SHIFT, LEAST_SHIFT_PIXELS / min(size))
+        # Surrogates and defences take turns.
+        self._turns = [
+            (opinion, Gradients(opinion.surrogate, jitter, lesson.file_size, defence))
+            for opinion in lesson.opinions
+            for jitter in [Jitter(ZOOM, shift, opinion.survives_mirroring)]
+            for defence in lesson.defences or (None,)
+        ]
+
+    def take(self, steps: range) -> Arrays:
+        """Takes the steps, and returns all that is needed to go on from there."""
+        for step in steps:
+            self._step(step)
+        tensors = {"weights": self.weights, "strengths": self._strengths}
+        tensors |= self._optimiser.state[self.weights]
+        generator = json.dumps(self._random.bit_generator.state).encode()
+        arrays = {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
+        return arrays | {"generator": np.frombuffer(generator, np.uint8)}
+
+    def restore(self, state: Arrays) -> None:
+        self._random.bit_generator.state = json.loads(state.pop("generator").tobytes())
+        step = torch.tensor(state.pop("step").item())
+        tensors = {name: torch.from_numpy(array).to(self._device) for name, array in state.items()}
+        self.weights.data, self._strengths = tensors.pop("weights"), tensors.pop("strengths")
+        self._optimiser.state[self.weights] = {"step": step, **tensors}
+
+    def _step(self, step: int) -> None:
+        random, weights = self._random, self.weights
+        chosen = torch.from_numpy(random.choice(self._grouped, self._batch_size, replace=False))
+        clean = self._lesson.pixels[chosen]
+        projection = Projection(self._lesson.budget, clean, self._device)
+        patterns = _smoothed(weights).index_select(0, self._groups[chosen].to(self._device))
+        if self._repeats:
+            patterns = patterns.roll(random.integers(TILE, size=2).tolist(), (2, 3))
+        direction = unit(shaping(clean).to(self._device) * tiled(patterns, self._size))
+        strength = projection.closer_strength(direction, self._strengths[chosen])
+        self._strengths[chosen] = strength
+        inputs = projection.inputs(projection.fitted_change(direction, strength))
+
+        opinion, gradients = self._turns[step % len(self._turns)]
+        loss = partial(_saturating, opinion.classes[chosen], opinion.typical_margin / 2)
+        pull = gradients.of(loss, inputs, [random] * len(chosen))
+        (gradient,) = torch.autograd.grad(inputs, weights, pull)
+        # Normalised, every surrogate has the same say whatever the scale of its logits.
+        weights.grad = F.normalize(gradient.nan_to_num(0, 0, 0).flatten(), dim=0).view_as(weights)
+        self._optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 * (1 - step / self._steps))
+        self._optimiser.step()
+
+
+def _saturating(classes: PerImage, scale: float, rows: slice, seen: Activations) -> PerImage:
+    """Images that have clearly flipped stop pulling, which leaves the pattern to the rest."""
+    return F.softplus(MISCLASSIFICATION.smooth_margin(seen.logits, classes[rows]) / scale)
+
+
+def _start(count: int, tile: Size, repeats: bool, random: np.random.Generator) -> Maps:
+    """Noise and, for a repeated tile, a diagonal colour wave.
+
+    Tiles that start from noise alone settle on one texture or another. The strongest of them
+    are diagonal stripes, and this start steers towards them.
+    """
+    noise = torch.from_numpy(random.standard_normal((count, 3, *tile), np.float32))
+    if not repeats:
+        return 0.13 * noise
+    position = torch.arange(TILE) / TILE
+    phase = position[:, None] - position + torch.arange(3).view(3, 1, 1) / 3
+    return 0.03 * noise + torch.cos(2 * math.pi * phase)
+
+
+def _smoothed(weights: Maps) -> Maps:
+    """Gives low frequencies larger steps. They cost less SSIM, and carry over better."""
+    return filtered(weights, lambda frequency: (frequency + 0.06).rsqrt())

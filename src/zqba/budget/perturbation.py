@@ -1,0 +1,69 @@
+"""The 8-bit images that one direction leads to, by strength."""
+
+import numpy as np
+from numpy import float32, ndarray
+
+from zqba.budget.ssim import ssim
+from zqba.core.images import resize, size_of, unstack
+from zqba.core.jit import compiled
+from zqba.core.tensors import Floats, Maps, Pixels, Rows, as_lines, from_lines
+
+
+class Perturbation:
+    """A direction that is constant or not finite says nothing, so it leads nowhere."""
+
+    def __init__(self, clean: Pixels, direction: Maps, max_linf: int) -> None:
+        self._clean, self._size = as_lines(clean), size_of(clean)
+        self._direction = as_lines(resize(direction.float(), self._size))
+        if self._direction.shape != self._clean.shape:
+            raise ValueError(f"A direction shaped {direction.shape} does not fit {clean.shape}")
+        self._deviation = _deviations(self._direction.reshape(len(clean), -1))
+        self._clips = np.full_like(self._clean, max_linf)  # The most that each value may move.
+        self.max_linf = int(max_linf)
+
+    def pixels(self, rows: Rows, strength: Floats) -> Pixels:
+        factors = (strength / self._deviation).astype(float32)
+        return from_lines(_moved(self._clean, self._direction, self._clips, factors, rows))
+
+    def loss(self, rows: Rows, strength: Floats) -> Floats:
+        return 1 - ssim(from_lines(self._clean[rows]), self.pixels(rows, strength))
+
+    def lower_clips(self, rows: Rows, by: Pixels) -> None:
+        """`by` may be smaller than the images."""
+        down, across = (
+            ((np.arange(side) + 0.5) * smaller / side).astype(int)
+            for side, smaller in zip(self._size, size_of(by), strict=True)
+        )
+        for row, excess in zip(rows, unstack(by), strict=True):
+            enlarged = excess.take(across, axis=1).reshape(len(excess), -1).take(down, axis=0)
+            self._clips[row] -= np.minimum(self._clips[row], enlarged)
+
+
+@compiled
+def _deviations(directions: ndarray) -> ndarray:
+    """Infinite where there is none."""
+    deviations = np.empty(len(directions))
+    for image in range(len(directions)):
+        values, total, squares = directions[image], 0.0, 0.0
+        for i in range(len(values)):
+            offset = np.float64(values[i]) - np.float64(values[0])
+            total += offset
+            squares += offset * offset
+        variance = squares / len(values) - (total / len(values)) ** 2
+        deviations[image] = np.sqrt(variance) if variance > 1e-60 else np.inf
+    return deviations
+
+
+@compiled
+def _moved(
+    clean: ndarray, direction: ndarray, clips: ndarray, factors: ndarray, rows: ndarray
+) -> ndarray:
+    moved = np.empty((len(rows), clean.shape[1], clean.shape[2]), np.uint8)
+    for at, row in enumerate(rows):
+        before, after = clean[row].ravel(), moved[at].ravel()
+        way, clip, factor = direction[row].ravel(), clips[row].ravel(), factors[row]
+        for i in range(len(before)):
+            step = np.rint(way[i] * factor) if factor > 0 else float32(0)
+            level = float32(before[i]) + min(max(step, -float32(clip[i])), float32(clip[i]))
+            after[i] = np.int32(min(max(level, float32(0)), float32(255)))
+    return moved

@@ -1,0 +1,37 @@
+"""Spending the budget where SSIM charges least for it."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from zqba.budget.ssim import blur, masking
+from zqba.core.images import LARGEST_THUMBNAIL, size_of
+from zqba.core.tensors import Maps, Pixels, from_lines
+
+PATTERN_EXPONENT = 0.8
+# A photo's subject sits near its centre, and targets crop its edges away. Not so a thumbnail.
+CENTRE_BIAS = 0.6
+
+
+def shaping(clean: Pixels, exponent: float = PATTERN_EXPONENT) -> Maps:
+    """A weight for every value, high in texture and low in flat areas, to multiply a pattern by.
+
+    A small change costs SSIM its local variance divided by `2 var(x) + C2`, in every window that
+    holds it. The weight is that cost to the power of minus `exponent`.
+    """
+    log_weight = blur(masking(clean).reciprocal_()).log_().mul_(-exponent)
+    if min(size := size_of(clean)) > LARGEST_THUMBNAIL:
+        rows, columns = ((torch.arange(side) - (side - 1) / 2) / (min(size) / 2) for side in size)
+        off_centre = rows[:, None] ** 2 + columns.square().repeat_interleave(3)
+        log_weight -= from_lines(off_centre.clamp_(max=2).mul_(CENTRE_BIAS)[None].numpy())
+    return log_weight.exp_()
+
+
+def filtered(patterns: Maps, gain: Callable[[Tensor], Tensor]) -> Maps:
+    """`gain` maps frequencies, in cycles a pixel, to what their waves are multiplied by."""
+    height, width = size_of(patterns)
+    frequency = torch.hypot(torch.fft.fftfreq(height)[:, None], torch.fft.rfftfreq(width))
+    spectrum = torch.fft.rfft2(patterns) * gain(frequency).to(patterns.device)
+    waves: Maps = torch.fft.irfft2(spectrum, (height, width))
+    return waves

@@ -1,0 +1,86 @@
+"""SSIM (Wang et al., 2004) between batches of images, on the CPU.
+
+The window is an 11x11 Gaussian with sigma 1.5, variances are the population's, the range is 255
+and the three channels are averaged. An image's score does not depend on the rest of its batch.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from zqba.budget.ssim import loops
+from zqba.budget.ssim.loops import RADIUS, SIGMA, WINDOW, window_loss
+from zqba.core.tensors import IMAGE_AXES, Floats, Levels, Maps, PerImage, Pixels, as_lines
+
+__all__ = ["SIGMA", "WINDOW", "blur", "differentiable_ssim", "masking", "pairwise_ssim", "ssim"]
+
+C2, MID_GREY = float(loops.C2), float(loops.MID_GREY)
+
+
+def ssim(clean: Pixels, changed: Pixels | Levels) -> Floats:
+    """The lower of two means, so that an image which passes here passes in other libraries.
+
+    scikit-image leaves the border out of its mean, and torchmetrics keeps it, reflected.
+    """
+    if clean.shape != changed.shape:
+        raise ValueError(f"Cannot compare images shaped {clean.shape} and {changed.shape}")
+    sums = loops.summed_losses(_lines(clean), _lines(changed))
+    windows = _windows(clean, 0), _windows(clean, RADIUS)
+    return np.asarray(1 - (sums / windows).max(axis=1))
+
+
+def differentiable_ssim(clean: Pixels, changed: Levels) -> PerImage:
+    """`ssim` for autograd, which is several times slower."""
+    x, y = clean - MID_GREY, changed - MID_GREY
+    loss = window_loss(*map(_Blur.apply, (x, y - x, (y - x).square(), x.square() + y.square())))
+    inner = loss[..., RADIUS:-RADIUS, RADIUS:-RADIUS]
+    return 1 - torch.maximum(loss.mean(IMAGE_AXES), inner.mean(IMAGE_AXES))
+
+
+def pairwise_ssim(images: Pixels, others: Pixels) -> Tensor:
+    """Of each of N thumbnails with each of M, without the border as in scikit-image."""
+    if images.shape[1:] != others.shape[1:]:
+        raise ValueError(f"Cannot compare images shaped {images.shape} and {others.shape}")
+    sums = loops.summed_losses_of_all_pairs(_lines(images), _lines(others))
+    return 1 - torch.from_numpy(sums) / _windows(images, RADIUS)
+
+
+def masking(clean: Pixels) -> Maps:
+    """Per value, `2 var(x) + C2`: a small change costs its local variance divided by this."""
+    centred = clean.float().sub_(MID_GREY)
+    mean = blur(centred)
+    return blur(centred.square_()).addcmul_(mean, mean, value=-1).clamp_(min=0).mul_(2).add_(C2)
+
+
+def blur(images: Maps) -> Maps:
+    """The mean under the window around every value."""
+    blurred = torch.empty(images.shape, dtype=torch.float32, memory_format=torch.channels_last)
+    loops.blur(_lines(images), _lines(blurred))
+    return blurred
+
+
+class _Blur(torch.autograd.Function):
+    @staticmethod
+    def forward(_context: Any, images: Maps) -> Maps:
+        return blur(images)
+
+    @staticmethod
+    def backward(_context: Any, *gradients: Maps) -> Maps:
+        """A mirrored blur is its own transpose, but for the edges, which have no mirror image."""
+        share = torch.ones(gradients[0].shape[2:])
+        share[[0, -1]] /= 2
+        share[:, [0, -1]] /= 2
+        return blur(gradients[0] / share).mul_(share)
+
+
+def _lines(images: Tensor) -> np.ndarray:
+    """The loops do not check their indices, so this does."""
+    if images.shape[1] != 3 or min(images.shape[2:]) < WINDOW:
+        raise ValueError(f"SSIM needs RGB images as large as its window, not {images.shape}")
+    return as_lines(images)
+
+
+def _windows(images: Tensor, inset: int) -> int:
+    return 3 * (images.shape[2] - 2 * inset) * (images.shape[3] - 2 * inset)

@@ -1,0 +1,1 @@
+"""What all other packages build on: images, the criterion, errors, storage and resuming."""

@@ -1,0 +1,85 @@
+"""Dividing work into batches, and among the cores."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier, Lock
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from zqba.core.images import Size
+from zqba.core.tensors import Raster
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+LEAST_SHARE = 64  # Fewer thumbnails than this do not repay a thread.
+LEAST_VALUES, LEAST_VALUES_EACH = 2**22, 2**16
+
+_setting_threads = Lock()
+
+
+def usable_cores() -> int:
+    """A thread keeps the setting that it first finds, so it must not look while a pool starts."""
+    with _setting_threads:
+        return torch.get_num_threads()
+
+
+def on_all_cores(function: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
+    """`map` on as many threads as torch may use. The calls must not depend on each other."""
+    threads = usable_cores()
+    if threads == 1 or len(items) < 2:
+        return list(map(function, items))
+    workers = min(threads, len(items))
+    all_started = Barrier(workers, timeout=60)
+
+    def keep_to_one_core(_: int) -> None:
+        """Otherwise torch would start a full team of its own inside each of these threads."""
+        torch.get_num_threads()  # A thread's first call takes on the process's setting.
+        torch.set_num_threads(1)
+        all_started.wait()
+
+    with ThreadPoolExecutor(workers) as pool:
+        with _setting_threads:
+            list(pool.map(keep_to_one_core, range(workers)))
+            torch.set_num_threads(threads)  # They also changed what later threads start with.
+        return list(pool.map(function, items))
+
+
+def map_rasters(function: Callable[[Raster], Outcome], rasters: Sequence[Raster]) -> list[Outcome]:
+    """For quick work such as resizing, which repays threads only on enough large images."""
+    values = sum(raster.size for raster in rasters)
+    is_large = values >= max(LEAST_VALUES, LEAST_VALUES_EACH * len(rasters))
+    return on_all_cores(function, rasters) if is_large else list(map(function, rasters))
+
+
+def map_by_size(
+    rasters: Sequence[Raster],
+    capacity: Callable[[Size], int],
+    function: Callable[[list[int]], Iterable[Outcome]],
+    *,
+    parallel: bool = False,
+) -> list[Outcome]:
+    """Calls `function` on the positions of rasters that can be stacked, `capacity` at a time.
+
+    It returns one result for each position, and they come back in the rasters' order.
+    """
+    positions_by_size = defaultdict(list)
+    for position, raster in enumerate(rasters):
+        positions_by_size[raster.shape[0], raster.shape[1]].append(position)
+    groups = []
+    for size, positions in positions_by_size.items():
+        # Equal batches reuse each other's memory, and leave no slow small one at the end.
+        count = math.ceil(len(positions) / max(capacity(size), 1))
+        if parallel:
+            count = max(count, min(usable_cores(), len(positions) // LEAST_SHARE))
+        groups += [group.tolist() for group in np.array_split(positions, count)]
+    results: dict[int, Outcome] = {}
+    for group, found in zip(
+        groups, (on_all_cores if parallel else map)(function, groups), strict=True
+    ):
+        results.update(zip(group, found, strict=True))
+    return [results[position] for position in range(len(rasters))]

@@ -1,0 +1,53 @@
+"""What it means for an attack to succeed. Everything that scores or attacks an image asks here."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+
+from zqba.core.tensors import Logits, PerImage
+
+
+class Criterion(ABC):
+    """Turns a model's logits and the images' labels into one margin for each image.
+
+    The margin's sign decides whether the model is correct, and attacks work by lowering it.
+    `labels` are positions among the logits.
+    """
+
+    @abstractmethod
+    def margin(self, logits: Logits, labels: PerImage) -> PerImage:
+        """Returns how far each image is from a failure. It is negative where the model fails."""
+
+    def smooth_margin(self, logits: Logits, labels: PerImage) -> PerImage:
+        """Returns the form of the margin whose gradient attacks follow."""
+        return self.margin(logits, labels)
+
+    def is_correct(self, logits: Logits, labels: PerImage) -> PerImage:
+        return self.margin(logits, labels) >= 0
+
+
+@dataclass(frozen=True)
+class Misclassification(Criterion):
+    """An attack succeeds when the model's top class is not the image's label."""
+
+    def margin(self, logits: Logits, labels: PerImage) -> PerImage:
+        own, rivals = own_and_rivals(logits, labels)
+        lead = own - rivals.amax(dim=1)
+        # Quantised models often tie, and their users' `argmax` then picks the first class.
+        loses_tie = (lead == 0) & (logits.argmax(dim=1) != labels.to(logits.device))
+        return lead - loses_tie * torch.finfo(lead.dtype).tiny
+
+    def smooth_margin(self, logits: Logits, labels: PerImage) -> PerImage:
+        """All close rivals count, since a target's runner-up may differ from a surrogate's."""
+        own, rivals = own_and_rivals(logits, labels)
+        return own - rivals.logsumexp(dim=1)
+
+
+MISCLASSIFICATION = Misclassification()
+
+
+def own_and_rivals(logits: Logits, labels: PerImage) -> tuple[PerImage, Logits]:
+    """Returns the logit of each image's label, and the logits with that one at minus infinity."""
+    column = labels.to(logits.device, torch.int64)[:, None]
+    return logits.gather(1, column)[:, 0], logits.scatter(1, column, -torch.inf)

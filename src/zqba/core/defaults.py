@@ -1,0 +1,31 @@
+"""Defaults and choices that the command and the Python API share. Nothing heavy is imported."""
+
+from typing import Literal
+
+MIN_SSIM = 0.95
+MAX_LINF = 16
+WEIGHT = 0.4
+REFINING_STEPS = 10  # For each surrogate that the user names.
+AUTO_PASSES = 25  # For those of `--surrogate auto` together.
+LEARNING_STEPS = 600
+EPOCHS = 12
+SWEPT_FLOORS = 0.99, 0.98, 0.97, 0.95, 0.93, 0.9
+WHITE_BOX_ATTACK = "refined-white-box"
+RESPONSE_TOLERANCE = 2e-3  # As a share of the range of a model's scores on two fixed pictures.
+
+MODEL_FORMS = (
+    "timm:NAME, torchvision:NAME, hf:NAME, a checkpoint, NETWORK:WEIGHTS, model.onnx, model.pt2, "
+    "a TorchScript file, file.py:function or, for a target, a server's URL"
+)
+
+Precision = Literal["auto", "fp32"]
+Selection = Literal[
+    "random",
+    "most-similar-rmse",
+    "most-similar-ssim",
+    "most-similar-pearson",
+    "least-similar-rmse",
+    "least-similar-ssim",
+    "least-similar-pearson",
+]
+Profile = Literal["smoke", "cpu", "full"]

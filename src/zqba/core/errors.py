@@ -1,0 +1,54 @@
+"""What can go wrong because of what the user supplied."""
+
+import operator
+import textwrap
+from dataclasses import dataclass
+from typing import Any, get_args
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the fix, and the command exits with status 2."""
+
+
+class SetupWarning(UserWarning):
+    """Something that may be wrong with the input, though the job can go on."""
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """An image that was left out while the rest went on."""
+
+    id: str
+    reason: str
+
+
+def describe(error: BaseException) -> str:
+    """Another library's exception on one line, to quote inside a message of ours."""
+    message = textwrap.shorten(str(error), 300, placeholder=" [cut]")
+    return f"{type(error).__name__}: {message.rstrip('.')}"
+
+
+def require_choice(option: str, value: str, choices: object) -> None:
+    """Holds a Python caller to a `Literal`, as the command's parser holds its users."""
+    if value not in get_args(choices):
+        raise InputError(
+            f"{option} cannot be {value!r}. Choose from {', '.join(get_args(choices))}."
+        )
+
+
+def require_positive(option: str, value: int | None) -> None:
+    if value is not None and value < 1:
+        raise InputError(f"{option} must be at least 1, not {value}.")
+
+
+def require_rate(option: str, value: float | None) -> None:
+    if value is not None and not 0 <= value <= 1:
+        raise InputError(f"{option} must be between 0 and 1, not {value}. For 80%, give 0.8.")
+
+
+def whole_number(option: str, value: Any) -> int:
+    """Python's own integer for any kind of integer, such as NumPy's."""
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise InputError(f"{option} must be a whole number, not {value!r}.") from None

@@ -1,0 +1,141 @@
+"""Images in memory: 8-bit, with a stable id and perhaps a label."""
+
+import hashlib
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import PIL.Image
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from zqba.core.tensors import Pixels, Raster, Rows, as_lines, as_rasters, from_lines
+
+Size = tuple[int, int]  # height, width
+
+PHOTO_SCALE = 256  # The short side to which most classifiers shrink a photo before they crop it.
+LARGEST_THUMBNAIL = 48  # Up to this short side, images are like CIFAR's and are seen whole.
+
+
+@dataclass(frozen=True)
+class Label:
+    """A class as the data gives it: by name, by number or both."""
+
+    name: str | None = None
+    index: int | None = None
+
+    def __str__(self) -> str:
+        return self.name or str(self.index)
+
+    def same_class(self, other: "Label") -> bool:
+        """Names decide where both have one, since numbers differ between sets of classes."""
+        if self.name is not None and other.name is not None:
+            return plain_name(self.name) == plain_name(other.name)
+        return self.index is not None and self.index == other.index
+
+
+@lru_cache(maxsize=2**16)
+def plain_name(name: str) -> str:
+    """A class name without the differences that folder names introduce."""
+    spaced = unicodedata.normalize("NFC", name).replace("_", " ").replace("-", " ")
+    return " ".join(spaced.casefold().split())
+
+
+class Entry(NamedTuple):
+    """An image that has been listed, and not yet read."""
+
+    id: str  # A relative path, unique in its set.
+    label: Label | None
+    position: int  # In the source, so it survives taking a subset.
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """One decoded image."""
+
+    id: str
+    label: Label | None
+    raster: Raster
+    colour_profile: bytes | None = None
+
+    @cached_property
+    def digest(self) -> str:
+        """Identifies the pixels, whatever path or row they were reached by."""
+        return hashlib.sha256(np.ascontiguousarray(self.raster).data).hexdigest()[:16]
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Pictures of one size, as a tensor."""
+
+    pictures: Sequence[Picture]
+    pixels: Pixels
+    _shrunk: dict[Size, "Batch"] = field(default_factory=dict, init=False)
+
+    @property
+    def size(self) -> Size:
+        return size_of(self.pixels)
+
+    def take(self, rows: Rows) -> "Batch":
+        return Batch([self.pictures[row] for row in rows], rows_of(self.pixels, rows))
+
+    def at_scale(self, short_side: int) -> "Batch":
+        """These pictures with their short side brought down to `short_side`, if it is longer."""
+        size = scaled_size(self.size, short_side)
+        if min(self.size) <= short_side:
+            return self
+        if size not in self._shrunk:
+            self._shrunk[size] = Batch(self.pictures, resize_pixels(self.pixels, size))
+        return self._shrunk[size]
+
+
+def size_of(images: Tensor) -> Size:
+    return images.shape[-2], images.shape[-1]
+
+
+def scaled_size(size: Size, short_side: int) -> Size:
+    """The same shape with another short side, rounded down as torchvision and timm do."""
+    return size[0] * short_side // min(size), size[1] * short_side // min(size)
+
+
+def stack(rasters: Iterable[Raster]) -> Pixels:
+    return torch.from_numpy(np.array(list(rasters), order="C")).permute(0, 3, 1, 2)
+
+
+def unstack(pixels: Pixels) -> list[Raster]:
+    return list(as_rasters(pixels))
+
+
+def rows_of(pixels: Pixels, rows: Rows) -> Pixels:
+    """`pixels[rows]`, which NumPy copies many times faster than torch."""
+    return from_lines(as_lines(pixels)[rows])
+
+
+def distance(first: Pixels, second: Pixels) -> Pixels:
+    """By how many levels each value differs."""
+    return first.maximum(second).sub_(first.minimum(second))
+
+
+def resize(images: Tensor, size: Size) -> Tensor:
+    """Bicubic resampling of float images, with Pillow's antialiasing filter."""
+    if size_of(images) == size:
+        return images
+    return F.interpolate(images, size, mode="bicubic", antialias=True)
+
+
+def resize_pixels(pixels: Pixels, size: Size) -> Pixels:
+    """What a target's own resizing makes of these pixels: bicubic, by Pillow, in 8 bits."""
+    if size_of(pixels) == size:
+        return pixels
+    return stack(resize_raster(raster, size) for raster in unstack(pixels))
+
+
+def resize_raster(raster: Raster, size: Size, interpolation: str = "bicubic") -> Raster:
+    if raster.shape[:2] == size:
+        return raster
+    resample = PIL.Image.Resampling[interpolation.upper()]
+    return np.asarray(PIL.Image.fromarray(raster).resize(size[::-1], resample))

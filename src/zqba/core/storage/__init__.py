@@ -1,0 +1,1 @@
+"""Writing outputs so that a failure, a kill or a mistyped path loses nothing."""

@@ -1,0 +1,33 @@
+"""Arrays that grow on disk, for what would outgrow memory."""
+
+import tempfile
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+
+class DiskArray:
+    """Collects arrays of one shape and type in a temporary file."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder
+
+    def __enter__(self) -> Self:
+        self._file = tempfile.TemporaryFile(dir=self._folder)
+        self._count = 0
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def extend(self, arrays: np.ndarray) -> None:
+        """Adds those along the first axis."""
+        self._shape, self._dtype = arrays.shape[1:], arrays.dtype
+        self._file.write(np.ascontiguousarray(arrays).data)
+        self._count += len(arrays)
+
+    def stacked(self) -> np.ndarray:
+        """All of them along a new first axis, memory-mapped. It outlives the spool."""
+        self._file.flush()
+        return np.memmap(self._file, self._dtype, mode="c", shape=(self._count, *self._shape))

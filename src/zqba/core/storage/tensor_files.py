@@ -1,0 +1,95 @@
+"""safetensors files that say what they are: banks, checkpoints and unfinished trainings."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from zqba.core.errors import InputError, describe
+from zqba.core.storage.atomic import keep_if_different, staged_file
+from zqba.core.storage.locking import claim, workspace_beside
+
+Metadata = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class TensorFormat:
+    noun: str
+    version: int
+    advice: str  # How to get a sound file of this kind.
+    is_result: bool = True  # Unlike a result, an unfinished state is replaced without a trace.
+
+    @property
+    def name(self) -> str:
+        return f"zqba-{self.noun}"
+
+    def write(self, path: Path, tensors: Mapping[str, Tensor], metadata: Metadata) -> None:
+        """Atomically. A file at `path` is replaced only if it is of this format."""
+        self.require_replaceable(path)
+        header = {"format": self.name, "format_version": str(self.version), **metadata}
+        packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        with staged_file(path) as staging:
+            try:
+                save_file(packed, staging, header)
+            except SafetensorError as error:
+                raise OSError(f"Cannot write {path} ({describe(error)})") from error
+            _sort_header(staging)
+            if self.is_result:
+                keep_if_different(path.resolve(), staging, self.noun)
+
+    @contextmanager
+    def reading(self, path: Path) -> Iterator[tuple[dict[str, Tensor], Metadata]]:
+        """Yields memory-mapped tensors. If the block cannot make sense of them, that is damage."""
+        if not path.is_file():
+            raise InputError(f"There is no {self.noun} at {path}. {self.advice}")
+        try:
+            with safe_open(path, framework="pt") as file:
+                metadata = file.metadata() or {}
+                if metadata.get("format") != self.name:
+                    raise ValueError("it holds other tensors")
+                if int(metadata["format_version"]) > self.version:
+                    raise InputError(
+                        f"{path} has {self.noun} format {metadata['format_version']}, and this "
+                        f"zqba reads up to {self.version}. Upgrade zqba."
+                    )
+                tensors = {name: file.get_tensor(name) for name in list(file.keys())}
+            yield tensors, metadata
+        except InputError:
+            raise
+        except (SafetensorError, ValueError, LookupError, TypeError) as error:
+            raise InputError(
+                f"{path} is damaged or is not a {self.noun} ({describe(error)}). {self.advice}"
+            ) from error
+
+    @contextmanager
+    def claim(self, path: Path) -> Iterator[Path]:
+        """Reserves `path` for one job, and yields a hidden workspace beside it."""
+        self.require_replaceable(path)
+        with claim(workspace := workspace_beside(path)):
+            yield workspace
+
+    def require_replaceable(self, path: Path) -> None:
+        """Refuses a path that holds anything else, such as somebody's only copy of a model."""
+        if not path.exists() or (path.is_file() and path.stat().st_size == 0):
+            return
+        try:
+            with self.reading(path):
+                return
+        except InputError:
+            raise InputError(
+                f"{path} exists and is not a {self.noun}. Give -o another file name."
+            ) from None
+
+
+def _sort_header(path: Path) -> None:
+    """safetensors writes metadata in a random order, and equal contents must be equal bytes."""
+    with path.open("r+b") as file:
+        length = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(length))
+        file.seek(8)
+        file.write(json.dumps(header, sort_keys=True, separators=(",", ":")).encode().ljust(length))

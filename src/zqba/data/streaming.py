@@ -1,0 +1,127 @@
+"""One pass over a set of images, in chunks, so that memory stays level."""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from statistics import median_low
+from typing import Generic, NamedTuple, TypeVar
+
+from zqba.core.allocator import release_gaps
+from zqba.core.batching import usable_cores
+from zqba.core.errors import Skipped
+from zqba.core.images import Entry, Picture
+from zqba.core.progress import progress_bar
+from zqba.core.resuming import NO_JOURNAL, Journal
+from zqba.data.collection import Images
+from zqba.data.reading import decoded, nothing_readable, sample_sizes
+
+Outcome = TypeVar("Outcome")
+Work = Callable[[Sequence[Picture]], Outcome]
+
+# A shard is a run of images, which hold up to about CHUNK_PIXELS if they are of the usual size.
+# It is one chunk, or several where its images turn out far larger.
+CHUNK_IMAGES, LEAST_SHARD_IMAGES = 512, 16
+CHUNK_PIXELS = 2**22
+# The first and the largest shard, by the work on an image. A stop loses the chunk in hand, so
+# shards start small and double wherever a model runs.
+ShardSizes = tuple[int, int]
+NO_MODEL: ShardSizes = CHUNK_IMAGES, CHUNK_IMAGES
+FEW_PASSES: ShardSizes = LEAST_SHARD_IMAGES, CHUNK_IMAGES
+MANY_QUERIES: ShardSizes = LEAST_SHARD_IMAGES, 64
+
+
+class Chunk(NamedTuple, Generic[Outcome]):
+    entries: Sequence[Entry]  # Of the images that could be read.
+    digests: Sequence[str]
+    skipped: Sequence[Skipped]
+    outcome: Callable[[], Outcome]  # Of the work on them, which a resumed job need not ask for.
+
+    @property
+    def key(self) -> str:
+        """Names these images and their pixels, for a journal."""
+        listing = json.dumps([[entry.id for entry in self.entries], self.digests])
+        return hashlib.sha256(listing.encode()).hexdigest()
+
+
+class Stream:
+    """Unreadable images gather in `skipped`. The caller keeps chunks' outcomes in `journal`."""
+
+    def __init__(
+        self,
+        images: Images,
+        activity: str = "",
+        *,
+        progress: bool = False,
+        journal: Journal = NO_JOURNAL,
+        sizes: ShardSizes = NO_MODEL,
+    ) -> None:
+        self.skipped: list[Skipped] = []
+        self.images, self.journal = images, journal
+        self._activity, self._progress, self._sizes = activity, progress, sizes
+
+    def __iter__(self) -> Iterator[list[Picture]]:
+        return (chunk.outcome() for chunk in self.map(list))
+
+    def map(self, work: Work[Outcome]) -> Iterator[Chunk[Outcome]]:
+        """The chunks in input order. `work` may get any of them, in any order, or one twice."""
+        bar = progress_bar(self._activity, len(self.images), visible=self._progress)
+        fitting = CHUNK_PIXELS // median_low(map(math.prod, sample_sizes(self.images)))
+        usual = min(max(fitting, LEAST_SHARD_IMAGES), CHUNK_IMAGES)
+        shards = _shards(len(self.images), self._sizes[0], min(usual, self._sizes[1]))
+        with bar as advance, closing(self._chunks(shards, work, usual == CHUNK_IMAGES)) as chunks:
+            for chunk in chunks:
+                self.skipped += chunk.skipped
+                if chunk.entries:
+                    yield chunk
+                advance(len(chunk.entries) + len(chunk.skipped))
+                release_gaps()
+        if len(self.skipped) == len(self.images):
+            raise nothing_readable(self.images, self.skipped[0])
+
+    def _chunks(
+        self, shards: Sequence[range], work: Work[Outcome], thumbnails: bool
+    ) -> Generator[Chunk[Outcome]]:
+        if thumbnails:  # Decoding them is mostly Python, where threads get in each other's way.
+            yield from chunks_of(self.images, shards, work)
+            return
+        # More decoders than spare cores only take turns with the models, at a cost to both.
+        chunks = chunks_of(self.images, shards, work, decoders=min(usable_cores() // 2, 8))
+        with closing(chunks), ThreadPoolExecutor(1) as pool:
+            upcoming = pool.submit(next, chunks, None)
+            while chunk := upcoming.result():
+                upcoming = pool.submit(next, chunks, None)
+                yield chunk
+
+
+def _shards(count: int, first: int, largest: int) -> list[range]:
+    shards, start = [], 0
+    while start < count:
+        shards.append(range(count)[start : start + min(max(start, first), largest)])
+        start = shards[-1].stop
+    return shards
+
+
+def chunks_of(
+    images: Images, shards: Sequence[range], work: Work[Outcome], decoders: int = 1
+) -> Generator[Chunk[Outcome]]:
+    """Reads consecutive shards. A shard is cut into the same chunks wherever it is read."""
+    start, ends = shards[0].start, {shard.stop for shard in shards}
+    images = replace(images, entries=images.entries[start : shards[-1].stop])
+    entries, pictures, skipped, pixels = [], [], [], 0
+    read = zip(images.entries, decoded(images, decoders), strict=True)
+    for count, (entry, found) in enumerate(read, start + 1):
+        if isinstance(found, Skipped):
+            skipped.append(found)
+        else:
+            entries.append(entry)
+            pictures.append(found)
+            pixels += found.raster.size // 3
+        if count in ends or pixels >= 2 * CHUNK_PIXELS:
+            digests = [picture.digest for picture in pictures]
+            yield Chunk(entries, digests, skipped, partial(work, pictures))
+            entries, pictures, skipped, pixels = [], [], [], 0

@@ -1,0 +1,49 @@
+"""Scoring a model on some of its classes, as is usual for ImageNet-A, ImageNet-R and Imagenette."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from zqba.core.errors import InputError
+from zqba.models.model import Model
+from zqba.models.outputs.classes import ClassIndex, output_names, short_name
+
+
+def with_output_subset(model: Model, outputs: int) -> Model:
+    """Finds the outputs that `classes` names, if it has fewer names than there are outputs."""
+    background = max(model.offset, 0)
+    if model.output_subset or model.classes is None or len(model.classes) >= outputs - background:
+        return model
+    recorded = model.own_classes or _recorded_classes(model.network)
+    fits = recorded is not None and len(recorded) in (outputs, outputs - background)
+    names = output_names(replace(model, classes=recorded if fits else None), outputs, needed=True)
+    if names is None or len(model.classes) < 2:
+        return model  # Matching the labels then explains the difference in number.
+
+    index, kept = ClassIndex(names), list[int]()
+    counts = f"{model.name} has {outputs} outputs but {len(model.classes)} class names"
+    for name in model.classes:
+        if not (found := index.outputs_named(name)):
+            raise InputError(
+                f"{counts}, and {name!r} is not one of its own classes. List a name for every "
+                f"output, or only some of its own, such as {short_name(names[-1])!r}."
+            )
+        if len(found) > 1:
+            raise InputError(
+                f"{counts}, and {name!r} fits more than one of its own: {index.listed(found)}. "
+                "Use a name or WordNet id that only one of them has."
+            )
+        if found[0] in kept:
+            raise InputError(f"{counts}, and two of them are {index.listed(found)}. Remove one.")
+        kept += found
+    # A background class has been left out with the rest, so labels no longer skip it.
+    classes, offset = [names[output] for output in kept], min(model.offset, 0)
+    return replace(model, classes=classes, output_subset=tuple(kept), offset=offset)
+
+
+def _recorded_classes(network: object) -> Sequence[str] | None:
+    """The names that a live network from transformers or timm carries."""
+    names = getattr(getattr(network, "config", None), "id2label", None)
+    if isinstance(names, dict) and not str(names.get(0)).startswith("LABEL_"):
+        return [names[output] for output in sorted(names)]
+    config = getattr(network, "pretrained_cfg", None)
+    return config.get("label_names") if isinstance(config, dict) else None

@@ -1,0 +1,91 @@
+"""The user's say in how models run."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import torch
+from torch import nn
+
+from zqba.core.allocator import reusing_memory
+from zqba.core.batching import usable_cores
+from zqba.core.defaults import Precision
+from zqba.core.errors import InputError, describe, require_choice, require_positive
+from zqba.models.memory import memory_errors
+from zqba.models.model import Model
+from zqba.models.torch_flags import full_precision, without_hook_warning
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: str | None = None
+    batch_size: int | None = None
+    precision: Precision = "auto"  # Only surrogates take notice.
+
+    def __post_init__(self) -> None:
+        require_positive("--batch-size", self.batch_size)
+        require_choice("--precision", self.precision, Precision)
+        if self.batch_size is not None:  # It may be one of NumPy's integers.
+            object.__setattr__(self, "batch_size", int(self.batch_size))
+
+
+CPU = torch.device("cpu")
+
+
+def choose_device(requested: str | None) -> torch.device:
+    """The device that was asked for or, by default, CUDA where there is one."""
+    if requested in (None, "auto"):
+        requested = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        with memory_errors(f"opening device {requested!r}"):
+            return torch.zeros(1, device=requested).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(
+            f"Cannot use device {requested!r} ({describe(error)}). Try --device cpu."
+        ) from error
+
+
+def place(model: Model, requested: str | None) -> tuple[Model, torch.device]:
+    """The model on its device. A module is moved as a copy, so the original stays put."""
+    device, network = choose_device(requested), model.network
+    if not isinstance(network, nn.Module):
+        # A callable cannot be moved, and there is no telling where it expects its input.
+        return model, CPU if requested in (None, "auto") else device
+    tensors = chain(network.parameters(), network.buffers())
+    # Autograd cannot use weights that were made under inference mode, but can use their copies.
+    if any(tensor.device != device or _is_for_inference(tensor) for tensor in tensors):
+        with memory_errors(f"moving {model.name} to {device}"):
+            network = copy.deepcopy(network).to(device)
+    return replace(model, network=network), device
+
+
+def _is_for_inference(tensor: torch.Tensor) -> bool:
+    return not nn.parameter.is_lazy(tensor) and tensor.is_inference()
+
+
+def bfloat16_pays(device: torch.device, *, depthwise: bool) -> bool:
+    """Whether a convolutional network, with or without depthwise layers, runs faster in it."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    # On a CPU, depthwise convolutions are several times slower in bfloat16.
+    return device.type == "cpu" and not depthwise and torch.cpu._is_avx512_bf16_supported()
+
+
+@contextmanager
+def torch_settings() -> Iterator[None]:
+    """What every job runs in: gradients on and full precision, whatever the caller's mode.
+
+    Running out of memory anywhere inside it ends as a MemoryError.
+    """
+    usable_cores()  # Settles them for this thread.
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        full_precision(),
+        without_hook_warning(),
+        reusing_memory(),
+        memory_errors("working on the images"),
+    ):
+        yield

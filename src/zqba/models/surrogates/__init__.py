@@ -1,0 +1,1 @@
+"""Models that attacks take gradients from."""

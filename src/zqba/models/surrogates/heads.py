@@ -1,0 +1,57 @@
+"""A new last layer, which gives a pretrained network the user's classes."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from zqba.core.tensors import Features, Logits, PerImage
+
+# For each image, on features of unit length. So strong a ridge keeps a head near the differences
+# between the classes' means, which other networks share, and away from this one's quirks.
+RIDGE = 0.01
+FOLDS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """A linear classifier, scaled so that an image's class typically leads the mean score by 1."""
+
+    centre: Tensor
+    weight: Tensor
+
+    def __call__(self, features: Features) -> Logits:
+        return (features - self.centre.to(features.device)) @ self.weight.to(features.device)
+
+
+def fit_head(features: Features, classes: PerImage) -> Head:
+    """Ridge regression in which every class weighs the same, however few images it has.
+
+    `classes` are numbered from 0, and each has at least one image.
+    """
+    members = F.one_hot(classes).double()
+    shares = members @ (1 / members.sum(dim=0)) / members.shape[1]
+    centre = shares @ features.double()
+    centred, targets = features - centre, members - 1 / members.shape[1]
+    rows = shares.sqrt()[:, None] * centred
+    wanted, few_images = shares.sqrt()[:, None] * targets, len(rows) < rows.shape[1]
+    # Both forms give the same weights. The smaller system is the quicker to solve.
+    gram = rows @ rows.T if few_images else rows.T @ rows
+    gram.diagonal().add_(RIDGE * gram.trace().clamp(min=1e-12))
+    solution = torch.linalg.solve(gram, wanted if few_images else rows.T @ wanted)
+    weight = rows.T @ solution if few_images else solution
+    lead = shares @ (centred @ weight * targets).sum(dim=1)
+    return Head(centre.float(), (weight / lead.clamp(min=1e-12)).float())
+
+
+def held_out_predictions(features: Features, classes: PerImage) -> PerImage:
+    """Each image's class, by a head that was fitted without it: stratified cross-validation."""
+    folds = classes.argsort(stable=True).argsort() % FOLDS
+    predictions = torch.full_like(classes, -1)
+    for fold in folds.unique():
+        held_out = folds == fold
+        known, renumbered = classes[~held_out].unique(return_inverse=True)
+        head = fit_head(features[~held_out], renumbered)
+        predictions[held_out] = known[head(features[held_out]).argmax(dim=1)]
+    return predictions

@@ -1,0 +1,39 @@
+"""The benchmarks reach into the package, so they break when it changes. Nothing is timed here."""
+
+import importlib
+
+import numpy as np
+import pytest
+from support import ROOT
+
+import zqba
+
+
+@pytest.fixture
+def benchmark_module(monkeypatch):
+    for peer in ("torchattack", "pytorch_msssim", "pycvvdp"):
+        pytest.importorskip(peer)
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return importlib.import_module
+
+
+def test_the_strength_table_gets_our_rows_and_theirs(
+    benchmark_module, net, other_net, data, capsys
+):
+    classes = "red", "green", "blue"
+    images = benchmark_module("image_sets").ImageSet(data[0], [classes[i] for i in data[1]])
+    models = {"other": zqba.Model(other_net, classes=classes)}
+    table = benchmark_module("strength").Table(images, models, net, limit=2)
+    table.ours("refined", surrogate=net, steps=3)
+    table.theirs("DI-FGSM")
+    rows = [line.split(" | ")[:3] for line in capsys.readouterr().out.splitlines()[3:]]
+    assert rows == [
+        ["| refined", "2", "3"],
+        ["| DI-FGSM", "2", "10"],
+        ["| DI-FGSM on our surrogates", "2", "24"],
+    ]
+
+
+def test_the_speed_table_gets_its_ratios(benchmark_module, net, data, capsys):
+    benchmark_module("speed").crafting_speed.refined("tiny", net, np.stack(data[0][:2]), batch=2)
+    assert capsys.readouterr().out.startswith("| `refined`, tiny |")

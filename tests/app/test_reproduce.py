@@ -1,0 +1,93 @@
+import csv
+import json
+import shutil
+
+import pytest
+
+import zqba
+from zqba.app.paper import published
+from zqba.app.paper import reproduction as lab
+from zqba.app.paper.claims import _is_lower
+from zqba.app.paper.experiments import queries_to_match
+
+
+@pytest.fixture(scope="module")
+def smoke(shared, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("smoke")
+    zqba.reproduce("smoke", folder, data=shared)
+    yield folder
+    shutil.rmtree(folder)
+
+
+def table(folder, name):
+    with (folder / f"{name}.csv").open(encoding="utf-8") as file:
+        return list(csv.reader(file))
+
+
+def test_every_table_and_figure_is_on_a_page_that_warns_of_its_models(smoke):
+    page = (smoke / "index.html").read_text(encoding="utf-8")
+    assert "barely trained" in page
+    for name in (*(f"table-{number}" for number in range(1, 7)), "figure-3", "figure-4"):
+        assert f'id="{name}"' in page
+        assert list(smoke.glob(f"{name}.*"))
+    assert ["VGG19", "ours", *["not run"] * 3] in table(smoke, "figure-3")
+
+
+def test_a_cell_is_what_evaluate_gives_for_the_stored_model_and_bank(smoke, shared):
+    (result,) = zqba.evaluate(
+        "cifar10:test",
+        smoke / "models/cifar10-resnet18.safetensors",
+        attack="zqba-released",
+        bank=smoke / "banks/cifar10-mobilenetv2-gradient.safetensors",
+        data=shared,
+        limit=12,
+        controls=False,
+        checks=False,
+    ).results
+    header, *rows = table(smoke, "table-2")
+    first = [row[0] for row in rows].index("CIFAR-10, ResNet-18")
+    printed, released = (dict(zip(header, row, strict=True)) for row in rows[first : first + 2])
+    assert printed["MobileNetV2"] == "73.07"
+    assert released["MobileNetV2"] == f"{100 * result.accuracy:.2f} ({result.ssim_mean:.3f})"
+    assert released["ResNet-18"].endswith("†")
+    assert released["VGG19"] == "not run"
+
+
+def test_a_second_run_redoes_only_what_is_missing(smoke, shared, monkeypatch, run_command):
+    before = (smoke / "index.html").read_bytes()
+    steps = sorted((smoke / "steps").iterdir())
+    next(s for s in steps if "attack" in json.loads(s.read_text())["question"]).unlink()
+    redone, run = [], lab.Reproduction._run
+    monkeypatch.setattr(lab.Reproduction, "_run", lambda *both: redone.append(both) or run(*both))
+    for name in ("train", "take_maps"):
+        monkeypatch.setattr(lab, name, None)
+    run_command(f"reproduce --profile smoke --data {shared} -o {smoke}")
+    assert len(redone) == 1
+    assert (smoke / "index.html").read_bytes() == before
+
+
+def test_other_settings_and_other_folders_are_refused(smoke, shared, tmp_path):
+    with pytest.raises(zqba.InputError, match="differs in its seed"):
+        zqba.reproduce("smoke", smoke, data=shared, seed=1)
+    with pytest.raises(zqba.InputError, match="whole datasets"):
+        zqba.reproduce("cpu", tmp_path, data=shared)
+    (tmp_path / "thesis.txt").touch()
+    with pytest.raises(zqba.InputError, match=r"thesis\.txt"):
+        zqba.reproduce("smoke", tmp_path, data=shared)
+
+
+def test_the_papers_tables_agree_where_they_repeat_a_cell():
+    own_maps = [cells["resnet18"][2] for cells in published.ACROSS_NETWORKS.values()]
+    assert own_maps == list(published.BASELINES["zqba"])
+    assert published.MAP_KINDS["guided"] == published.SELECTIONS["random"]
+
+
+def test_no_query_is_needed_to_match_an_attack_that_did_nothing():
+    assert [queries_to_match([80, 60, 60, 10], rival) for rival in (90, 60, 5)] == [0, 1, None]
+
+
+def test_a_claim_needs_more_than_a_few_images_in_its_favour():
+    clean = "1" * 50
+    assert _is_lower("0" * 6 + "1" * 44, clean) is True
+    assert _is_lower(clean, "0" * 6 + "1" * 44) is False
+    assert _is_lower("0" * 5 + "1" * 45, clean) is None

@@ -1,0 +1,296 @@
+import datasets
+import numpy as np
+import PIL.Image
+import pytest
+import torch
+from support import pictures, write_parquet
+
+import zqba
+from zqba import InputError
+from zqba.core.images import Label
+from zqba.data import open_images
+
+RASTERS = np.random.default_rng(0).integers(256, size=(3, 12, 14, 3), dtype=np.uint8)
+EXPECTED = [Label(index=2), Label(index=0), Label(index=1)]
+
+
+@pytest.fixture
+def labels_from(tmp_path):
+    def read(table, names=("a.png", "café.JPG", "sub/c.png"), encoding="utf-8"):
+        for name in names:
+            (tmp_path / "photos" / name).parent.mkdir(parents=True, exist_ok=True)
+            PIL.Image.fromarray(RASTERS[0]).save(tmp_path / "photos" / name)
+        (tmp_path / "t.csv").write_text(table, encoding=encoding, newline="")
+        return [
+            entry.label for entry in open_images(tmp_path / "photos", tmp_path / "t.csv").entries
+        ]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "file,label\na.png,2\ncafé.JPG,0\nsub/c.png,1\n",
+        "sub/c.png,1\na.png,2\ncafé.JPG,0",
+        "\ufeffTest set, May;;\r\n;;\r\nName;Class;\r\na;2;\r\n\r\ncafé;0;\r\nc;1;\r\n;;\r\n",
+        "sep=;\nA.PNG;2,0\ncafe\u0301.jpg;0,0\nsub\\c.png;1,0\n",
+        'label\tfile\tnote\n2\t"a.png"\tfine\n0\t café.JPG \t\n1\t./sub/c.png\tdark, blurred\n',
+        ",path,label\n0,/data/photos/a.png,2\n1,photos/café.JPG,0\n2,../photos/sub/c.png,1\n",
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_a_table_means_the_same_however_it_was_saved(labels_from, table):
+    assert labels_from(table) == EXPECTED
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_excels_encodings_are_read(labels_from, encoding):
+    table = "a.png,crème\ncafé.JPG,0\nsub/c.png,1\n"
+    assert labels_from(table, encoding=encoding) == [Label("crème"), *EXPECTED[1:]]
+
+
+def test_numbered_files_are_told_from_numbered_labels(labels_from):
+    names = "000.png", "001.png", "002.png"
+    assert labels_from("label,id\n2,0\n0,1\n1,2\n", names) == EXPECTED
+    assert labels_from("2,000.png\n0,001.png\n1,002.png\n", names) == EXPECTED
+    with pytest.raises(InputError, match="Head one 'file'"):
+        labels_from("2,0\n0,1\n1,2\n", names)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("a.png,2\ncafé.JPG,0\n", "no row for sub/c.png"),
+        ("a.png,2\ncafé.JPG,\nc,1\n", "Line 2 .* no label"),
+        ("a.png,2\ncafé.JPG,0\nc,1\na,0\n", "Line 4 .* second, different label"),
+        ("a.png,2,7\ncafé.JPG,0,7\nc,1,7\n", "Head one 'label'"),
+        ("x.png,2\n", "No column"),
+        ("", "is empty"),
+    ],
+)
+def test_a_doubtful_table_names_its_fault(labels_from, table, message):
+    with pytest.raises(InputError, match=message):
+        labels_from(table)
+
+
+def test_a_name_that_fits_two_files_is_not_guessed(labels_from):
+    with pytest.raises(InputError, match=r"both a\.jpg and a\.png"):
+        labels_from("a,1\nb,0\n", ["a.png", "a.jpg", "b.png"])
+
+
+def test_a_name_cannot_lead_outside_the_folder(labels_from, tmp_path):
+    PIL.Image.fromarray(RASTERS[0]).save(tmp_path / "a.png")
+    with pytest.warns(zqba.SetupWarning, match="2 rows .* name no image"):
+        found = labels_from(f"a.png,2\n../a.png,5\n{tmp_path}/a.png,6\n", ["a.png"])
+    assert found == EXPECTED[:1]
+
+
+def test_the_command_takes_labels_from_a_table(project, run_command):
+    rows = [f"{path.stem};{path.parent.name}" for path in project.glob("images/*/*")]
+    (project / "labels.csv").write_text("\n".join(rows))
+    for number, folder in enumerate(sorted(project.glob("images/*"))):
+        folder.rename(folder.with_name(f"batch {number}"))
+    assert (
+        "100%" in run_command("check images --labels labels.csv --target models.py:target").stdout
+    )
+
+
+def assert_is_the_sample(found, labels=EXPECTED):
+    assert np.array_equal([picture.raster for picture in found], RASTERS)
+    assert [picture.label for picture in found] == labels
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"images": RASTERS, "labels": [2, 0, 1]},
+        {"x": RASTERS.transpose(0, 3, 1, 2) / 255, "y": [[2.0], [0.0], [1.0]]},
+        {"arr_0": RASTERS, "arr_1": np.eye(3)[[2, 0, 1]]},
+    ],
+)
+def test_npz_is_read_in_its_usual_shapes(tmp_path, arrays):
+    np.savez_compressed(tmp_path / "set.npz", **arrays)
+    assert_is_the_sample(pictures(tmp_path / "set.npz"))
+
+
+def test_npz_with_two_splits_asks_which(tmp_path):
+    splits = {"x_train": RASTERS[:1], "y_train": [0], "x_test": RASTERS, "y_test": [2, 0, 1]}
+    np.savez(tmp_path / "set.npz", classes=list("abc"), **splits)
+    with pytest.raises(InputError, match=r"set\.npz:NAME"):
+        open_images(tmp_path / "set.npz")
+    named = [Label("c", 2), Label("a", 0), Label("b", 1)]
+    assert_is_the_sample(pictures(f"{tmp_path}/set.npz:x_test"), named)
+
+
+def test_npz_is_not_unpickled_and_has_a_limit(tmp_path, monkeypatch):
+    np.savez(tmp_path / "set.npz", images=RASTERS, labels=np.array([{}, {}, {}]))
+    with pytest.raises(InputError, match="does not unpickle"):
+        open_images(tmp_path / "set.npz")
+    monkeypatch.setattr("zqba.data.npz.MAX_UNPACKED_BYTES", 1000)
+    with pytest.raises(InputError, match="limit"):
+        open_images(tmp_path / "set.npz")
+
+
+def test_a_hugging_face_dataset_is_read_as_it_is_stored():
+    features = datasets.Features(image=datasets.Image(), kind=datasets.ClassLabel(names=[*"abc"]))
+    columns = {"image": list(map(PIL.Image.fromarray, RASTERS[::-1])), "kind": [1, 0, 2]}
+    dataset = datasets.Dataset.from_dict(columns, features).select([2, 1, 0])
+    named = [Label("c", 2), Label("a", 0), Label("b", 1)]
+    assert_is_the_sample(pictures(dataset.with_transform(lambda batch: 1 / 0)), named)
+    with pytest.raises(InputError, match="one whole split"):
+        open_images(datasets.DatasetDict(test=dataset))
+
+
+def test_npz_does_not_take_the_labels_of_another_split(tmp_path):
+    np.savez(tmp_path / "set.npz", x_train=RASTERS, y_train=[2, 0, 1], x_test=RASTERS)
+    assert_is_the_sample(pictures(f"{tmp_path}/set.npz:x_test"), [None] * 3)
+
+
+@pytest.mark.parametrize("arrays", [{"gt": [2, 0, 1]}, {"classes": ["cat", "dog", "cat"]}])
+def test_npz_asks_about_an_array_that_may_be_the_labels(tmp_path, arrays):
+    np.savez(tmp_path / "set.npz", images=RASTERS, files=list("abc"), **arrays)
+    with pytest.raises(InputError, match=f"If '{min(arrays)}' holds the labels"):
+        open_images(tmp_path / "set.npz")
+    assert_is_the_sample(pictures(tmp_path / "set.npz", use_labels=False), [None] * 3)
+
+
+@pytest.mark.parametrize("names", [("×", "÷", "+"), ("0°", "90°", "180°"), ("½", "1 l", "ü")])  # noqa: RUF001
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
+def test_few_characters_beyond_ascii_are_not_garbled(labels_from, names, encoding):
+    table = "".join(f"{file},{name}\n" for file, name in zip("abc", names, strict=True))
+    found = labels_from(table, ["a.png", "b.png", "c.png"], encoding)
+    assert found == list(map(Label, names))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "a.png 2\nmy, b 1.png 0\nsub/c.png 1\n",
+        'file label\r\na.png   2\r\n"my, b 1.png" 0\r\n\r\nsub/c.png 1 \r\n',
+        "a 2\nmy, b 1 0\nc 1",
+        "2 a.png\n0 my, b 1.png\n1 sub/c.png\n",
+    ],
+)
+def test_a_list_may_be_separated_by_spaces(labels_from, table):
+    assert labels_from(table, ["a.png", "my, b 1.png", "sub/c.png"]) == EXPECTED
+
+
+def test_names_and_labels_in_such_a_list_may_both_have_spaces(labels_from):
+    found = labels_from("a 1.png sea lion\na 2.png tench, Tinca tinca\n", ["a 1.png", "a 2.png"])
+    assert found == [Label("sea lion"), Label("tench, Tinca tinca")]
+
+
+def test_imagenets_boxes_give_their_class(labels_from):
+    table = "ImageId,PredictionString\nv_2,n01440764 8 1 49 27 \nv_1,n02099601 1 2 3 4 {} 5 6 7 8\n"
+    names = "v_1.JPEG", "v_2.JPEG"
+    assert labels_from(table.format("n02099601"), names) == [Label("n02099601"), Label("n01440764")]
+    with pytest.raises(InputError, match="multi-label"):
+        labels_from(table.format("n01440764"), names)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "filename, W, X, Y\nc.png, 0, 1, 0\na.png, 0, 0, 1\ncafé.JPG, 1, 0, 0\n",
+        "Letters;;;\nimage;W;X;Y\nother;1;0;0\na;0,0;0,0;1,0\ncafé;1,0;0,0;0,0\nc;0,0;1,0;0,0\n",
+        ",file,W,X,Y,note\n0,a,False,False,True,\n1,café,True,False,False,\n2,c,False,True,False,\n",
+        "file,W,X,Y\nname,-,-,n\na,0,0,1.0E+00\ncafé,1,0,0\nc,0,1,0\n",
+        "file,W,X,Y\na,,,1\ncafé,1,,\nc,,1,\n",
+    ],
+)
+def test_a_one_hot_table_names_and_numbers_its_classes(labels_from, tmp_path, table):
+    assert labels_from(table) == [Label("Y", 2), Label("W", 0), Label("X", 1)]
+    assert open_images(tmp_path / "photos", tmp_path / "t.csv").numbered_classes == 3
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "a,0,0,1\ncafé,1,0,0\nc,0,1,0\n",
+        "file,2,0,1\na,1,0,0\ncafé,0,1,0\nc,0,0,1\n",
+        "a,[2]\ncafé,[0]\nc,[1]\n",
+        "a,2.000000e+00\ncafé,0.000000e+00\nc,1.000000e+00\n",
+        "a,2.000\ncafé,0.000\nc,1.000\n",
+    ],
+)
+def test_other_spellings_of_class_numbers_are_read(labels_from, table):
+    assert labels_from(table) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("file,x,y,z\na,1,1,0\ncafé,1,0,0\nc,0,0,1\n", "Line 2 .* 2 classes.*multi-label"),
+        ("file,x,z\na,1,0\ncafé,0,0\nc,0,1\n", "Line 3 .* 0 classes"),
+        ("file,kind,male,female\na,x,1,0\ncafé,x,0,1\nc,z,0,1\n", "Head one 'label'"),
+        ("a,cat|dog\ncafé,cat\nc,fox\n", "line 1 .*multi-label"),
+        ('a,cat\ncafé,"cat, dog"\nc,dog\n', "line 2 .*multi-label"),
+        ("a,\"['cat', 'dog']\"\ncafé,['cat']\nc,['fox']\n", "multi-label"),
+        ("a,3 7\ncafé,0\nc,1\n", "multi-label"),
+        ("file,label\na,cat,dog\ncafé,cat\nc,dog\n", "Line 2 .*multi-label"),
+        ("a,2\ncafé,0.25\nc,1\n", "line 2 .*regression"),
+        ("a;2,5\ncafé;0,25\nc;1\n", "regression"),
+        ("a;1.000\ncafé;0\nc;1\n", "thousands"),
+    ],
+)
+def test_a_table_of_another_task_is_refused(labels_from, table, message):
+    with pytest.raises(InputError, match=message):
+        labels_from(table)
+
+
+def test_class_names_that_only_look_like_lists_or_fractions_are_names(labels_from):
+    for names in (["maillot", "maillot, tank suit", "1.5"], ["orange", "juice", "orange juice"]):
+        table = "".join(f"{f};{n}\n" for f, n in zip(["a", "café", "c"], names, strict=True))
+        assert labels_from(table) == list(map(Label, names))
+
+
+@pytest.fixture(params=["memory", "dataset", "npz", "parquet"])
+def stored_labels(request, tmp_path):
+    """Reads labels back from each kind of source that stores them as values."""
+
+    def read(labels):
+        if request.param == "memory":
+            found = open_images(RASTERS, labels)
+        elif request.param == "dataset":
+            found = open_images(list(zip(RASTERS, map(torch.tensor, labels), strict=True)))
+        elif request.param == "npz":
+            np.savez(tmp_path / "set.npz", x=RASTERS, y=labels)
+            found = open_images(tmp_path / "set.npz")
+        else:
+            write_parquet(tmp_path / "set.parquet", RASTERS, labels)
+            found = open_images(tmp_path / "set.parquet")
+        return [entry.label for entry in found.entries]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "labels", [[[2], [0], [1]], [2.0, 0.0, 1.0], [[0, 0, 1], [1, 0, 0], [0, 1, 0]]]
+)
+def test_one_class_for_each_image_is_read_in_any_shape(stored_labels, labels):
+    assert stored_labels(labels) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([[0, 1, 1], [1, 0, 0], [0, 1, 0]], "multi-label"),
+        ([[0, 1], [3, 4], [2, 5]], "multi-label"),
+        ([1.0, 0.5, 2.0], "regression"),
+        ([[0.5, 0.5], [1.0, 0.0], [0.0, 1.0]], "soft labels"),
+        ([1.0, float("nan"), 2.0], "NaN"),
+    ],
+)
+def test_labels_of_another_task_are_refused_with_the_reason(stored_labels, labels, message):
+    with pytest.raises(InputError, match=message):
+        stored_labels(labels)
+
+
+def test_numpy_integers_serve_as_labels_and_settings():
+    labels = [np.int64(2), np.uint8(0), np.bool_(True)]
+    found = open_images(RASTERS, labels, limit=np.int64(3), bits=np.uint8(12))
+    assert [entry.label for entry in found.entries] == EXPECTED
+    assert {type(entry.label.index) for entry in found.entries} | {type(found.bits)} == {int}
+    with pytest.raises(InputError, match="whole number"):
+        open_images(RASTERS, limit=1.5)

@@ -1,0 +1,138 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import textured, write_class_folders
+
+import zqba
+from zqba import InputError
+from zqba.data import Stream, open_images
+from zqba.models.checkpoints import load_checkpoint
+from zqba.training import resuming
+from zqba.training.augmentation import augment
+from zqba.training.examples import number_classes, read_examples
+from zqba.training.muon import Muon
+from zqba.training.trainer import Trainer
+
+COLOURS = "blue", "green", "red"
+
+
+def tinted(count, seed):
+    random = np.random.default_rng(seed)
+    names = [COLOURS[index % 3] for index in range(count)]
+    tints = [np.uint8(60) * (np.arange(3) == 2 - COLOURS.index(name)) for name in names]
+    return [textured(random, 32, 32, 15, 100) + tint for tint in tints], names
+
+
+@pytest.fixture
+def pets(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_class_folders(tmp_path / "set/train", *tinted(90, seed=0))
+    write_class_folders(tmp_path / "set/test", *tinted(30, seed=1))
+
+
+def test_a_checkpoint_is_a_complete_model(pets, run_command):
+    run_command("train set --network mobilenetv2 --epochs 3 --batch-size 27 -o model.safetensors")
+    checkpoint = load_checkpoint(Path("model.safetensors"))
+    assert checkpoint.classes == list(COLOURS)
+    training = checkpoint.training
+    assert (training["training_images"], training["validation_images"]) == (81, 9)
+    assert not training["mirror"]
+    (result,) = zqba.evaluate(
+        "set/test", "model.safetensors", attack="learned", controls=False
+    ).results
+    assert result.clean_accuracy >= 0.9
+    logits = checkpoint.model().network(torch.rand(2, 3, 32, 32))
+    assert logits.sum(dim=1).abs().max() < 1e-3
+
+
+def test_a_stopped_training_goes_on_to_the_same_bytes(pets, tmp_path, monkeypatch):
+    def train(output, epochs=2):
+        zqba.train("set", "mobilenetv2", epochs=epochs, batch_size=40, mirror=True, output=output)
+
+    caller_state = torch.get_rng_state()
+    train("unbroken.safetensors")
+    assert torch.equal(torch.get_rng_state(), caller_state)
+
+    steps, advance = [], Trainer.advance
+
+    def advance_and_stop(trainer):
+        steps.append(trainer.step)
+        if len(steps) in (2, 5):
+            raise KeyboardInterrupt
+        advance(trainer)
+
+    monkeypatch.setattr(Trainer, "advance", advance_and_stop)
+    monkeypatch.setattr(resuming, "LEAST_SAVE_INTERVAL", 0)
+    monkeypatch.setattr(resuming, "SAVING_SHARE", np.inf)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            train("stopped.safetensors")
+    with pytest.raises(InputError, match="differs in its epochs"):
+        train("stopped.safetensors", epochs=3)
+    train("stopped.safetensors")
+    assert steps == [0, 1, 1, 2, 3, 3]
+    unbroken, stopped = (tmp_path / f"{name}.safetensors" for name in ("unbroken", "stopped"))
+    assert stopped.read_bytes() == unbroken.read_bytes()
+    assert not resuming.state_path(stopped).exists()
+
+
+def test_the_best_epoch_is_kept_and_not_the_last(monkeypatch):
+    seen, accuracies = [], iter([0.5, 0.9, 0.7])
+
+    def validate(trainer):
+        seen.append(trainer.tensors()["network/features.0.0.weight"].clone())
+        return next(accuracies)
+
+    monkeypatch.setattr(Trainer, "_validate", validate)
+    rasters, names = tinted(12, seed=0)
+    kept = zqba.train(rasters, "mobilenetv2", labels=names, epochs=3).weights["features.0.0.weight"]
+    assert [torch.equal(kept, weights) for weights in seen] == [False, True, False]
+
+
+def test_copies_of_an_image_are_not_on_both_sides_of_the_split():
+    rasters, names = tinted(60, seed=0)
+    images = open_images(rasters * 2, names * 2)
+    examples = read_examples(Stream(images), number_classes(images.classes()), 32)
+    assert not set(examples.training % 60) & set(examples.validation % 60)
+    assert set(examples.targets[examples.validation]) == {0, 1, 2}
+
+
+def test_augmentation_shifts_and_mirrors_whole_pixels():
+    pixels = torch.randint(256, (6, 3, 32, 32), dtype=torch.uint8)
+    mirrored = np.arange(6) % 2 == 1
+    augmented = augment(pixels, mirrored, 32, 0, np.random.default_rng(0)).mul(255).round()
+    for image, after, flip in zip(pixels, augmented, mirrored, strict=True):
+        centre = (after.flip(2) if flip else after)[:, 2:30, 2:30]
+        crops = (image[:, y : y + 28, x : x + 28] for y in range(5) for x in range(5))
+        assert sum(torch.equal(crop.float(), centre) for crop in crops) == 1
+
+
+def test_a_muon_step_follows_the_orthogonal_factor_of_the_gradient():
+    torch.manual_seed(0)
+    weight = torch.randn(16, 8, 3, 3).contiguous(memory_format=torch.channels_last)
+    weight.grad = torch.randn_like(weight) * torch.logspace(0, -1, 16).view(-1, 1, 1, 1)
+    before, optimiser = weight.clone(), Muon([weight], torch.float32)
+    optimiser.param_groups[0]["lr"] = 0.01
+    optimiser.step()
+    left, _, right = torch.linalg.svd(weight.grad.flatten(1), full_matrices=False)
+    step = (before - weight).flatten()
+    assert torch.cosine_similarity(step, (left @ right).flatten(), dim=0) > 0.96
+    assert step.norm() / before.norm() == pytest.approx(0.01, rel=0.02)
+    assert weight.norm() == pytest.approx(before.norm())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("cifar10:test --network resnet18", "spoil every test"),
+        ("set --network alexnet", "Choose from"),
+        ("set/train/red --network resnet18", "two classes"),
+        ("set --network resnet18 --size 8", "--size"),
+        ("set --network resnet18 --epochs 0", "at least 1"),
+        ("set --network resnet18 -o set/train/red/002.png", "is not a checkpoint"),
+    ],
+)
+def test_bad_input_is_refused_before_training(pets, run_command, arguments, message):
+    assert message in run_command(f"train -o m.safetensors {arguments}", status=2).stderr
