@@ -1,7 +1,8 @@
 """Keeping freed memory for the next batch.
 
 glibc hands large freed blocks back to the kernel, which zeroes them again for the next batch.
-On a CPU that is a fifth of the time of a small network's pass.
+On a CPU that is a fifth of the time of a small network's pass. malloc's settings cannot be read
+or put back, so only the command changes them. A Python caller's process keeps its own.
 """
 
 import ctypes
@@ -17,13 +18,23 @@ KEPT_BYTES = 2**31 - 1
 SECONDS_BETWEEN_RELEASES = 2
 
 _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_may_tune = False
 _next_release = 0.0
+
+
+def tune_for_command() -> None:
+    """Allows `reusing_memory` to change malloc's settings. Call it only in zqba's own process."""
+    global _may_tune
+    _may_tune = True
 
 
 @contextmanager
 def reusing_memory(*, of_any_size: bool = False) -> Iterator[None]:
-    """Blocks over 32 MB fragment the heap, so they are kept only for work that repeats exactly."""
-    if (libc := _LIBC) is None:
+    """Makes malloc keep what is freed inside the block, if `tune_for_command` was called.
+
+    Blocks over 32 MB fragment the heap, so ask for `of_any_size` only where work repeats exactly.
+    """
+    if (libc := _LIBC) is None or not _may_tune:
         yield
         return
     libc.mallopt(M_MMAP_THRESHOLD, USUAL_MMAP_BYTES)
@@ -37,7 +48,10 @@ def reusing_memory(*, of_any_size: bool = False) -> Iterator[None]:
 
 
 def release_gaps() -> None:
-    """Over many batches, the heap fills with gaps that nothing fits. Call this between them."""
+    """Returns the heap's unused pages to the kernel, at most once in a few seconds.
+
+    Over many batches, the heap fills with gaps that nothing fits. Call this between them.
+    """
     global _next_release
     if _LIBC is not None and time.monotonic() >= _next_release:
         _LIBC.malloc_trim(0)
