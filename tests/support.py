@@ -84,6 +84,7 @@ def run_of(clean, **attacks):
         usual |= {"linf": 9, "queries": 0, "control": False, "keeps_budget": True}
         rows = [
             {**usual, "image": str(i), "clean_prediction": a, "prediction": b, "white_box": False}
+            | {"clean_correct": a == 0, "correct": b == 0}
             | special
             for i, (a, b) in enumerate(zip(clean, predictions, strict=True))
         ]

@@ -4,6 +4,7 @@ import copy
 import json
 import shutil
 
+import pyarrow.parquet as pq
 import pytest
 import torch
 from scipy.stats import binomtest
@@ -11,6 +12,7 @@ from support import STORED, TinyNet, export_onnx, run_of
 from torch import nn
 
 import zqba
+from zqba.evaluation.results import summarise
 from zqba.models.identity import share_weights
 
 EVALUATE = "evaluate images --target models.py:target --surrogate models.py:surrogate --steps 1"
@@ -82,6 +84,28 @@ def test_a_run_from_an_earlier_release_gets_its_worst_case(tmp_path):
     run = zqba.report(folder)
     assert run.worst_case[0].accuracy <= min(r.accuracy for r in run.results if r.keeps_budget)
     assert "worst-case" in (folder / "report.html").read_text()
+
+
+def test_an_older_run_gets_the_verdicts_that_its_figures_counted():
+    run = zqba.load_run(STORED / "run-0.1")
+    for result in run.results:
+        assert summarise(run.rows_of(result)) == result
+
+
+@pytest.mark.parametrize("use_labels", [True, False])
+def test_a_run_without_verdicts_opens_as_one_with_them(project, use_labels):
+    options = {"attack": "learned", "min_ssim": 0.8, "use_labels": use_labels}
+    rows = zqba.evaluate("images", "models.py:target", output="run", **options).rows
+    pq.write_table(rows.drop_columns(["clean_correct", "correct"]), "run/results.parquet")
+    assert zqba.load_run("run").rows == rows
+    assert set(rows["correct"].to_pylist()) == {True, False}
+
+
+def test_every_figure_counts_the_verdicts_and_not_the_predictions():
+    lenient = run_of([1] * 9, first=([2] * 9, {"clean_correct": True, "correct": True}))
+    for figures in (*lenient.results, *lenient.worst_case):
+        assert (figures.clean_accuracy, figures.accuracy, figures.success_rate) == (1, 1, 0)
+    assert {found.accuracies for found in zqba.report(lenient, lenient).differences} == {(1, 1)}
 
 
 def test_runs_are_compared_on_the_worst_case_only_over_the_same_attacks():

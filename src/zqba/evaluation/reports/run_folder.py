@@ -12,7 +12,7 @@ from zqba.core.errors import InputError, Skipped, describe
 from zqba.core.storage.folders import RUN_FOLDER
 from zqba.core.storage.locking import UNFINISHED
 from zqba.evaluation.reports.run_page import run_page
-from zqba.evaluation.results import ROW_SCHEMA, Result
+from zqba.evaluation.results import ROW_SCHEMA, Result, true_classes
 from zqba.evaluation.results.gallery import Example
 from zqba.evaluation.results.run import Run
 
@@ -50,7 +50,7 @@ def load_run(folder: str | os.PathLike[str]) -> Run:
             "Give the folder that `zqba evaluate -o` wrote, or run that again."
         )
     try:
-        results, rows = _results(summary), pq.ParquetFile(folder / ROWS).read().cast(ROW_SCHEMA)
+        results, rows = _results(summary), _read_rows(folder / ROWS)
         if not results or len(rows) != sum(result.images for result in results):
             raise ValueError(f"{ROWS} does not have the rows that the summary counts")
         has_gallery = GALLERY in summary["files"]
@@ -70,6 +70,16 @@ def load_run(folder: str | os.PathLike[str]) -> Run:
         raise InputError(
             f"The run in {folder} is damaged ({describe(error)}). Copy it or run it again."
         ) from error
+
+
+def _read_rows(path: Path) -> pa.Table:
+    rows = pq.ParquetFile(path).read()
+    if "correct" not in rows.column_names:
+        # Runs from before 0.4.0 store no verdicts. They counted the top class, and nothing else.
+        truth = true_classes(rows)
+        rows = rows.append_column("clean_correct", [rows["clean_prediction"].to_numpy() == truth])
+        rows = rows.append_column("correct", [rows["prediction"].to_numpy() == truth])
+    return rows.cast(ROW_SCHEMA)
 
 
 def _results(holder: dict[str, Any]) -> list[Result]:

@@ -23,6 +23,9 @@ ROW_SCHEMA = pa.schema(
         "control": pa.bool_(),
         "keeps_budget": pa.bool_(),
         "white_box": pa.bool_(),
+        # The criterion's verdicts on the clean and the attacked image. Every figure counts these.
+        "clean_correct": pa.bool_(),
+        "correct": pa.bool_(),
     }
 )
 
@@ -61,9 +64,8 @@ def true_classes(rows: pa.Table) -> np.ndarray:
 
 
 def correctness(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-    """Which images were right before the attack, and which after."""
-    truth = true_classes(rows)
-    return rows["clean_prediction"].to_numpy() == truth, rows["prediction"].to_numpy() == truth
+    """Returns which images the target got right before the attack, and which after it."""
+    return rows["clean_correct"].to_numpy(), rows["correct"].to_numpy()
 
 
 def summarise(rows: pa.Table) -> Result:
