@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import cache, lru_cache
@@ -11,34 +12,30 @@ from typing import Any
 import numpy as np
 import torch
 
-from zqba.app.api.arming import arm, with_surrogates
 from zqba.app.api.bank import bank as take_maps
+from zqba.app.api.evaluate import evaluate
 from zqba.app.api.train import train
 from zqba.app.paper.profiles import Profile
 from zqba.app.paper.trials import GAUSSIAN, Maps, Outcome, Trial
 from zqba.attacks import ATTACKS
 from zqba.attacks.banks.bank import Bank
 from zqba.attacks.banks.storage import load_bank
-from zqba.attacks.config import AttackConfig
-from zqba.budget import Budget
 from zqba.core import seeds
+from zqba.core.criterion import MISCLASSIFICATION, Criterion
 from zqba.core.errors import InputError
 from zqba.core.images import Picture
 from zqba.core.progress import say
-from zqba.core.resuming import NO_JOURNAL, Journal
 from zqba.core.storage.atomic import staged_file
 from zqba.core.storage.locking import UNFINISHED
+from zqba.core.tensors import PerImage
 from zqba.data import Images, Stream, first_picture, open_images
 from zqba.data.sources.named import DATASETS
-from zqba.evaluation.plan import Plan
 from zqba.evaluation.results import correctness
-from zqba.evaluation.rounds import Round
-from zqba.evaluation.scoring import score
 from zqba.models.checkpoints import load_checkpoint
 from zqba.models.outputs.classes import OutputsByLabel, match_labels
+from zqba.models.runner import Scored
 from zqba.models.runtime import Runtime
 from zqba.models.target import Target
-from zqba.training.surrogates import Ensemble
 
 LOADED_TARGETS = 8
 
@@ -115,12 +112,11 @@ class Reproduction:
         def compute() -> float:
             say(f"Scoring {network} on {dataset}")
             target, outputs = self._target(dataset, network)
-            hits = [
-                predicted == outputs[picture.label]
+            correct = [
+                target.score(pictures, torch.tensor([outputs[p.label] for p in pictures])).correct
                 for pictures in Stream(self.test_images(dataset, self.profile.clean_images))
-                for picture, predicted in zip(pictures, target.predict(pictures), strict=True)
             ]
-            return 100 * float(np.mean(hits))
+            return 100 * float(torch.cat(correct).double().mean())
 
         if not self.has(dataset, network):
             return None
@@ -144,29 +140,33 @@ class Reproduction:
 
     def _run(self, trial: Trial) -> Outcome:
         profile, maps = self.profile, trial.maps
-        config = AttackConfig(
-            Budget(trial.min_ssim, trial.max_linf),
-            self.seed,
-            weight=trial.weight,
-            bank=self.bank(maps) if maps else None,
-            select=trial.select,
-            queries=trial.queries,
-        )
+        bank = self.bank(maps) if maps else None
         say(f"Measuring {trial.attack} on {trial.target}, {trial.dataset}")
         count = profile.query_images if trial.few_images else profile.attacked_images
-        images = self.test_images(trial.dataset, count)
-        surrogates = [self.checkpoint(maps.dataset, maps.network)] if maps else []
-        (crafter,) = with_surrogates(
-            arm([trial.attack], config, images, self._runtime),
-            Ensemble(surrogates, images, self._runtime, self.seed),
+        # Only a long query attack is slow enough to be worth resuming part-way.
+        is_long = trial.queries is not None and trial.queries > 1
+        output = self._folder / UNFINISHED / "query-attack" if is_long else None
+        target, _ = self._target(trial.dataset, trial.target)
+        run = evaluate(
+            self.test_images(trial.dataset, count),
+            target,  # type: ignore[arg-type, unused-ignore]
+            attack=trial.attack,
+            bank=bank,
+            surrogate=self.checkpoint(maps.dataset, maps.network) if maps else None,
+            output=output,
+            controls=False,
+            checks=False,
+            min_ssim=trial.min_ssim,
+            max_linf=trial.max_linf,
+            weight=trial.weight,
+            select=trial.select,
+            queries=trial.queries,
+            seed=self.seed,
+            device=self._runtime.device,
+            progress=False,
         )
-        target, outputs = self._target(trial.dataset, trial.target)
-        plan, journal = Plan({target: outputs}, [Round(crafter, [target])]), NO_JOURNAL
-        if trial.queries:  # Only a query attack is slow enough to be resumed within the step.
-            job = {"trial": asdict(trial), "target": target.record()}
-            journal = Journal.of_job(self._folder / UNFINISHED, job)
-        run = score(Stream(images, journal=journal, sizes=plan.shard_sizes), plan)
-        journal.discard()
+        if output:
+            shutil.rmtree(output)
         (result,) = run.results
         before, after = correctness(run.rows)
         failed = run.rows["queries"].to_numpy()[~after].tolist()
@@ -213,10 +213,16 @@ class _RememberingTarget(Target):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._known: dict[str, int] = {}
+        self._clean: dict[tuple[str, ...], tuple[list[str], Scored]] = {}
 
-    def predict(self, pictures: Sequence[Picture]) -> np.ndarray:
-        if new := [picture for picture in pictures if picture.digest not in self._known]:
-            digests = [picture.digest for picture in new]
-            self._known.update(zip(digests, super().predict(new), strict=True))
-        return np.array([self._known[picture.digest] for picture in pictures])
+    def score(
+        self,
+        pictures: Sequence[Picture],
+        labels: PerImage | None,
+        criterion: Criterion = MISCLASSIFICATION,
+    ) -> Scored:
+        ids, digests = tuple(p.id for p in pictures), [p.digest for p in pictures]
+        if ids not in self._clean:  # Clean pictures are scored before their attacked copies.
+            self._clean[ids] = digests, super().score(pictures, labels, criterion)
+        clean_digests, scored = self._clean[ids]
+        return scored if digests == clean_digests else super().score(pictures, labels, criterion)
