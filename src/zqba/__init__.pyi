@@ -12,7 +12,7 @@ from .attacks.banks.storage import load_bank as load_bank
 from .attacks.banks.storage import save_bank as save_bank
 from .core.errors import InputError as InputError
 from .core.errors import SetupWarning as SetupWarning
-from .evaluation.perturbed import Perturbed as Perturbed
+from .evaluation.perturbing import Perturbed as Perturbed
 from .evaluation.reports.run_folder import load_run as load_run
 from .evaluation.results import Result as Result
 from .evaluation.results.comparison import Comparison as Comparison

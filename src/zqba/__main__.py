@@ -3,12 +3,15 @@
 import atexit
 import gc
 
+from zqba.core.allocator import tune_for_command
+
 
 def main() -> None:
     # torch's import leaves a million objects. Searching them for garbage, again and again and
     # once more at the exit, would add seconds to every command.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    tune_for_command()
     from zqba.app.cli import app
 
     app(prog_name="zqba")

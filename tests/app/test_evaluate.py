@@ -11,8 +11,8 @@ from scipy.stats import binomtest
 from support import as_inputs, read_pngs
 
 import zqba
-from zqba.attacks import ATTACKS, QueryAttack
-from zqba.evaluation.crafting import Crafter
+from zqba.attacks import ATTACKS
+from zqba.evaluation.adversary import Adversary
 from zqba.evaluation.results import wilson_interval
 
 
@@ -40,16 +40,16 @@ def test_no_target_is_called_while_crafting(net, other_net, data, guided_bank):
         callers.append({frame.f_code for frame, _ in traceback.walk_stack(None)})
         return other_net(images)
 
-    names = [name for name, attack in ATTACKS.items() if not isinstance(attack, QueryAttack)]
+    names = [name for name, attack in ATTACKS.items() if not attack.needs_queries]
     run = zqba.evaluate(data[0], watched, attack=names, bank=guided_bank, surrogate=net)
     assert len(callers) > len(names)
-    assert not any(Crafter.craft.__code__ in stack for stack in callers)
+    assert not any(Adversary.perturb.__code__ in stack for stack in callers)
     assert len(run.results) == len(names)
 
 
 def test_each_image_is_crafted_once_for_all_targets(net, other_net, data, monkeypatch):
-    crafted, craft = [], Crafter.craft
-    monkeypatch.setattr(Crafter, "craft", lambda self, p: crafted.extend(p) or craft(self, p))
+    crafted, craft = [], Adversary.perturb
+    monkeypatch.setattr(Adversary, "perturb", lambda self, p: crafted.extend(p) or craft(self, p))
     run = zqba.evaluate(data[0], [net, other_net], attack="noise", controls=False)
     assert len(crafted) == len(data[0])
     assert [result.target for result in run.results] == ["TinyNet #1", "TinyNet #2"]

@@ -9,9 +9,11 @@ from support import as_inputs, lower_ssim
 from torch import nn
 
 import zqba
+from zqba.attacks.config import AttackConfig
 from zqba.attacks.oracle import Oracle
 from zqba.attacks.square import square_side
 from zqba.attacks.zoo import slopes
+from zqba.budget import Budget
 
 NO_FLOOR = {"min_ssim": 0, "controls": False, "checks": False}
 
@@ -100,7 +102,8 @@ def test_zoo_measures_the_true_gradient(net, data):
     inputs = as_inputs(data[0][:1]).requires_grad_()
     logits = net(inputs)[0]
     (gradient,) = torch.autograd.grad(logits[0] - logits[1:].max(), inputs)
-    oracle, values = Oracle(lambda pixels: net(pixels / 255).detach(), [0], 400), np.arange(200) * 8
+    config, values = AttackConfig(Budget(), queries=400), np.arange(200) * 8
+    oracle = Oracle(lambda rasters: net(as_inputs(rasters)).detach(), torch.tensor([0]), config)
     found = slopes(oracle, 0, inputs[0].mul(255).round().byte(), values)
     assert found == pytest.approx(
         gradient.flatten()[values].numpy() / 255, abs=float(found.max()) / 5

@@ -8,6 +8,8 @@ from support import largest_change, lower_ssim, textured
 import zqba
 from zqba import InputError
 from zqba.budget import Budget, Proposal
+from zqba.budget.max_linf import MaxLinf
+from zqba.budget.min_ssim import MinSsim
 from zqba.core.images import Batch, scaled_size, stack, unstack
 
 DIRECTIONS = {
@@ -18,6 +20,10 @@ DIRECTIONS = {
     "offset": lambda random, shape: 5 + random.standard_normal(shape),
     "faint": lambda random, shape: 1e-12 * random.standard_normal(shape),
 }
+
+
+def budget_of(min_ssim=0.95, max_linf=16):
+    return Budget((MinSsim(min_ssim), MaxLinf(max_linf)))
 
 
 def fit(rasters, direction, budget, **options):
@@ -38,7 +44,9 @@ def test_holds_for_random_images_sizes_budgets_and_proposals(kind, seed):
         (400, 128),
     ]
     rasters = [textured(random, *size, *look) for look in looks]
-    budget = Budget(random.choice([0.8, 0.95, 0.95, 0.99]), int(random.choice([1, 8, 16, 16, 255])))
+    budget = budget_of(
+        random.choice([0.8, 0.95, 0.95, 0.99]), int(random.choice([1, 8, 16, 16, 255]))
+    )
     attacked = fit(rasters, DIRECTIONS[kind](random, (len(rasters), 3, *size)), budget)
     for clean, image in zip(rasters, attacked, strict=True):
         assert lower_ssim(clean, image) >= budget.min_ssim
@@ -66,7 +74,7 @@ def test_a_small_proposal_holds_on_the_file_and_at_its_own_size(seed):
     size = tuple(random.integers(33, 140, 2).tolist())
     small = scaled_size(size, 32)
     clean = textured(random, *size, random.uniform(0, 60))
-    (attacked,) = fit([clean], random.standard_normal((1, 3, *small)), Budget(0.95, 16.0))
+    (attacked,) = fit([clean], random.standard_normal((1, 3, *small)), budget_of(0.95, 16.0))
     shrunk = [np.asarray(PIL.Image.fromarray(r).resize(small[::-1])) for r in (clean, attacked)]
     assert 0.95 <= min(lower_ssim(clean, attacked), lower_ssim(*shrunk)) < 0.955
     assert max(largest_change(clean, attacked), largest_change(*shrunk)) <= 16
@@ -97,7 +105,12 @@ def test_stops_at_the_proposals_own_cap():
 
 @pytest.mark.parametrize(
     ("budget", "value"),
-    [(Budget(), 0.0), (Budget(), np.nan), (Budget(min_ssim=1), None), (Budget(max_linf=0), None)],
+    [
+        (Budget(), 0.0),
+        (Budget(), np.nan),
+        (budget_of(min_ssim=1), None),
+        (budget_of(max_linf=0), None),
+    ],
 )
 def test_changes_nothing_without_a_direction_or_a_budget(budget, value):
     random = np.random.default_rng(0)
@@ -110,4 +123,4 @@ def test_changes_nothing_without_a_direction_or_a_budget(budget, value):
 @pytest.mark.parametrize("limits", [(95, 16), (float("nan"), 16), (0.95, 8 / 255), (0.95, -1)])
 def test_refuses_limits_in_other_units(limits):
     with pytest.raises(InputError):
-        Budget(*limits)
+        budget_of(*limits)

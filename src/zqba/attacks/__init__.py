@@ -1,40 +1,47 @@
-"""The attacks there are. An `Attack` cannot reach a target: all that it gets is a `AttackConfig`.
+"""The table of attacks, and what each one needs.
 
-This file stays free of heavy imports, so that the command can list the attacks at once.
+A zero-query attack is a function from a `Batch` and an `AttackConfig` to a `Proposal`, and neither
+argument leads to a target. Nothing heavy is imported here, so the command lists attacks at once.
 """
 
 import pkgutil
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Any, Literal
 
 from zqba.core.errors import InputError
-
-if TYPE_CHECKING:
-    from zqba.attacks.config import Propose, Query
 
 
 @dataclass(frozen=True)
 class Attack:
+    """An entry in the table.
+
+    Attributes:
+        function: "file:name" in this package.
+        needs_bank: The attack whose kind of bank it gets as `config.bank`, if any.
+        needs_surrogates: Whether it gets `config.surrogates`, which are slow to fit.
+        needs_queries: Whether it gets an `Oracle` as a third argument, and returns finished pixels.
+            It then runs anew for each target.
+        control: Whether it knows nothing of any model, and runs beside the others for comparison.
+        keeps_budget: If false, it returns finished pixels, which are not held to the budget.
+    """
+
     name: str
     summary: str
-    function: str  # "module:name" in this package.
-    bank_of: Literal["zqba", "learned"] | None = None  # The attack whose kind of bank it uses.
-    needs_surrogate: bool = False
+    function: str
+    needs_bank: Literal["zqba", "learned"] | None = None
+    needs_surrogates: bool = False
+    needs_queries: bool = False
     control: bool = False
     keeps_budget: bool = True
 
-    def load(self) -> "Propose":
-        propose: Propose = pkgutil.resolve_name(f"{__name__}.{self.function}")
-        return propose
+    @property
+    def can_be_swept(self) -> bool:
+        return self.keeps_budget and not self.needs_queries
 
-
-@dataclass(frozen=True)
-class QueryAttack(Attack):
-    """It also gets an `Oracle`, so it is run anew for each target."""
-
-    def load_query(self) -> "Query":
-        query: Query = pkgutil.resolve_name(f"{__name__}.{self.function}")
-        return query
+    def load(self) -> Callable[..., Any]:
+        function: Callable[..., Any] = pkgutil.resolve_name(f"{__name__}.{self.function}")
+        return function
 
 
 ATTACKS = {
@@ -44,24 +51,27 @@ ATTACKS = {
             "refined",
             "The strongest: gradient steps on surrogates fitted to your classes",
             "refined:refined",
-            bank_of="learned",
-            needs_surrogate=True,
+            needs_bank="learned",
+            needs_surrogates=True,
         ),
         Attack(
-            "learned", "An optimised pattern; no model runs", "learned:learned", bank_of="learned"
+            "learned",
+            "An optimised pattern; no model runs",
+            "learned:learned",
+            needs_bank="learned",
         ),
-        Attack("zqba", "The paper's attack, held to the budget", "paper:zqba", bank_of="zqba"),
+        Attack("zqba", "The paper's attack, held to the budget", "paper:zqba", needs_bank="zqba"),
         Attack(
             "zqba-released",
             "The authors' arithmetic exactly; ignores the budget",
             "paper:zqba_released",
-            bank_of="zqba",
+            needs_bank="zqba",
             keeps_budget=False,
         ),
         Attack("noise", "Control: Gaussian noise", "controls:noise", control=True),
         Attack("checkerboard", "Control: a checkerboard", "controls:checkerboard", control=True),
-        QueryAttack("square", "Baseline that needs --queries: random search", "square:square"),
-        QueryAttack("zoo", "Baseline that needs --queries: finite differences", "zoo:zoo"),
+        Attack("square", "Needs --queries: random search", "square:square", needs_queries=True),
+        Attack("zoo", "Needs --queries: finite differences", "zoo:zoo", needs_queries=True),
     )
 }
 

@@ -1,17 +1,14 @@
 """Everything that an attack may use."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from zqba.attacks.banks.bank import Bank
-from zqba.attacks.oracle import Oracle
-from zqba.budget import Budget, Proposal
+from zqba.budget import Budget
 from zqba.core import defaults
 from zqba.core.criterion import MISCLASSIFICATION, Criterion
 from zqba.core.errors import InputError, require_choice, require_positive
-from zqba.core.images import Batch
-from zqba.core.tensors import Pixels
 from zqba.models.defences import Defence
 from zqba.models.surrogates.objectives import Objective
 from zqba.models.surrogates.surrogate import Surrogate
@@ -19,6 +16,8 @@ from zqba.models.surrogates.surrogate import Surrogate
 
 @dataclass(frozen=True)
 class AttackConfig:
+    """Most fields are the options of the same names."""
+
     budget: Budget
     seed: int = 0
     criterion: Criterion = MISCLASSIFICATION
@@ -36,8 +35,3 @@ class AttackConfig:
         require_choice("--select", self.select, defaults.Selection)
         if not 0 <= self.weight < math.inf:
             raise InputError(f"--weight must be 0 or more, not {self.weight}.")
-
-
-# Only an attack that ignores the budget returns finished pixels.
-Propose = Callable[[Batch, AttackConfig], Proposal | Pixels]
-Query = Callable[[Batch, AttackConfig, Oracle], Pixels]

@@ -5,8 +5,8 @@ import torch
 
 from zqba.attacks.oracle import Oracle
 from zqba.budget import Budget, Proposal
+from zqba.budget.search import FIRST_GUESS
 from zqba.budget.shaping import shaping
-from zqba.budget.strengths import FIRST_GUESS
 from zqba.core.images import Batch
 from zqba.core.tensors import Maps, PerImage, Pixels, Rows
 
@@ -28,8 +28,8 @@ class Search:
     def attempt(self, directions: Maps) -> PerImage:
         """Spends a query on each of `rows`, and says which came closer to flipping than before."""
         rows = self.rows
-        pixels, self._strengths[rows] = self._budget.refit(
-            self._remaining, Proposal(self._shaping * directions), self._strengths[rows]
+        pixels, self._strengths[rows] = self._budget.fit_from(
+            self._strengths[rows], self._remaining, Proposal(self._shaping * directions)
         )
         margins = self._oracle.margins(rows, pixels)
         better = margins < self._margins[rows]

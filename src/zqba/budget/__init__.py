@@ -1,18 +1,20 @@
-"""How far an image may change, and the fit that takes a proposal right up to that limit."""
+"""How far an image may change, and the fit that takes an attack's proposal right up to that."""
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from zqba.budget.margin import ssim_margin
+from zqba.budget.limit import Limit
+from zqba.budget.max_linf import MaxLinf
+from zqba.budget.min_ssim import MinSsim
 from zqba.budget.perturbation import Perturbation
-from zqba.budget.strengths import FIRST_GUESS, largest_strength
+from zqba.budget.search import FIRST_GUESS, TINY, largest_strength
 from zqba.budget.two_sizes import fit_at_both_sizes
 from zqba.core import defaults
-from zqba.core.errors import InputError, require_rate
 from zqba.core.images import Batch, size_of
-from zqba.core.tensors import Floats, Maps, Pixels
+from zqba.core.tensors import Floats, Maps, Pixels, Rows
 
 # Strong enough to drive all but a negligible part of any proposal to the clip.
 SATURATING_STRENGTH = 2.0**14
@@ -28,46 +30,53 @@ class Proposal:
 
 @dataclass(frozen=True)
 class Budget:
-    """Limits that hold for every image, on its 8-bit pixels."""
+    """Limits that hold for every image, on its 8-bit pixels. SSIM and L-infinity are among them."""
 
-    min_ssim: float = defaults.MIN_SSIM
-    max_linf: int = defaults.MAX_LINF
+    limits: tuple[Limit, ...] = MinSsim(defaults.MIN_SSIM), MaxLinf(defaults.MAX_LINF)
 
-    def __post_init__(self) -> None:
-        require_rate("--min-ssim", self.min_ssim)
-        if self.max_linf not in range(256):
-            raise InputError(
-                f"--max-linf is a whole number of 8-bit levels from 0 to 255, not "
-                f"{self.max_linf}. For 8/255, give 8."
-            )
+    @property
+    def min_ssim(self) -> float:
+        return next(float(limit.bound) for limit in self.limits if isinstance(limit, MinSsim))
+
+    @property
+    def max_linf(self) -> int:
+        return next(int(limit.bound) for limit in self.limits if isinstance(limit, MaxLinf))
+
+    def with_limit(self, new: Limit) -> Self:
+        """Returns this budget with `new` in the place of its limit of the same kind."""
+        return type(self)(tuple(new if old.name == new.name else old for old in self.limits))
 
     def record(self) -> dict[str, float]:
-        return {"min_ssim": float(self.min_ssim), "max_linf": int(self.max_linf)}
-
-    def allows(self, ssim: Floats, linf: np.ndarray) -> np.ndarray:
-        return (ssim >= self.min_ssim) & (linf <= self.max_linf)
+        return {limit.name: float(limit.bound) for limit in self.limits} | {
+            "max_linf": self.max_linf
+        }
 
     def fit(self, batch: Batch, proposal: Proposal) -> Pixels:
-        """The images plus the largest multiple of the proposal that stays within the budget."""
-        return self.refit(batch, proposal, FIRST_GUESS)[0]
+        """Returns the images plus the largest multiple of the proposal that every limit allows."""
+        return self.fit_from(FIRST_GUESS, batch, proposal)[0]
 
-    def refit(
-        self, batch: Batch, proposal: Proposal, guess: Floats | float
+    def fit_from(
+        self, guess: Floats | float, batch: Batch, proposal: Proposal
     ) -> tuple[Pixels, Floats]:
-        """`fit` for a proposal like an earlier one, from that one's strength to its own."""
-        permitted = self._permitted_loss(batch.pixels)
-        perturbation = Perturbation(batch.pixels, proposal.direction, self.max_linf)
-        ceiling = np.full(len(batch.pixels), min(proposal.max_strength, SATURATING_STRENGTH), float)
+        """As `fit`, but searches from a guessed strength, and also returns the one it found."""
         small = batch.at_scale(min(size_of(proposal.direction)))
-        if small is batch:
-            strength = largest_strength(perturbation.loss, permitted, ceiling, guess)
-        else:
-            permitted = np.minimum(permitted, self._permitted_loss(small.pixels))
-            # Fitted to the small copy itself, which takes no resizing, it comes close.
-            rough = Perturbation(small.pixels, proposal.direction, self.max_linf)
-            guess = largest_strength(rough.loss, permitted, ceiling, guess)
-            strength = fit_at_both_sizes(perturbation, small.pixels, permitted, ceiling, guess)
-        return perturbation.pixels(np.arange(len(strength)), strength), strength
+        allowances = {
+            limit: np.min([limit.allowance(each.pixels) for each in {batch, small}], axis=0)
+            for limit in self.limits
+            if not isinstance(limit, MaxLinf)
+        }
 
-    def _permitted_loss(self, clean: Pixels) -> Floats:
-        return np.maximum(1 - self.min_ssim - ssim_margin(clean), 0)
+        def share_used(rows: Rows, clean: Pixels, attacked: Pixels) -> Floats:
+            shares = [
+                (limit.as_distance(limit.measure(clean, attacked)) + TINY) / (allowed[rows] + TINY)
+                for limit, allowed in allowances.items()
+            ]
+            return np.asarray(np.max(shares, axis=0))
+
+        ceiling = np.full(len(batch.pixels), min(proposal.max_strength, SATURATING_STRENGTH), float)
+        perturbation = Perturbation(small.pixels, proposal.direction, self.max_linf, share_used)
+        strength = largest_strength(perturbation.usage, ceiling, guess)
+        if small is not batch:  # That took no resizing, and comes close for the full size too.
+            perturbation = Perturbation(batch.pixels, proposal.direction, self.max_linf, share_used)
+            strength = fit_at_both_sizes(perturbation, small.pixels, ceiling, strength)
+        return perturbation.apply(np.arange(len(strength)), strength), strength

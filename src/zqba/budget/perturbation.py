@@ -1,35 +1,42 @@
-"""The 8-bit images that one direction leads to, by strength."""
+"""Adding a direction to 8-bit images, at a strength for each, with rounding and clipping."""
+
+from collections.abc import Callable
 
 import numpy as np
 from numpy import float32, ndarray
 
-from zqba.budget.ssim import ssim
 from zqba.core.images import resize, size_of, unstack
 from zqba.core.jit import compiled
 from zqba.core.tensors import Floats, Maps, Pixels, Rows, as_lines, from_lines
 
+# From some rows' clean and attacked pixels to the share of the budget that each uses.
+ShareUsed = Callable[[Rows, Pixels, Pixels], Floats]
+
 
 class Perturbation:
-    """A direction that is constant or not finite says nothing, so it leads nowhere."""
+    """Where an image's direction is constant or not finite, that image is left unchanged."""
 
-    def __init__(self, clean: Pixels, direction: Maps, max_linf: int) -> None:
+    def __init__(
+        self, clean: Pixels, direction: Maps, max_linf: int, share_used: ShareUsed
+    ) -> None:
         self._clean, self._size = as_lines(clean), size_of(clean)
         self._direction = as_lines(resize(direction.float(), self._size))
         if self._direction.shape != self._clean.shape:
             raise ValueError(f"A direction shaped {direction.shape} does not fit {clean.shape}")
         self._deviation = _deviations(self._direction.reshape(len(clean), -1))
         self._clips = np.full_like(self._clean, max_linf)  # The most that each value may move.
-        self.max_linf = int(max_linf)
+        self.max_linf, self.share_used = max_linf, share_used
 
-    def pixels(self, rows: Rows, strength: Floats) -> Pixels:
+    def apply(self, rows: Rows, strength: Floats) -> Pixels:
+        """Returns the images `rows`. `strength` has a value for every image of the batch."""
         factors = (strength / self._deviation).astype(float32)
         return from_lines(_moved(self._clean, self._direction, self._clips, factors, rows))
 
-    def loss(self, rows: Rows, strength: Floats) -> Floats:
-        return 1 - ssim(from_lines(self._clean[rows]), self.pixels(rows, strength))
+    def usage(self, rows: Rows, strength: Floats) -> Floats:
+        return self.share_used(rows, from_lines(self._clean[rows]), self.apply(rows, strength))
 
     def lower_clips(self, rows: Rows, by: Pixels) -> None:
-        """`by` may be smaller than the images."""
+        """Lets each value move by so many levels less. `by` is enlarged to the images' size."""
         down, across = (
             ((np.arange(side) + 0.5) * smaller / side).astype(int)
             for side, smaller in zip(self._size, size_of(by), strict=True)
@@ -41,7 +48,7 @@ class Perturbation:
 
 @compiled
 def _deviations(directions: ndarray) -> ndarray:
-    """Infinite where there is none."""
+    """Returns each direction's standard deviation, or infinity where it has none."""
     deviations = np.empty(len(directions))
     for image in range(len(directions)):
         values, total, squares = directions[image], 0.0, 0.0

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from zqba.budget import Budget
+from zqba.budget.search import TYPICAL_SLOPE
 from zqba.budget.ssim import differentiable_ssim, ssim
-from zqba.budget.strengths import TYPICAL_SLOPE
 from zqba.core.tensors import IMAGE_AXES, Inputs, Levels, Maps, Pixels
 
 FIRST_STRENGTH = 9.0

@@ -4,44 +4,43 @@ import numpy as np
 from torch.nn import functional as F
 
 from zqba.budget.perturbation import Perturbation
-from zqba.budget.ssim import ssim
-from zqba.budget.strengths import largest_strength
+from zqba.budget.search import largest_strength
 from zqba.core.images import distance, resize_pixels, rows_of, size_of
 from zqba.core.tensors import IMAGE_AXES, Floats, Pixels, Rows, as_lines, from_lines
 
 CLIP_LOWERINGS = 12
-FAILING_LOSS = 2.0
+OVER_BUDGET = 40.0  # Any usage far above 1 turns the search back.
 
 
 def fit_at_both_sizes(
-    perturbation: Perturbation, small: Pixels, permitted: Floats, ceiling: Floats, guess: Floats
+    perturbation: Perturbation, small: Pixels, ceiling: Floats, guess: Floats
 ) -> Floats:
-    """The strength for each image. It also lowers the course's clips where it must."""
+    """Returns the strength for each image, and lowers the perturbation's clips where it must."""
     # Shrinking is the slow part, so each image's latest is kept for the next question.
     shrunk, shrunk_at = as_lines(small).copy(), np.zeros_like(ceiling)
 
     def shrink(rows: Rows, strength: Floats) -> Pixels:
         if len(stale := rows[shrunk_at[rows] != strength[rows]]):
             shrunk[stale] = as_lines(
-                resize_pixels(perturbation.pixels(stale, strength), size_of(small))
+                resize_pixels(perturbation.apply(stale, strength), size_of(small))
             )
             shrunk_at[stale] = strength[stale]
         return from_lines(shrunk[rows])
 
-    def shrunk_loss(rows: Rows, strength: Floats) -> Floats:
-        return 1 - ssim(rows_of(small, rows), shrink(rows, strength))
+    def shrunk_usage(rows: Rows, strength: Floats) -> Floats:
+        return perturbation.share_used(rows, rows_of(small, rows), shrink(rows, strength))
 
     def overshoot(rows: Rows, strength: Floats) -> tuple[Pixels, np.ndarray]:
         moved = distance(rows_of(small, rows), shrink(rows, strength))
         excess = moved.clamp_(min=perturbation.max_linf).sub_(perturbation.max_linf)
         return excess, np.asarray(excess.numpy().any(IMAGE_AXES))
 
-    def loss_at_both_sizes(rows: Rows, strength: Floats) -> Floats:
-        loss = np.maximum(perturbation.loss(rows, strength), shrunk_loss(rows, strength))
-        return np.where(overshoot(rows, strength)[1], FAILING_LOSS, loss)
+    def usage_at_both_sizes(rows: Rows, strength: Floats) -> Floats:
+        usage = np.maximum(perturbation.usage(rows, strength), shrunk_usage(rows, strength))
+        return np.where(overshoot(rows, strength)[1], OVER_BUDGET, usage)
 
-    strength = largest_strength(shrunk_loss, permitted, ceiling, guess)
-    strength = largest_strength(perturbation.loss, permitted, strength, strength)
+    strength = largest_strength(shrunk_usage, ceiling, guess)
+    strength = largest_strength(perturbation.usage, strength, strength)
     # Shrinking rings, which takes a change at the clip past it. There, the clip is lowered.
     rows = np.arange(len(small))
     for _ in range(CLIP_LOWERINGS):
@@ -50,7 +49,7 @@ def fit_at_both_sizes(
             break
         perturbation.lower_clips(rows, _widened(rows_of(excess, np.flatnonzero(overshoots))))
         shrunk_at[rows] = np.nan
-    return largest_strength(loss_at_both_sizes, permitted, strength, strength)
+    return largest_strength(usage_at_both_sizes, strength, strength)
 
 
 def _widened(values: Pixels) -> Pixels:

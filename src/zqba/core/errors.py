@@ -7,11 +7,22 @@ from typing import Any, get_args
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause and the fix, and the command exits with status 2."""
+    """The user must change something. The message names the cause and the fix.
+
+    Example:
+        >>> zqba.perturb("absent")  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        zqba.core.errors.InputError: absent does not exist. ...
+    """
 
 
 class SetupWarning(UserWarning):
-    """Something that may be wrong with the input, though the job can go on."""
+    """Something may be wrong with the input, though the job can go on.
+
+    Example:
+        >>> import warnings
+        >>> warnings.simplefilter("default", zqba.SetupWarning)  # Or "error", to stop instead.
+    """
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from zqba.core.tensors import Pixels, Raster, Rows, as_lines, as_rasters, from_lines
+from zqba.core.tensors import Floats, Pixels, Raster, Rows, as_lines, as_rasters, from_lines
 
 Size = tuple[int, int]  # height, width
 
@@ -67,6 +67,9 @@ class Picture:
         """Identifies the pixels, whatever path or row they were reached by."""
         return hashlib.sha256(np.ascontiguousarray(self.raster).data).hexdigest()[:16]
 
+    def with_raster(self, raster: Raster) -> "Picture":
+        return Picture(self.id, self.label, raster, self.colour_profile)
+
 
 @dataclass(frozen=True, eq=False)
 class Batch:
@@ -118,6 +121,14 @@ def rows_of(pixels: Pixels, rows: Rows) -> Pixels:
 def distance(first: Pixels, second: Pixels) -> Pixels:
     """By how many levels each value differs."""
     return first.maximum(second).sub_(first.minimum(second))
+
+
+def psnr(first: Pixels, second: Pixels) -> Floats:
+    """Returns each image's peak signal-to-noise ratio in dB, which is infinite if unchanged."""
+    moved = as_lines(distance(first, second)).reshape(len(first), -1)
+    squared_error = np.einsum("ij,ij->i", moved, moved, dtype=np.int64) / moved.shape[1]
+    with np.errstate(divide="ignore"):
+        return np.asarray(10 * np.log10(255**2 / squared_error))
 
 
 def resize(images: Tensor, size: Size) -> Tensor:

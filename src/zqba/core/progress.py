@@ -1,12 +1,27 @@
 """Progress and remarks, on standard error so that standard output carries results alone."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
+class _StandardError(logging.Handler):
+    """Looks the stream up for each remark, since a progress bar or a notebook may replace it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr)
+
+
+logger = logging.getLogger("zqba")
+if not logger.handlers:  # Otherwise the host program has said where remarks go.
+    logger.addHandler(_StandardError())
+    logger.propagate = False
+logger.setLevel(logger.level or logging.INFO)
+
+
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+    logger.info(printable(message))
 
 
 def printable(text: str) -> str:

@@ -2,39 +2,34 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
-from zqba.attacks import ATTACKS, QueryAttack
+from zqba.attacks import ATTACKS
 from zqba.core.images import LARGEST_THUMBNAIL
 from zqba.core.progress import say
 from zqba.data import Images, readable_pictures, usual_side
-from zqba.evaluation.crafting import Crafter
-from zqba.evaluation.rounds import Round
+from zqba.evaluation.adversary import Adversary
 from zqba.models.target import Target
 
 TRIAL_PHOTOS, TRIAL_THUMBNAILS = 4, 32
 QUICK_LOOK = 100  # So many images give an accuracy to within 10 points.
 
 
-def announce_duration(rounds: Sequence[Round], images: Images) -> None:
+def announce_duration(plan: Mapping[Adversary, Sequence[Target]], images: Images) -> None:
     """Says nothing unless surrogates run, since only they make a job slow unasked."""
-    if not any(played.crafter.config.surrogates for played in rounds):
+    if not any(adversary.config.surrogates for adversary in plan):
         return
-    seconds = _seconds_per_image(rounds, images)
-    served = any(target.model.remote for played in rounds for target in played.targets)
+    seconds = _seconds_per_image(plan, images)
     fewer = QUICK_LOOK if len(images) >= 2 * QUICK_LOOK else math.ceil(len(images) / 4)
     whole, shortened = in_words(seconds * len(images)), in_words(seconds * fewer)
-    say(
-        f"This will take about {whole} for {len(images):,} image{'s' * (len(images) != 1)}"
-        + ", plus the time that the server takes" * served
-        + (
-            f". With --limit {fewer} it would take about {shortened}."
-            if shortened != whole
-            else ". Use --limit to attack fewer."
-        )
-    )
+    estimate = f"This will take about {whole} for {len(images):,} image{'s' * (len(images) != 1)}"
+    if any(target.model.remote for targets in plan.values() for target in targets):
+        estimate += ", plus the time that the server takes"
+    if shortened == whole:
+        say(f"{estimate}. Use --limit to attack fewer.")
+    else:
+        say(f"{estimate}. With --limit {fewer} it would take about {shortened}.")
 
 
 def in_words(seconds: float) -> str:
@@ -44,7 +39,7 @@ def in_words(seconds: float) -> str:
     return f"{max(seconds, 2):.0f} seconds"
 
 
-def _seconds_per_image(rounds: Sequence[Round], images: Images) -> float:
+def _seconds_per_image(plan: Mapping[Adversary, Sequence[Target]], images: Images) -> float:
     count = TRIAL_THUMBNAILS if usual_side(images) <= LARGEST_THUMBNAIL else TRIAL_PHOTOS
     pictures = list(readable_pictures(images.sample(count)))
     if not pictures:
@@ -56,22 +51,18 @@ def _seconds_per_image(rounds: Sequence[Round], images: Images) -> float:
         work(pictures)
         return (time.perf_counter() - started) / len(pictures)
 
-    @cache
-    def scoring(target: Target) -> float:
-        return 0 if target.model.remote else timed(target.predict)
-
-    config = rounds[0].crafter.config
-    fitting = timed(Crafter(ATTACKS["noise"], replace(config, surrogates={})).craft)
-    step_times: dict[object, float] = {}
-    total = sum(map(scoring, {target for played in rounds for target in played.targets}))
-    for played in rounds:
-        crafter, config = played.crafter, played.crafter.config
-        once = fitting + sum(map(scoring, played.targets))
-        total += once * (config.queries or 1) if isinstance(crafter.attack, QueryAttack) else once
+    scoring = {
+        target: 0 if target.model.remote else timed(partial(target.score, labels=None))
+        for target in set().union(*plan.values())
+    }
+    noise = Adversary(ATTACKS["noise"], next(iter(plan)).config).with_config(surrogates={})
+    fitting, total = timed(noise.perturb), sum(scoring.values())
+    step_times: dict[object, float] = {}  # A sweep's adversaries all take as long as each other.
+    for adversary, targets in plan.items():
+        config, once = adversary.config, fitting + sum(scoring[target] for target in targets)
+        total += once * (config.queries or 1) if adversary.attack.needs_queries else once
         if config.surrogates:
-            key = *config.surrogates, *config.defences
-            if key not in step_times:
-                one_step = replace(crafter, config=replace(config, steps=1)).craft
-                step_times[key] = max(timed(one_step) - fitting, 0)
-            total += config.steps * step_times[key]
+            if (models := (*config.surrogates, *config.defences)) not in step_times:
+                step_times[models] = max(timed(adversary.with_config(steps=1).perturb) - fitting, 0)
+            total += config.steps * step_times[models]
     return total

@@ -1,6 +1,5 @@
 """Attacked images on disk: PNGs under their inputs' paths, and `manifest.json`."""
 
-import io
 import math
 import os
 import posixpath
@@ -12,16 +11,14 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import PIL.Image
 
 from zqba.core.errors import InputError
-from zqba.core.images import Picture
 from zqba.core.resuming import Arrays
 from zqba.core.storage.atomic import is_system_file, shortened
 from zqba.core.storage.folders import IMAGE_FOLDER, folders_of
 from zqba.data import Images
 from zqba.data.streaming import Chunk, Stream, Work
-from zqba.evaluation.perturbed import PerturbedImage, perturbed_images
+from zqba.evaluation.perturbing import PerturbedImage, perturbed_images
 
 Encoded = tuple[Arrays, Sequence[bytes]]  # A chunk's measures and PNGs.
 
@@ -92,13 +89,6 @@ def png_names(ids: Sequence[str]) -> dict[str, str]:
         taken.add(_as_file_systems_compare(name))
         names[image_id] = name
     return names
-
-
-def as_png(picture: Picture) -> bytes:
-    # Attacked pixels are too noisy to repay a search for repeats.
-    options = {"compress_type": zlib.Z_RLE, "icc_profile": picture.colour_profile}
-    PIL.Image.fromarray(picture.raster).save(encoded := io.BytesIO(), "PNG", **options)
-    return encoded.getvalue()
 
 
 def _write(chunk: Chunk[Encoded], paths: Sequence[Path]) -> Arrays:

@@ -1,1 +1,1 @@
-"""The public verbs. Each turns what a user gave into the parts below, and runs them."""
+"""The public functions. Each turns its options into the parts below `app`, and runs them."""

@@ -1,24 +1,22 @@
 """`zqba.check`"""
 
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from zqba.app.api.targets import ready_targets
+from zqba.app.inputs import list_images, load_targets
+from zqba.app.options import CheckOptions
+from zqba.app.signatures import takes
 from zqba.core.images import Label, Size
-from zqba.data import LabelsLike, open_images, sample_sizes
+from zqba.data import sample_sizes
 from zqba.evaluation.checks import examine
 from zqba.evaluation.checks.sample import Sample
 from zqba.models.model import Model
-from zqba.models.runtime import Runtime, torch_settings
-from zqba.models.sources import ModelLike
 
 
 @dataclass(frozen=True)
 class TargetCheck:
-    """What was understood of one target, and what is probably wrong."""
+    """How zqba reads one target, and what is probably wrong with it."""
 
     model: Model
     outputs: int
@@ -31,37 +29,50 @@ class TargetCheck:
 
 @dataclass(frozen=True)
 class Check:
+    """What `check` found.
+
+    Attributes:
+        name: What the set of images is called.
+        images: How many images it has.
+        sizes: The (height, width) of a few of them, the most common first.
+        targets: For each target, its `model`, `clean_accuracy`, `problems` and `warnings`.
+
+    Example:
+        >>> zqba.check("photos", "model.py:build").targets[0].clean_accuracy
+        1.0
+    """
+
     name: str
     images: int
-    sizes: Sequence[Size]  # Of a few images, the most common first.
+    sizes: Sequence[Size]
     targets: Sequence[TargetCheck]
 
     @property
     def problems(self) -> list[str]:
+        """What would stop `evaluate`, for all the targets. Each names its cause and its fix."""
         return [problem for target in self.targets for problem in target.problems]
 
 
-@torch_settings()
-def check(
-    images: Any,
-    target: ModelLike | Sequence[ModelLike],
-    *,
-    data: str | os.PathLike[str] | None = None,
-    labels: LabelsLike | None = None,
-    bits: int | None = None,
-    use_labels: bool = True,
-    limit: int | None = None,
-    batch_size: int | None = None,
-    device: str | None = None,
-) -> Check:
-    """Tries each target on a few clean images. The arguments are those of `evaluate`."""
-    opened = open_images(images, labels, limit, use_labels=use_labels, data=data, bits=bits)
+@takes(CheckOptions)
+def check(options: CheckOptions) -> Check:
+    """Tries each target on a few clean images, to find a wrong setup before a long run does.
+
+    Returns:
+        How zqba reads the images and each target, and any problems that it found.
+
+    Raises:
+        InputError: If the images or a target cannot be loaded, or a label matches no output.
+
+    Example:
+        >>> zqba.check("photos", "model.py:build").problems
+        []
+    """
+    _, images = list_images(options)
     checked = []
-    for ready, outputs in ready_targets(target, opened, Runtime(device, batch_size)).items():
-        sample = Sample(ready, opened, outputs)
-        found = examine(sample)
+    for target, outputs in load_targets(options, images).items():
+        findings = examine(sample := Sample(target, images, outputs))
         accuracy = sample.accuracy if sample.labelled else None
-        check_summary = ready.model, ready.outputs, outputs, len(sample), accuracy
-        checked.append(TargetCheck(*check_summary, found.problems, found.warnings))
-    sizes = [size for size, _ in Counter(sample_sizes(opened)).most_common()]
-    return Check(opened.name, len(opened), sizes, checked)
+        setup = target.model, target.outputs, outputs, len(sample), accuracy
+        checked.append(TargetCheck(*setup, findings.problems, findings.warnings))
+    sizes = [size for size, _ in Counter(sample_sizes(images)).most_common()]
+    return Check(images.name, len(images), sizes, checked)

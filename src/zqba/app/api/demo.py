@@ -29,7 +29,21 @@ PHOTOS = (
 
 
 def demo(output: str | os.PathLike[str] = "zqba-demo", *, progress: bool = True) -> Run:
-    """The whole job on sample photos. Writes a run folder with a before-and-after picture."""
+    """Runs the whole job on ten sample photos, with pretrained models that it downloads once.
+
+    Args:
+        output: The run folder to write. It also gets a before-and-after picture.
+        progress: Show progress on standard error.
+
+    Returns:
+        The run, as `evaluate` returns it.
+
+    Raises:
+        InputError: If the `demo` extra is not installed, or a model cannot be downloaded.
+
+    Example:
+        >>> run = zqba.demo("zqba-demo")  # doctest: +SKIP
+    """
     photos = _sample_photos()
     with RUN_FOLDER.staged(output_path(output)) as folder:
         surrogate = load_model(SURROGATE)

@@ -1,140 +1,86 @@
 """`zqba.perturb`"""
 
-import os
-from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
-from zqba.app.api.arming import (
-    BankLike,
-    arm,
-    bank_attack,
-    defences_named,
-    one_or_more,
-    open_bank,
-    with_surrogates,
-)
-from zqba.app.api.jobs import open_journal, recorded, with_plain_numbers
-from zqba.app.cluster import cluster_at, stream_on
+from zqba.app.cluster import check_address
+from zqba.app.inputs import as_list, config_of, list_images, runtime_of
+from zqba.app.jobs import open_journal, open_stream, reserve
+from zqba.app.options import PerturbOptions
+from zqba.app.signatures import takes
 from zqba.attacks.config import AttackConfig
-from zqba.budget import Budget
-from zqba.core import defaults
-from zqba.core.batching import on_all_cores
-from zqba.core.errors import InputError, require_positive
-from zqba.core.images import Picture
-from zqba.core.resuming import NO_JOURNAL, Arrays
+from zqba.core.errors import InputError
 from zqba.core.storage.folders import IMAGE_FOLDER
 from zqba.core.storage.locking import output_path
-from zqba.data import LabelsLike, open_images
+from zqba.data import Images
 from zqba.data.streaming import FEW_PASSES, NO_MODEL
-from zqba.evaluation.crafting import Crafter, measures_of
+from zqba.evaluation import planning
 from zqba.evaluation.duration import announce_duration
-from zqba.evaluation.image_folder import as_png, require_apart, write_images
-from zqba.evaluation.perturbed import Perturbed, perturbed_images
-from zqba.evaluation.rounds import Round
-from zqba.models.identity import Identity
-from zqba.models.runtime import Runtime, torch_settings
-from zqba.models.sources import ModelLike
+from zqba.evaluation.image_folder import require_apart, write_images
+from zqba.evaluation.perturbing import Perturbed, Perturber, perturbed_images
 from zqba.training.surrogates import Ensemble
 
 
-@with_plain_numbers
-@torch_settings()
-def perturb(
-    images: Any,
-    *,
-    attack: str | None = None,
-    bank: BankLike | None = None,
-    surrogate: ModelLike | Sequence[ModelLike] | None = None,
-    output: str | os.PathLike[str] | None = None,
-    data: str | os.PathLike[str] | None = None,
-    labels: LabelsLike | None = None,
-    bits: int | None = None,
-    use_labels: bool = True,
-    defence: str | Sequence[str] | None = None,
-    min_ssim: float = defaults.MIN_SSIM,
-    max_linf: int = defaults.MAX_LINF,
-    steps: int | None = None,
-    weight: float = defaults.WEIGHT,
-    select: defaults.Selection = "random",
-    seed: int = 0,
-    limit: int | None = None,
-    batch_size: int | None = None,
-    device: str | None = None,
-    precision: defaults.Precision = "auto",
-    ray: str | None = None,
-    progress: bool = True,
-) -> Perturbed:
-    """Attacks images without any target. Other arguments are those of `evaluate`.
+@takes(PerturbOptions)
+def perturb(options: PerturbOptions) -> Perturbed:
+    """Attacks images without any target. With `attack="refined"`, they are those of `evaluate`.
 
-    Args:
-        images: A path, a name such as "cifar10:test", an array, a tensor, a list of images or
-            an indexable dataset.
-        attack: By default what the bank was made for, with "refined" for "learned" if there is
-            a surrogate. "refined" without one uses "auto", and gives the images of `evaluate`.
-        defence: For "refined", one such as "jpeg:75" or a list, to take its gradients through.
-        output: The folder for PNGs and a manifest. Without it, the images stay in memory.
+    Returns:
+        The attacked images in input order, and any that were skipped.
+
+    Raises:
+        InputError: If an argument is wrong, or the output folder overlaps the images.
+
+    Example:
+        >>> attacked = zqba.perturb("photos").images
+        >>> min(image.ssim for image in attacked) >= 0.95
+        True
     """
-    arguments = recorded(locals())
-    runtime, defences = Runtime(device, batch_size, precision), defences_named(defence)
-    require_positive("--steps", steps)
-    budget, surrogates = Budget(min_ssim, max_linf), one_or_more(surrogate)
-    settings = AttackConfig(budget, seed, weight=weight, select=select, defences=defences)
-    cluster = cluster_at(ray, device or (None if surrogates or attack == "refined" else "cpu"))
-    made_for = bank_attack(open_bank(bank))
-    name = attack or ("refined" if surrogates and made_for == "learned" else made_for)
-    listed = open_images(images, labels, use_labels=use_labels, data=data, bits=bits)
-    opened = open_images(listed, limit=limit)
-    ensemble = Ensemble(surrogates, listed, runtime, seed, progress=progress)
-    if folder := None if output is None else output_path(output):
-        require_apart(listed, folder)
+    check_address(options.ray)
+    config = config_of(options)
+    whole_set, images = list_images(options)
+    if options.output is not None:
+        require_apart(whole_set, output_path(options.output))
+    with reserve(IMAGE_FOLDER, options.output) as output:
+        named, runtime = as_list(options.surrogate), runtime_of(options)
+        surrogates = Ensemble(named, whole_set, runtime, options.seed, progress=options.progress)
+        perturber = _build(options, config, images, surrogates)
+        adversary = perturber.adversary
+        if options.progress and not options.ray:
+            announce_duration({adversary: []}, images)
 
-    def prepare() -> _Perturber:
-        armed = arm([name], replace(settings, bank=open_bank(bank)), opened, runtime)
-        (crafter,) = with_surrogates(armed, ensemble, steps)
-        if defences and not crafter.attack.needs_surrogate:
-            raise InputError(
-                f"{name} does not adapt to a defence. Use --attack refined, or learn a bank with "
-                "`zqba bank --maps learned --defence`."
-            )
-        return _Perturber(crafter, encodes=output is not None)
-
-    with IMAGE_FOLDER.claim(folder) if folder else nullcontext() as workspace:
-        perturber, journal = prepare(), NO_JOURNAL
-        crafter = perturber.crafter
-        if progress and not cluster:
-            announce_duration([Round(crafter, targets=())], opened)
-        if workspace:
-            records = {"attacks": crafter.record(), "fitted_to": ensemble.digest}
-            journal = open_journal(workspace, arguments, opened, **records)
-        sizes = FEW_PASSES if crafter.attack.needs_surrogate else NO_MODEL
-        options = {"progress": progress, "journal": journal, "sizes": sizes}
-        stream = stream_on(cluster, prepare, opened, "Perturbing", **options)
-        if folder:
-            done = write_images(stream, perturber, folder, crafter.record())
+        record = adversary.record() if output else {}
+        journal = open_journal(options, images, output, attacks=record, fitted_to=surrogates.digest)
+        sizes = FEW_PASSES
+        if not adversary.attack.needs_surrogates:  # Then a cluster's GPUs would be of no use.
+            sizes, options = NO_MODEL, replace(options, device=options.device or "cpu")
+        rebuild = partial(_rebuild, replace(options, images=None, labels=None), images, surrogates)
+        stream = open_stream(options, images, "Perturbing", journal, sizes, rebuild)
+        if output:
+            attacked = write_images(stream, perturber, output.path, record)
         else:
-            done = []
+            attacked = []
             for chunk in stream.map(perturber):
-                done += perturbed_images(chunk.entries, *chunk.outcome())
-    return Perturbed(name, done, stream.skipped)
+                attacked += perturbed_images(chunk.entries, *chunk.outcome())
+    return Perturbed(adversary.attack.name, attacked, stream.skipped)
 
 
-@dataclass(frozen=True)
-class _Perturber:
-    """The work on a chunk: the measures, and each attacked image as a raster or a PNG."""
+def _build(
+    options: PerturbOptions, config: AttackConfig, images: Images, surrogates: Ensemble
+) -> Perturber:
+    name = options.attack or planning.attack_for(config.bank)
+    if not options.attack and name == "learned" and as_list(options.surrogate):
+        name = "refined"
+    (adversary,) = planning.choose_adversaries([name], config, images)
+    if config.defences and not adversary.attack.needs_surrogates:
+        raise InputError(
+            f"{name} does not adapt to a defence. Use --attack refined, or learn a bank with "
+            "`zqba bank --maps learned --defence`."
+        )
+    adversary = planning.with_surrogates(adversary, surrogates, options.steps)
+    return Perturber(adversary, as_png=options.output is not None)
 
-    crafter: Crafter
-    encodes: bool
 
-    @property
-    def identities(self) -> list[Identity]:
-        return self.crafter.identities
-
-    def __call__(self, pictures: Sequence[Picture]) -> tuple[Arrays, Sequence[Any]]:
-        crafted = self.crafter.craft(pictures)
-        rasters = [image.raster for image in crafted]
-        if not self.encodes:
-            return measures_of(crafted), rasters
-        attacked = [replace(p, raster=raster) for p, raster in zip(pictures, rasters, strict=True)]
-        return measures_of(crafted), on_all_cores(as_png, attacked)
+def _rebuild(options: PerturbOptions, images: Images, surrogates: Ensemble) -> Perturber:
+    """Loads the same surrogates and bank on a Ray worker."""
+    return _build(options, config_of(options), images, surrogates)

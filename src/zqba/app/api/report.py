@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 from typing import overload
 
+from zqba.app.options import PathLike
 from zqba.core.errors import InputError, SetupWarning, describe
 from zqba.core.storage.atomic import staged_file
 from zqba.core.storage.locking import output_path
@@ -15,7 +16,6 @@ from zqba.evaluation.reports.run_page import run_page
 from zqba.evaluation.results.comparison import Comparison, compare
 from zqba.evaluation.results.run import Run
 
-PathLike = str | os.PathLike[str]
 RunLike = Run | PathLike
 OUR_TITLE = b"<title>zqba: "
 
@@ -33,6 +33,16 @@ def report(
         run: A run folder, or what `evaluate` returned.
         other: A second run on the same images.
         output: The page to write. For one run folder, its own `report.html` by default.
+
+    Returns:
+        The `Run` or, for two, their `Comparison`.
+
+    Raises:
+        InputError: If a run is damaged, two have different images, or `output` is another file.
+
+    Example:
+        >>> zqba.report("old", "new").differences[0].attack
+        'worst case'
     """
     page = None if output is None else output_path(output)
     if other is not None:

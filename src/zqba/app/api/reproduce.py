@@ -1,53 +1,50 @@
 """`zqba.reproduce`"""
 
 import hashlib
-import os
 from dataclasses import asdict
 from pathlib import Path
 
-from zqba.app.api.jobs import with_plain_numbers
+from zqba.app.options import ReproduceOptions
 from zqba.app.paper.claims import claims
 from zqba.app.paper.figures import FIGURES
 from zqba.app.paper.pages import write_page, write_table
 from zqba.app.paper.profiles import PROFILES
 from zqba.app.paper.reproduction import Reproduction
 from zqba.app.paper.tables import TABLES
+from zqba.app.signatures import takes
 from zqba.core import defaults
 from zqba.core.errors import InputError, require_choice
 from zqba.core.extras import import_extra
 from zqba.core.storage.folders import FolderFormat
 from zqba.core.storage.locking import UNFINISHED, claim, output_path
 from zqba.data.sources.named import DATASETS
-from zqba.models.runtime import choose_device, torch_settings
+from zqba.models.runtime import choose_device
 
 REPRODUCTION = FolderFormat(
     "zqba-reproduction", 1, "reproduction.json", lambda _: (), lambda _: "a reproduction"
 )
 
 
-@with_plain_numbers
-@torch_settings()
-def reproduce(
-    profile: defaults.Profile,
-    output: str | os.PathLike[str],
-    *,
-    data: str | os.PathLike[str] | None = None,
-    seed: int = 0,
-    device: str | None = None,
-) -> Path:
-    """Redoes the paper's tables and figures, and returns the path of the page that shows them.
+@takes(ReproduceOptions)
+def reproduce(options: ReproduceOptions) -> Path:
+    """Redoes the paper's tables and figures. A stopped call goes on when it is repeated.
 
-    Args:
-        profile: "smoke" runs every step in minutes, "cpu" part of the grid in hours, and "full"
-            all of it, which takes a GPU.
-        output: The folder for the models, banks and results. A stopped run goes on from it.
-        data: The folder that holds the three datasets. Without it, they are downloaded once.
+    Returns:
+        The path of the page that shows them all.
+
+    Raises:
+        InputError: If a dataset is incomplete, or `output` holds work with other settings.
+
+    Example:
+        >>> zqba.reproduce("smoke", "paper", data="datasets")  # doctest: +SKIP
+        PosixPath('paper/index.html')
     """
+    profile, data, seed, device = options.profile, options.data, options.seed, options.device
     require_choice("--profile", profile, defaults.Profile)
     # What would stop the run hours from now stops it here.
     choose_device(device)
     import_extra("pytorch_grad_cam", "cam", "Table 5")
-    folder = output_path(output)
+    folder = output_path(options.output)
     lab = Reproduction(
         PROFILES[profile], folder, None if data is None else Path(data), seed, device
     )

@@ -1,4 +1,4 @@
-"""One command for each verb, whose keywords are its parameters. Heavy imports wait for it."""
+"""One command for each public function. Heavy imports wait until a command runs."""
 
 from collections.abc import Mapping
 from itertools import count
@@ -9,9 +9,10 @@ import typer
 from typer import Argument, Option
 
 import zqba
-from zqba.app.cli import check_summary as check_summary
-from zqba.app.cli import options
+from zqba.app import options as declared
+from zqba.app.cli import check_summary
 from zqba.app.cli.exits import exit_if_skipped, exit_status
+from zqba.app.cli.parameters import with_options
 from zqba.attacks import ATTACKS
 from zqba.attacks.banks import MAP_KINDS
 from zqba.core import defaults
@@ -23,6 +24,11 @@ from zqba.models.networks import NETWORKS
 
 if TYPE_CHECKING:
     from zqba.evaluation.results.run import Run
+
+FailUnder = Annotated[
+    float | None,
+    Option(metavar="ACCURACY", help="Exit with 1 if a worst-case accuracy is lower (0..1)."),
+]
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode="markdown")
 
@@ -49,78 +55,23 @@ def demo(
 
 @app.command()
 @exit_status()
-def bank(
-    images: options.Images,
-    surrogate: Annotated[
-        list[str],
-        Option(metavar="MODEL", help=f"{defaults.MODEL_FORMS}. Repeats, for learned maps."),
-    ],
-    output: Annotated[Path, Option("--output", "-o", help="The safetensors file to write.")],
-    maps: Annotated[str, Option(metavar="KIND", help=f"{', '.join(MAP_KINDS)}.")] = "guided",
-    thumbnails: Annotated[
-        bool,
-        Option("--thumbnails", help="Also store 32 px copies of the images, for --select."),
-    ] = False,
-    steps: Annotated[
-        int, Option(help="Optimiser steps for learned maps.")
-    ] = defaults.LEARNING_STEPS,
-    defence: options.Defences = None,
-    min_ssim: options.MinSsim = defaults.MIN_SSIM,
-    max_linf: options.MaxLinf = defaults.MAX_LINF,
-    seed: options.Seed = 0,
-    data: options.Data = None,
-    labels: options.Labels = None,
-    bits: options.Bits = None,
-    use_labels: options.UseLabels = True,
-    limit: options.Limit = None,
-    batch_size: options.BatchSize = None,
-    device: options.Device = None,
-    precision: options.Precision = "auto",
-    ray: options.Ray = None,
-) -> None:
+@with_options(declared.BankOptions)
+def bank(**options: Any) -> None:
     """Take maps from a surrogate, or learn patterns on it, once."""
-    made = zqba.bank(**locals())
+    made = zqba.bank(**options)
     height, width = made.maps.shape[2:]
-    print(f"Wrote {output}: {made.kind} maps, {len(made):,} of {width}x{height}.")
+    print(f"Wrote {options['output']}: {made.kind} maps, {len(made):,} of {width}x{height}.")
     exit_if_skipped(made.skipped)
 
 
 @app.command()
 @exit_status()
-def perturb(
-    images: options.Images,
-    output: Annotated[Path, Option("--output", "-o", help="The folder to write PNGs to.")],
-    attack: Annotated[
-        str | None,
-        Option(
-            metavar="NAME",
-            help="See `zqba list`.",
-            show_default="the bank's own, or refined with --surrogate",
-        ),
-    ] = None,
-    bank: options.Bank = None,
-    surrogate: options.Surrogates = None,
-    steps: options.Steps = None,
-    weight: options.Weight = defaults.WEIGHT,
-    select: options.Select = "random",
-    defence: options.Defences = None,
-    min_ssim: options.MinSsim = defaults.MIN_SSIM,
-    max_linf: options.MaxLinf = defaults.MAX_LINF,
-    seed: options.Seed = 0,
-    data: options.Data = None,
-    labels: options.Labels = None,
-    bits: options.Bits = None,
-    use_labels: options.UseLabels = True,
-    limit: options.Limit = None,
-    batch_size: options.BatchSize = None,
-    device: options.Device = None,
-    precision: options.Precision = "auto",
-    ray: options.Ray = None,
-) -> None:
+@with_options(declared.PerturbOptions)
+def perturb(**options: Any) -> None:
     """Write attacked copies of images."""
-    done = zqba.perturb(**locals())
+    done = zqba.perturb(**options)
     caveat = "" if ATTACKS[done.attack].keeps_budget else ", which ignores the budget"
-    print(f"Wrote {output}: {len(done.images):,} attacked with {done.attack}{caveat}.")
+    print(f"Wrote {options['output']}: {len(done.images):,} attacked with {done.attack}{caveat}.")
     lowest_ssim = min(image.ssim for image in done.images)
     largest_change = max(image.linf for image in done.images)
     print(f"Lowest SSIM {lowest_ssim:.4f}, largest change {largest_change} levels.")
@@ -129,53 +80,13 @@ def perturb(
 
 @app.command()
 @exit_status()
-def evaluate(
-    images: options.Images,
-    target: options.Targets,
-    output: Annotated[
-        Path | None,
-        Option("--output", "-o", help="The run folder to write.", show_default="a new zqba-run-N"),
-    ] = None,
-    attack: Annotated[
-        list[str] | None,
-        Option(metavar="NAME", help="See `zqba list`. Repeats.", show_default="refined, learned"),
-    ] = None,
-    bank: options.Bank = None,
-    surrogate: options.Surrogates = None,
-    steps: options.Steps = None,
-    queries: Annotated[
-        int | None, Option(metavar="N", help="The most that square and zoo spend on an image.")
-    ] = None,
-    sweep: Annotated[
-        bool, Option("--sweep", help="Also measure at SSIM floors from 0.99 to 0.90.")
-    ] = False,
-    white_box: Annotated[
-        bool, Option("--white-box", help="Also run refined on each target itself.")
-    ] = False,
-    fail_under: options.FailUnder = None,
-    controls: Annotated[bool, Option(help="Also run noise and a checkerboard.")] = True,
-    checks: Annotated[bool, Option(help="Stop where `zqba check` finds a problem.")] = True,
-    weight: options.Weight = defaults.WEIGHT,
-    select: options.Select = "random",
-    defence: options.Defences = None,
-    min_ssim: options.MinSsim = defaults.MIN_SSIM,
-    max_linf: options.MaxLinf = defaults.MAX_LINF,
-    seed: options.Seed = 0,
-    data: options.Data = None,
-    labels: options.Labels = None,
-    bits: options.Bits = None,
-    use_labels: options.UseLabels = True,
-    limit: options.Limit = None,
-    batch_size: options.BatchSize = None,
-    device: options.Device = None,
-    precision: options.Precision = "auto",
-    ray: options.Ray = None,
-) -> None:
-    """Measure how much accuracy targets lose. By default, with the strongest test."""
-    output = output or _new_run_folder()
+@with_options(declared.EvaluateOptions, needs_output=False)
+def evaluate(fail_under: FailUnder = None, **options: Any) -> None:
+    """Measure how much accuracy targets lose. Without -o, the run goes to a new zqba-run-N."""
+    output = options["output"] = options["output"] or _new_run_folder()
     RUN_FOLDER.mark_outdated(output.expanduser())
     require_rate("--fail-under", fail_under)
-    run = zqba.evaluate(**{name: value for name, value in locals().items() if name != "fail_under"})
+    run = zqba.evaluate(**options)
     _show(run, output / "report.html")
     if fail_under is not None:
         from zqba.app.cli.gates import exit_by_gates
@@ -189,7 +100,7 @@ def evaluate(
 def report(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="One run, or several to compare.")],
     output: Annotated[Path | None, Option("--output", "-o", help="The page to write.")] = None,
-    fail_under: options.FailUnder = None,
+    fail_under: FailUnder = None,
     fail_if_worse: Annotated[
         float | None,
         Option(
@@ -224,19 +135,10 @@ def report(
 
 @app.command()
 @exit_status()
-def check(
-    images: options.Images,
-    target: options.Targets,
-    data: options.Data = None,
-    labels: options.Labels = None,
-    bits: options.Bits = None,
-    use_labels: options.UseLabels = True,
-    limit: options.Limit = None,
-    batch_size: options.BatchSize = None,
-    device: options.Device = None,
-) -> None:
+@with_options(declared.CheckOptions)
+def check(**options: Any) -> None:
     """Show what was understood of images and targets, and what is probably wrong."""
-    checked = zqba.check(**locals())
+    checked = zqba.check(**options)
     print(*map(printable, check_summary.lines(checked)), sep="\n")
     if checked.problems:
         raise InputError(" ".join(checked.problems))
@@ -244,50 +146,21 @@ def check(
 
 @app.command()
 @exit_status()
-def train(
-    dataset: Annotated[
-        str, Argument(metavar="DATASET", help="cifar10, cifar100, tiny-imagenet or class folders.")
-    ],
-    network: Annotated[str, Option(metavar="NAME", help=f"{', '.join(NETWORKS)}.")],
-    output: Annotated[Path, Option("--output", "-o", help="The safetensors file to write.")],
-    epochs: Annotated[int, Option(help="Passes over the images.")] = defaults.EPOCHS,
-    size: Annotated[
-        int | None,
-        Option(help="The side that the network sees.", show_default="the images', up to 224"),
-    ] = None,
-    mirror: Annotated[
-        bool | None,
-        Option(help="Learn from mirrored images too.", show_default="in named datasets"),
-    ] = None,
-    seed: options.Seed = 0,
-    data: options.Data = None,
-    labels: options.Labels = None,
-    bits: options.Bits = None,
-    limit: options.Limit = None,
-    batch_size: options.BatchSize = None,
-    device: options.Device = None,
-    precision: options.Precision = "auto",
-) -> None:
+@with_options(declared.TrainOptions)
+def train(**options: Any) -> None:
     """Train a network from scratch. Repeat the command to go on after a stop."""
-    training = zqba.train(**locals()).training
+    training = zqba.train(**options).training
     accuracy, images = max(training["validation_accuracy"]), training["validation_images"]
-    print(f"Wrote {output}: {accuracy:.1%} on {images:,} validation images.")
+    print(f"Wrote {options['output']}: {accuracy:.1%} on {images:,} validation images.")
     exit_if_skipped([Skipped(**fields) for fields in training["skipped"]])
 
 
 @app.command()
 @exit_status()
-def reproduce(
-    profile: Annotated[
-        defaults.Profile, Option(help="smoke takes minutes, cpu hours, and full needs a GPU.")
-    ],
-    output: Annotated[Path, Option("--output", "-o", help="The folder to work in.")],
-    data: options.Data = None,
-    seed: options.Seed = 0,
-    device: options.Device = None,
-) -> None:
+@with_options(declared.ReproduceOptions)
+def reproduce(**options: Any) -> None:
     """Redo the paper's tables and figures. Repeat the command to go on after a stop."""
-    print(f"Report: {zqba.reproduce(**locals())}")
+    print(f"Report: {zqba.reproduce(**options)}")
 
 
 @app.command("list")

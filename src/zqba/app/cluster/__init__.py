@@ -10,16 +10,14 @@ import socket
 import sys
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, redirect_stdout
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from zqba.app.cluster.worker import MOST_ATTEMPTS, Attempts, Job, Prepare, finish
+from zqba.app.cluster.worker import MOST_ATTEMPTS, Attempts, Job, Rebuild, finish
 from zqba.core.errors import InputError, describe
 from zqba.core.extras import import_extra
 from zqba.core.progress import say
-from zqba.data import Images
 from zqba.data.streaming import Chunk, Stream, chunks_of
 
 CONNECTING_SECONDS = 10
@@ -27,38 +25,29 @@ CONNECTING_SECONDS = 10
 _joined: str | None = None  # As the caller spelled it, which may not be as Ray does.
 
 
-@dataclass(frozen=True)
-class Cluster:
-    address: str
-    device: str | None  # Unless it is "cpu", workers take GPUs where the cluster has any.
-
-    def __post_init__(self) -> None:
-        # Given others, Ray may start a cluster that is open to the network, or its thin client.
-        if not re.fullmatch(r"auto|[^/\s]+:\d{1,5}", str(self.address)):
-            raise InputError(
-                f"--ray takes HOST:PORT or auto, not {self.address!r}. Start a cluster with "
-                "`ray start`, and run zqba on one of its machines."
-            )
-        import_extra("ray.data", "ray", "--ray")
+def check_address(address: str | None) -> None:
+    """Given any other kind of address, Ray may start a cluster that is open to the network."""
+    if address is None:
+        return
+    if not re.fullmatch(r"auto|[^/\s]+:\d{1,5}", str(address)):
+        raise InputError(
+            f"--ray takes HOST:PORT or auto, not {address!r}. Start a cluster with `ray start`, "
+            "and run zqba on one of its machines."
+        )
+    import_extra("ray.data", "ray", "--ray")
 
 
-def cluster_at(address: str | None, device: str | None) -> Cluster | None:
-    return None if address is None else Cluster(address, device)
+class ClusterStream(Stream):
+    """Each worker calls `rebuild`, which must return the same task that `map` is given here.
 
+    Unless `device` is "cpu", workers take GPUs where the cluster has any.
+    """
 
-def stream_on(
-    cluster: Cluster | None, prepare: Prepare, images: Images, activity: str, **options: Any
-) -> Stream:
-    """`prepare` runs on each worker, and must return the same work that `map` will be given."""
-    if cluster is None:
-        return Stream(images, activity, **options)
-    return _ClusterStream(cluster, prepare, images, activity, **options)
-
-
-class _ClusterStream(Stream):
-    def __init__(self, cluster: Cluster, prepare: Prepare, *args: Any, **kwargs: Any) -> None:
+    def __init__(
+        self, address: str, device: str | None, rebuild: Rebuild, *args: Any, **kwargs: Any
+    ) -> None:
         super().__init__(*args, **kwargs)
-        self._cluster, self._prepare = cluster, prepare
+        self._address, self._device, self._rebuild = address, device, rebuild
 
     def _chunks(self, shards: Sequence[range], work: Any, _: bool) -> Generator[Chunk[Any]]:
         done, starts = 0, {shard.start for shard in shards}
@@ -70,9 +59,9 @@ class _ClusterStream(Stream):
                 yield chunk
                 done += len(chunk.entries) + len(chunk.skipped)
         if rest := [shard for shard in shards if shard.start >= done]:
-            job = Job(self._prepare, work.identities, self.images, rest, Path.cwd())
+            job = Job(self._rebuild, work.identities, self.images, rest, Path.cwd())
             with redirect_stdout(sys.stderr):  # Ray prints news of lost nodes.
-                yield from _run(_connect(self._cluster.address), job, self._cluster.device)
+                yield from _run(_connect(self._address), job, self._device)
 
 
 def _connect(address: str) -> Any:

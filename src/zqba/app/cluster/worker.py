@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 import torch
 
-from zqba.core.allocator import release_gaps
+from zqba.core.allocator import release_gaps, tune_for_command
 from zqba.core.errors import InputError, describe
 from zqba.core.extras import import_extra
 from zqba.core.images import Picture
@@ -26,7 +26,7 @@ ADVICE = "With --ray, every machine needs the same code, images, models and bank
 
 
 class Task(Protocol):
-    """Work that can say which models and banks it has loaded."""
+    """The work on a chunk. It says which models and banks it has loaded."""
 
     @property
     def identities(self) -> Sequence[Identity]: ...
@@ -34,12 +34,12 @@ class Task(Protocol):
     def __call__(self, pictures: Sequence[Picture], /) -> Any: ...
 
 
-Prepare = Callable[[], Task]
+Rebuild = Callable[[], Task]
 
 
 @dataclass(frozen=True)
 class Job:
-    prepare: Prepare
+    rebuild: Rebuild
     identities: Sequence[Identity]
     images: Images
     shards: Sequence[range]
@@ -91,6 +91,7 @@ def _row(content: object) -> dict[str, list[bytes]]:
 def _prepared(stored: Hashable, cores: int) -> tuple[Job, Task]:
     ray = import_extra("ray", "ray", "--ray")
     torch.set_num_threads(cores)
+    tune_for_command()
     try:
         job = ray.get(stored)
     except ray.exceptions.RaySystemError as error:  # Ray would try again without end.
@@ -101,7 +102,7 @@ def _prepared(stored: Hashable, cores: int) -> tuple[Job, Task]:
         os.chdir(job.directory)
     try:
         first_picture(job.images)  # Otherwise a worker without the images would skip them all.
-        task = job.prepare()
+        task = job.rebuild()
     except InputError as error:
         raise InputError(f"{error} {ADVICE}") from error
     same = map(Identity.is_copy_of, task.identities, job.identities)

@@ -1,12 +1,17 @@
-"""How far above the floor to stay, so that other libraries agree on a pass.
+"""The floor on SSIM, with a margin so that other libraries agree that an image passes.
 
 In float32, torchmetrics loses digits of a variance that is small beside its mean, always in the
 same direction. It reads up to 0.0001 low on ordinary images, and 0.002 on a flat, near-white one.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy import float32, ndarray
 
+from zqba.budget.limit import Limit
+from zqba.budget.ssim import ssim
+from zqba.core.errors import require_rate
 from zqba.core.jit import compiled
 from zqba.core.tensors import Floats, Pixels, as_lines
 
@@ -15,9 +20,20 @@ MARGIN_FOR_FLAT_WHITE = 2.5e-3
 HALVING = float32(32)  # Squared steps to two neighbours that add up to this halve the margin.
 
 
-def ssim_margin(clean: Pixels) -> Floats:
-    margins: Floats = MARGIN_FOR_FLAT_WHITE * _flat_and_bright(as_lines(clean))
-    return margins.clip(min=LEAST_MARGIN)
+@dataclass(frozen=True)
+class MinSsim(Limit):
+    name = "min_ssim"
+    perfect_score = 1
+
+    def __post_init__(self) -> None:
+        require_rate("--min-ssim", self.bound)
+
+    def measure(self, clean: Pixels, attacked: Pixels) -> Floats:
+        return ssim(clean, attacked)
+
+    def allowance(self, clean: Pixels) -> Floats:
+        margins: Floats = MARGIN_FOR_FLAT_WHITE * _flat_and_bright(as_lines(clean))
+        return np.asarray((super().allowance(clean) - margins.clip(min=LEAST_MARGIN)).clip(min=0))
 
 
 @compiled

@@ -1,0 +1,88 @@
+"""From the options that a user gave to images, targets and the configuration of attacks."""
+
+import pkgutil
+from typing import Any
+
+from zqba.app.options import AttackOptions, BudgetOptions, CheckOptions, ImageOptions, declared
+from zqba.attacks.banks.bank import Bank
+from zqba.attacks.banks.storage import load_bank
+from zqba.attacks.config import AttackConfig
+from zqba.budget import Budget
+from zqba.core import defaults
+from zqba.core.criterion import MISCLASSIFICATION
+from zqba.core.errors import InputError
+from zqba.data import Images, first_picture, open_images
+from zqba.evaluation.harness import Targets
+from zqba.models.defences import Defence, defence_named
+from zqba.models.outputs.classes import match_labels
+from zqba.models.runtime import Runtime, choose_device
+from zqba.models.sources import load_models
+from zqba.models.target import Target
+
+
+def as_list(value: Any) -> list[Any]:
+    """Returns the values of an option that takes none, one or several."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def list_images(options: ImageOptions) -> tuple[Images, Images]:
+    """Returns all the images, and those that `limit` leaves to work on."""
+    whole_set = open_images(
+        options.images,
+        options.labels,
+        use_labels=options.use_labels,
+        data=options.data,
+        bits=options.bits,
+    )
+    return whole_set, open_images(whole_set, limit=options.limit)
+
+
+def runtime_of(options: Any) -> Runtime:
+    choose_device(options.device)  # A wrong name is refused at once, even where no model runs.
+    return Runtime(options.device, options.batch_size, getattr(options, "precision", "auto"))
+
+
+def budget_of(options: BudgetOptions) -> Budget:
+    return Budget(tuple(_made_from(options, "limit", "zqba.budget")))
+
+
+def defences_of(options: BudgetOptions) -> list[Defence]:
+    return list(dict.fromkeys(map(defence_named, as_list(options.defence))))
+
+
+def config_of(options: AttackOptions) -> AttackConfig:
+    """Returns what the attacks may use, apart from the surrogates, which are slow to fit."""
+    bank = options.bank
+    return AttackConfig(
+        budget=budget_of(options),
+        criterion=next(iter(_made_from(options, "criterion", "zqba.core")), MISCLASSIFICATION),
+        defences=defences_of(options),
+        seed=options.seed,
+        weight=options.weight,
+        select=options.select,
+        steps=defaults.REFINING_STEPS if options.steps is None else options.steps,
+        queries=getattr(options, "queries", None),
+        bank=bank if bank is None or isinstance(bank, Bank) else load_bank(bank),
+    )
+
+
+def load_targets(options: CheckOptions, images: Images) -> Targets:
+    """Loads each target, and finds the output that each label stands for."""
+    if not (models := as_list(options.target)):
+        raise InputError("There is nothing to measure. Give at least one target.")
+    labels, sample = images.classes(), first_picture(images).raster
+    targets = [model for model in models if isinstance(model, Target)] or [
+        Target(model, sample, runtime_of(options), labels) for model in load_models(models)
+    ]
+    return {t: match_labels(labels, t.model, t.outputs, images.numbered_classes) for t in targets}
+
+
+def _made_from(options: BudgetOptions, role: str, package: str) -> list[Any]:
+    """Builds an object from each option that is set and whose declaration names a class for it."""
+    return [
+        pkgutil.resolve_name(f"{package}.{getattr(option, role)}")(getattr(options, name))
+        for name, option in declared(options).items()
+        if getattr(option, role) and getattr(options, name) is not None
+    ]

@@ -1,0 +1,56 @@
+"""Giving a public function the signature and the documentation of its class of options."""
+
+import inspect
+import textwrap
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from zqba.app.options import declared
+from zqba.models.runtime import torch_settings
+
+Arguments = ParamSpec("Arguments")
+Options = TypeVar("Options")
+Returned = TypeVar("Returned")
+
+
+def takes(
+    options_class: Callable[Arguments, Options],
+) -> Callable[[Callable[[Options], Returned]], Callable[Arguments, Returned]]:
+    """Lets callers pass the class's fields, to a function that receives them as one object.
+
+    Type checkers and `help` see the fields as the function's own arguments.
+    """
+
+    def decorate(function: Callable[[Options], Returned]) -> Callable[Arguments, Returned]:
+        @wraps(function)
+        def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+            # NumPy's scalars overflow where Python's do not, and cannot be stored as JSON.
+            plain: Any = {
+                k: v.item() if isinstance(v, np.generic) else v for k, v in kwargs.items()
+            }
+            with torch_settings():
+                return function(options_class(*args, **plain))
+
+        parameters = [
+            parameter.replace(annotation=parameter.annotation.__origin__)
+            for parameter in inspect.signature(options_class).parameters.values()
+        ]
+        call.__signature__ = inspect.signature(function).replace(parameters=parameters)  # type: ignore[attr-defined]
+        arguments = _describe_arguments(options_class)
+        call.__doc__ = (inspect.getdoc(function) or "").replace(
+            "Returns:", f"{arguments}\nReturns:"
+        )
+        return call
+
+    return decorate
+
+
+def _describe_arguments(options_class: Any) -> str:
+    options, text = declared(options_class), "Args:\n"
+    for name in inspect.signature(options_class).parameters:
+        entry = f"{name}: {options[name].help} {options[name].python}"
+        text += textwrap.fill(entry, 96, initial_indent=" " * 4, subsequent_indent=" " * 8) + "\n"
+    return text

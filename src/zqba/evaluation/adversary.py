@@ -1,0 +1,146 @@
+"""Running one attack on pictures: propose, fit to the budget, and measure the finished pixels."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from zqba.attacks import Attack
+from zqba.attacks.config import AttackConfig
+from zqba.attacks.oracle import Oracle
+from zqba.budget import Proposal
+from zqba.core.batching import map_by_size
+from zqba.core.images import Batch, Picture, Size, psnr, resize_pixels, size_of, stack, unstack
+from zqba.core.resuming import Arrays
+from zqba.core.tensors import Pixels, Raster, Rows
+from zqba.models.identity import Identity, share_weights
+from zqba.models.runner import Runner, Scored
+
+# On a CPU a batch should stay in the cache, and elsewhere keep the model busy.
+CPU_BATCH_PIXELS = 2**18
+ACCELERATOR_BATCH_PIXELS = 2**22
+UNCHANGED = {"ssim": 1.0, "psnr": math.inf, "linf": 0, "queries": 0}
+
+
+class Adversarials(NamedTuple):
+    pictures: list[Picture]  # The attacked copies, under the ids and labels of the clean ones.
+    measures: Arrays  # For each key of `UNCHANGED`, a value for each picture.
+
+
+@dataclass(frozen=True, eq=False)
+class Adversary:
+    """An attack together with all that it may use."""
+
+    attack: Attack
+    config: AttackConfig
+
+    def with_config(self, **changes: Any) -> Self:
+        return replace(self, config=replace(self.config, **changes))
+
+    def perturb(self, pictures: Sequence[Picture]) -> Adversarials:
+        """Runs a zero-query attack, which has no way to reach a target."""
+
+        def propose_and_fit(batch: Batch, _rows: Rows) -> tuple[Pixels, int]:
+            proposal = self.attack.load()(batch, self.config)
+            if not isinstance(proposal, Proposal):  # The attack ignores the budget.
+                return proposal, 0
+            attacked = self.config.budget.fit(batch, proposal)
+            if (small := batch.at_scale(min(size_of(proposal.direction)))) is not batch:
+                self._measure(small, resize_pixels(attacked, small.size))
+            return attacked, 0
+
+        everything = np.arange(len(pictures))
+        return self._in_batches(pictures, everything, propose_and_fit, list(self.config.surrogates))
+
+    def query(self, pictures: Sequence[Picture], target: Runner, clean: Scored) -> Adversarials:
+        """Runs a query attack. As in the published ones, an image that is wrong is left alone."""
+
+        def search(batch: Batch, rows: Rows) -> tuple[Pixels, np.ndarray]:
+            oracle = Oracle(target.logits_of, clean.labels[rows], self.config)
+            return self.attack.load()(batch, self.config, oracle), oracle.spent
+
+        return self._in_batches(pictures, np.flatnonzero(clean.correct.numpy()), search, [target])
+
+    @property
+    def identities(self) -> list[Identity]:
+        """Those of the surrogates and the bank, which a Ray worker must have too."""
+        banks = [Identity(self.config.bank.digest, None)] if self.config.bank else []
+        return [surrogate.identity for surrogate in self.config.surrogates] + banks
+
+    def is_white_box_for(self, target: Runner) -> bool:
+        """Whether the attack was prepared on this very network."""
+        known = [surrogate.identity for surrogate in self.config.surrogates]
+        known += self.config.bank.identities if self.config.bank else []
+        return any(map(target.identity.matches, known))
+
+    def surrogates_related_to(self, target: Runner) -> list[str]:
+        """Names those that began from the same weights as the target, as far as can be seen."""
+        return [s.name for s in self.config.surrogates if share_weights(s.weights, target.weights)]
+
+    def record(self) -> dict[str, Any]:
+        """Returns what a run or a manifest stores about this attack."""
+        config = self.config
+        return {
+            "name": self.attack.name,
+            "keeps_budget": self.attack.keeps_budget,
+            **config.budget.record(),
+            "criterion": repr(config.criterion),
+            "seed": config.seed,
+            "weight": float(config.weight),
+            "select": config.select,
+            "queries": config.queries if self.attack.needs_queries else 0,
+            "bank": config.bank and config.bank.record(),
+            "surrogates": [
+                surrogate.record() | {"fit": objective.fit and asdict(objective.fit)}
+                for surrogate, objective in config.surrogates.items()
+            ],
+            "defences": list(map(str, config.defences)),
+            "steps": config.steps if config.surrogates else 0,
+        }
+
+    def _in_batches(
+        self,
+        pictures: Sequence[Picture],
+        chosen: Rows,
+        attack: Callable[[Batch, Rows], tuple[Pixels, Any]],
+        models: Sequence[Runner],
+    ) -> Adversarials:
+        """Attacks the `chosen` pictures. `attack` returns their pixels and the queries it made."""
+        measures = {name: np.full(len(pictures), value) for name, value in UNCHANGED.items()}
+        on_cpu = all(model.device.type == "cpu" for model in models)
+
+        def capacity(size: Size) -> int:
+            return (CPU_BATCH_PIXELS if on_cpu else ACCELERATOR_BATCH_PIXELS) // math.prod(size)
+
+        def attack_group(group: list[int]) -> list[Raster]:
+            rows = chosen[group]
+            few = [pictures[row] for row in rows.tolist()]
+            batch = Batch(few, stack(picture.raster for picture in few))
+            pixels, queries = attack(batch, rows)
+            for name, values in {**self._measure(batch, pixels), "queries": queries}.items():
+                measures[name][rows] = values
+            return unstack(pixels)
+
+        # Batches run side by side, unless there is a model, which uses every core itself.
+        clean = [pictures[row].raster for row in chosen.tolist()]
+        rasters = map_by_size(clean, capacity, attack_group, parallel=not models)
+        attacked = list(pictures)
+        for row, raster in zip(chosen.tolist(), rasters, strict=True):
+            attacked[row] = pictures[row].with_raster(raster)
+        return Adversarials(attacked, measures)
+
+    def _measure(self, clean: Batch, attacked: Pixels) -> Arrays:
+        """Measures finished pixels afresh, trusting neither the attack nor the fit."""
+        measured = {}
+        for limit in self.config.budget.limits:
+            measured[limit.name] = values = limit.measure(clean.pixels, attacked)
+            if self.attack.keeps_budget and not (allowed := limit.allows(values)).all():
+                row = int(allowed.argmin())
+                raise RuntimeError(
+                    f"{self.attack.name} broke the budget on {clean.pictures[row].id}: "
+                    f"{values[row]} against a {limit.name} of {limit.bound}"
+                )
+        ssim, linf = measured["min_ssim"], measured["max_linf"]
+        return {"ssim": ssim, "linf": linf, "psnr": psnr(clean.pixels, attacked)}

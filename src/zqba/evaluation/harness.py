@@ -1,0 +1,117 @@
+"""The work of `evaluate` on one chunk of images: attack them, and score each target on them."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from zqba.core.images import Picture
+from zqba.core.resuming import Arrays, prefixed
+from zqba.data import Images
+from zqba.data.streaming import FEW_PASSES, MANY_QUERIES, ShardSizes
+from zqba.evaluation.adversary import Adversary
+from zqba.evaluation.checks.sample import Sample
+from zqba.evaluation.results import gallery
+from zqba.models.identity import Identity
+from zqba.models.outputs.classes import OutputsByLabel
+from zqba.models.runner import Scored
+from zqba.models.target import Target, bare_targets
+
+Targets = Mapping[Target, OutputsByLabel]
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """One attack on one target, which becomes one row of the results."""
+
+    adversary: Adversary
+    target: Target
+    swept: bool = False  # Whether it repeats another experiment at one of a sweep's floors.
+
+
+class Harness:
+    """It writes nothing, so it can run here or on a Ray worker, on the chunks in any order.
+
+    The experiments of one adversary are next to each other, and share its attacked images.
+    """
+
+    def __init__(self, targets: Targets, experiments: Sequence[Experiment]) -> None:
+        self.targets, self.experiments = targets, experiments
+        self.targets_by_adversary: dict[Adversary, list[Target]] = defaultdict(list)
+        for experiment in experiments:
+            self.targets_by_adversary[experiment.adversary].append(experiment.target)
+        self._criterion = experiments[0].adversary.config.criterion
+        self._in_gallery: dict[Experiment, list[str]] = defaultdict(list)
+
+    def __call__(self, pictures: Sequence[Picture]) -> Arrays:
+        """Returns the columns of each experiment's rows, under that experiment's number."""
+        clean_scores = {target: self._score_clean(target, pictures) for target in self.targets}
+        outcome: Arrays = {}
+        previous = None
+        for number, experiment in enumerate(self.experiments):
+            adversary, target = experiment.adversary, experiment.target
+            clean = clean_scores[target]
+            if adversary.attack.needs_queries:
+                attacked, measures = adversary.query(pictures, target, clean)
+            elif adversary is not previous:
+                attacked, measures = adversary.perturb(pictures)
+            previous = adversary
+            scored = target.score(attacked, clean.labels, self._criterion)
+
+            columns = measures | _columns(clean, "clean_") | _columns(scored)
+            if self.targets[target]:
+                columns["label"] = clean.labels.numpy()
+            if not experiment.swept:
+                flipped = np.flatnonzero((clean.correct & ~scored.correct).numpy()).tolist()
+                pairs = {pictures[row].id: (pictures[row], attacked[row]) for row in flipped}
+                columns |= prefixed("gallery", self._illustrate(experiment, pairs))
+            outcome |= prefixed(number, columns)
+        return outcome
+
+    @property
+    def identities(self) -> list[Identity]:
+        held = [each for adversary in self.targets_by_adversary for each in adversary.identities]
+        return [target.identity for target in self.targets] + held
+
+    @property
+    def shard_sizes(self) -> ShardSizes:
+        queries = any(adversary.attack.needs_queries for adversary in self.targets_by_adversary)
+        return MANY_QUERIES if queries else FEW_PASSES
+
+    def record(self, images: Images) -> dict[str, Any]:
+        """Describes the targets and attacks, to tell whether a stopped run had the same ones.
+
+        A target's answers count too, since a server or a plain function may show nothing else.
+        """
+        targets = [
+            target.record()
+            | {"classes": target.model.classes}
+            | {"answers": Sample(target, images, {}).logits.topk(2).indices.tolist()}
+            for target in bare_targets(self.targets)
+        ]
+        return {"target": targets, "attacks": [each.record() for each in self.targets_by_adversary]}
+
+    def _score_clean(self, target: Target, pictures: Sequence[Picture]) -> Scored:
+        outputs = self.targets[target]
+        labels = torch.tensor([outputs[picture.label] for picture in pictures]) if outputs else None
+        return target.score(pictures, labels, self._criterion)
+
+    def _illustrate(
+        self, experiment: Experiment, flipped: Mapping[str, tuple[Picture, Picture]]
+    ) -> Arrays:
+        """Draws the gallery's PNGs, but only of images that win its lottery among those so far."""
+        winners = gallery.drawn([*self._in_gallery[experiment], *flipped])
+        self._in_gallery[experiment] = winners
+        return {
+            image: np.frombuffer(gallery.strip(clean.raster, attacked.raster), np.uint8)
+            for image, (clean, attacked) in flipped.items()
+            if image in winners
+        }
+
+
+def _columns(scored: Scored, prefix: str = "") -> Arrays:
+    columns = {"prediction": scored.predictions, "correct": scored.correct}
+    return {prefix + name: values.numpy() for name, values in columns.items()}

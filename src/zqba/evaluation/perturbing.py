@@ -1,0 +1,98 @@
+"""The work of `perturb` on one chunk of images, and what `perturb` returns."""
+
+import io
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import PIL.Image
+
+from zqba.core.batching import on_all_cores
+from zqba.core.errors import Skipped
+from zqba.core.images import Entry, Label, Picture
+from zqba.core.resuming import Arrays
+from zqba.core.tensors import Raster
+from zqba.evaluation.adversary import Adversary
+from zqba.models.identity import Identity
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class PerturbedImage:
+    """One attacked image and how far it is from the clean one."""
+
+    id: str
+    label: Label | None
+    ssim: float
+    psnr: float
+    linf: int
+    # The pixels, or a folder and a name in it. A million `Path`s would take half a gigabyte.
+    _held: Raster | tuple[Path, str] = field(repr=False)
+
+    @property
+    def path(self) -> Path | None:
+        """Where it was written. Without an output folder it is held in memory."""
+        return Path(*self._held) if isinstance(self._held, tuple) else None
+
+    @property
+    def pixels(self) -> Raster:
+        """uint8 RGB, shaped (H, W, 3)."""
+        if not isinstance(self._held, tuple):
+            return self._held
+        with PIL.Image.open(Path(*self._held)) as image:
+            return np.array(image)
+
+
+@dataclass(frozen=True)
+class Perturbed:
+    """What `perturb` did.
+
+    Attributes:
+        attack: The name of the attack that ran.
+        images: In input order, each with its `id`, `label`, `pixels`, `path`, `ssim`, `psnr` and
+            `linf`.
+        skipped: The `id` of each image that could not be read, with the `reason`.
+
+    Example:
+        >>> zqba.perturb("photos").images[0].pixels.dtype
+        dtype('uint8')
+    """
+
+    attack: str
+    images: Sequence[PerturbedImage] = field(repr=False)
+    skipped: Sequence[Skipped]
+
+
+@dataclass(frozen=True)
+class Perturber:
+    """Attacks a chunk, and returns its measures with each image as a raster or a PNG."""
+
+    adversary: Adversary
+    as_png: bool
+
+    @property
+    def identities(self) -> list[Identity]:
+        return self.adversary.identities
+
+    def __call__(self, pictures: Sequence[Picture]) -> tuple[Arrays, Sequence[Any]]:
+        attacked, measures = self.adversary.perturb(pictures)
+        if self.as_png:
+            return measures, on_all_cores(_encode, attacked)
+        return measures, [picture.raster for picture in attacked]
+
+
+def perturbed_images(
+    entries: Sequence[Entry], measures: Mapping[str, np.ndarray], held: Iterable[Any]
+) -> list[PerturbedImage]:
+    ids, labels, _ = zip(*entries, strict=True)
+    figures = (measures[name].tolist() for name in ("ssim", "psnr", "linf"))
+    return list(map(PerturbedImage, ids, labels, *figures, held))
+
+
+def _encode(picture: Picture) -> bytes:
+    # Attacked pixels are too noisy to repay a search for repeats.
+    options = {"compress_type": zlib.Z_RLE, "icc_profile": picture.colour_profile}
+    PIL.Image.fromarray(picture.raster).save(encoded := io.BytesIO(), "PNG", **options)
+    return encoded.getvalue()

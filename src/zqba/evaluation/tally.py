@@ -1,0 +1,125 @@
+"""Gathering what the harness found in each chunk into a run."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from zqba.core.errors import Skipped
+from zqba.core.resuming import Arrays, part
+from zqba.data import Images
+from zqba.data.streaming import Chunk
+from zqba.evaluation.harness import Experiment, Harness
+from zqba.evaluation.results import ROW_SCHEMA, Result, summarise
+from zqba.evaluation.results.gallery import Example, drawn
+from zqba.evaluation.results.run import Run
+from zqba.models.outputs.classes import output_names, short_name
+from zqba.models.target import Defended, Target, bare_targets
+
+
+class Tally:
+    def __init__(self, harness: Harness) -> None:
+        self._targets, self._experiments = harness.targets, harness.experiments
+        self._names = _distinct_names(list(harness.targets))
+        self._rows: dict[Experiment, list[pa.RecordBatch]] = defaultdict(list)
+        self._gallery: dict[Experiment, dict[str, bytes]] = defaultdict(dict)
+        self._digest = 0  # A sum, so that the order of the images does not matter.
+
+    def add(self, chunk: Chunk[Arrays], outcome: Arrays) -> None:
+        for entry, digest in zip(chunk.entries, chunk.digests, strict=True):
+            described = f"{entry.id} {entry.label} {digest}".encode()
+            self._digest += int.from_bytes(hashlib.sha256(described).digest()[:8])
+        ids = [entry.id for entry in chunk.entries]
+        for number, experiment in enumerate(self._experiments):
+            found = part(number, outcome)
+            self._rows[experiment].append(self._as_rows(experiment, ids, found))
+            new = {image: png.tobytes() for image, png in part("gallery", found).items()}
+            pngs = self._gallery[experiment] | new
+            self._gallery[experiment] = {image: pngs[image] for image in drawn(list(pngs))}
+
+    def run(self, images: Images, skipped: Sequence[Skipped], origin: Mapping[str, Any]) -> Run:
+        """Returns the finished run. `origin` says how it was made, and joins its settings."""
+        by_target = [e for target in self._targets for e in self._experiments if e.target is target]
+        results = {experiment: self._result(experiment) for experiment in by_target}
+        main = [experiment for experiment in by_target if not experiment.swept]
+        sweep: dict[float, list[Result]] = defaultdict(list)
+        for experiment in by_target if main != by_target else ():
+            if experiment.adversary.attack.can_be_swept:
+                sweep[experiment.adversary.config.budget.min_ssim].append(results[experiment])
+        gallery = [
+            Example(results[experiment].target, results[experiment].attack, image, png)
+            for experiment in main
+            for image, png in self._gallery[experiment].items()
+        ]
+        rows = pa.Table.from_batches([batch for each in main for batch in self._rows[each]])
+        adversaries = dict.fromkeys(each.adversary for each in self._experiments if not each.swept)
+        settings = {
+            "images": images.name,
+            "images_digest": f"{self._digest % 2**64:016x}",
+            "targets": [self._record(target, rows) for target in self._targets],
+            "attacks": [adversary.record() for adversary in adversaries],
+            "absences": list(images.absences),
+            **origin,
+        }
+        by_floor = {floor: sweep[floor] for floor in sorted(sweep, reverse=True)}
+        return Run([results[each] for each in main], rows, settings, skipped, by_floor, gallery)
+
+    def _as_rows(self, experiment: Experiment, ids: list[str], found: Arrays) -> pa.RecordBatch:
+        adversary, target = experiment.adversary, experiment.target
+        same_for_all = {
+            "target": self._names[target],
+            "attack": adversary.attack.name,
+            "label": None,
+            "control": adversary.attack.control,
+            "keeps_budget": adversary.attack.keeps_budget,
+            "white_box": adversary.is_white_box_for(target),
+        }
+        columns = {name: [value] * len(ids) for name, value in same_for_all.items()}
+        return pa.record_batch({**columns, **found, "image": ids}, schema=ROW_SCHEMA)
+
+    def _result(self, experiment: Experiment) -> Result:
+        target, rows = experiment.target, pa.Table.from_batches(self._rows[experiment])
+        result = summarise(rows)
+        if not result.white_box:
+            related = experiment.adversary.surrogates_related_to(target)
+            result = replace(result, shares_weights_with=tuple(related))
+        if not isinstance(target, Defended):
+            return result
+        undefended = next(each for each in self._experiments if each.target is target.bare)
+        bare = pa.Table.from_batches(self._rows[undefended])
+        if result.metric == "accuracy":
+            cost = bare["clean_correct"].to_numpy().mean() - result.clean_accuracy
+        else:
+            before, after = (table["clean_prediction"].to_numpy() for table in (bare, rows))
+            cost = 1 - (before == after).mean()
+        return replace(result, defence=str(target.defence), defence_cost=float(cost))
+
+    def _record(self, target: Target, rows: pa.Table) -> dict[str, object]:
+        """Describes a target, with the names of the classes that the rows mention."""
+        predicted = {
+            output
+            for column in ("clean_prediction", "prediction")
+            for output in rows[column].unique().to_pylist()
+        }
+        named = any(label and label.index is None for label in self._targets[target])
+        own = output_names(target.model, target.outputs, needed=named) or ()
+        names = {output: short_name(own[output]) for output in predicted if output < len(own)}
+        for label, output in self._targets[target].items():
+            names[output] = short_name(own[output]) if own else str(label)
+        listed = {str(output): name for output, name in sorted(names.items())}
+        return target.record() | {"name": self._names[target], "class_names": listed}
+
+
+def _distinct_names(targets: Sequence[Target]) -> dict[Target, str]:
+    """Two live modules of one class share a name, and their rows must stay apart."""
+    bare = bare_targets(targets)
+    counts = Counter(target.name for target in bare)
+    names = {
+        target: target.name if counts[target.name] == 1 else f"{target.name} #{number}"
+        for number, target in enumerate(bare, start=1)
+    }
+    defended = (target for target in targets if isinstance(target, Defended))
+    return names | {target: f"{names[target.bare]} + {target.defence}" for target in defended}
