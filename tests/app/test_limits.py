@@ -1,14 +1,20 @@
+import ctypes
 import gc
 import io
+import multiprocessing
+import os
+import platform
 import struct
-import tracemalloc
+import sys
 import zlib
+from concurrent.futures import ProcessPoolExecutor
+from unittest.mock import patch
 
 import numpy as np
 import PIL.Image
 import pytest
 import torch
-from support import grainy_rasters, pictures, write_class_folders, write_parquet
+from support import grainy_rasters, pictures, write_parquet
 
 import zqba
 from zqba.core.storage.tensor_files import TensorFormat
@@ -105,21 +111,65 @@ def test_many_banks_from_one_model_leave_nothing_behind(net, data):
     assert counts[1] <= counts[0]
 
 
-@pytest.mark.parametrize("verb", ["evaluate", "perturb"])
-def test_ten_times_the_images_are_not_held_in_memory(net, tmp_path, monkeypatch, verb):
-    monkeypatch.setattr("zqba.data.streaming.CHUNK_IMAGES", 50)
-    rasters, labels = grainy_rasters(20, seed=0, size=(48, 48))
-    write_class_folders(images := tmp_path / "images", rasters * 50, labels * 50)
-    options = {"target": net, "controls": False} if verb == "evaluate" else {}
+FEW, MANY, SIDE = 80, 800, 160
+# A third of what the additional images would take as 8-bit pixels, which is 55 MB.
+ALLOWED_GROWTH = (MANY - FEW) * SIDE * SIDE * 3 / 3
+M_MMAP_THRESHOLD = -3  # From malloc.h.
+PLAIN = {"controls": False, "checks": False}
 
-    def peak(limit):
-        tracemalloc.start()
-        output = tmp_path / "output"
-        getattr(zqba, verb)(images, attack="checkerboard", limit=limit, output=output, **options)
-        _, highest = tracemalloc.get_traced_memory()
-        tracemalloc.stop()
-        return highest
 
-    # The lower of two, since imports and Python's own tables grow now and then.
-    few, many = (min(peak(limit), peak(limit)) for limit in (100, 1000))
-    assert many - few < 900 * rasters[0].nbytes / 8
+def mean_colour(inputs):
+    return inputs.mean(dim=(2, 3))
+
+
+def hoarding(inputs, hoard=[]):  # noqa: B006
+    """A target that leaks: it keeps one channel of every image, in torch's own memory."""
+    hoard.append(inputs[:, 0].byte())
+    return mean_colour(inputs)
+
+
+def peak_growth(verb, images, options):
+    """How many bytes this process's peak resident memory rises by, from FEW images to MANY."""
+    import resource
+
+    # glibc keeps freed blocks, for a time that varies. This makes it hand them back at once.
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**16)
+    torch.set_num_threads(1)  # Threads that wait for each other are slow on a busy machine.
+    peaks = []
+    # With small chunks, the images in hand are few beside those that a leak would hold.
+    with patch("zqba.data.streaming.CHUNK_IMAGES", 16):
+        for limit in (FEW, FEW, MANY):  # The first ends by importing what writes the output.
+            getattr(zqba, verb)(images, attack="checkerboard", limit=limit, **options)
+            peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    return (peaks[2] - peaks[1]) * (1 if sys.platform == "darwin" else 1024)
+
+
+@pytest.fixture
+def growth_in_new_process(tmp_path):
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        pytest.skip("there is no fork on this system")
+    (images := tmp_path / "images").mkdir()
+    PIL.Image.new("RGB", (SIDE, SIDE), "teal").save(images / "0.png")
+    # Numba caches its loops now. Compiling in the new process would set a peak that hides a leak.
+    zqba.perturb(images, attack="checkerboard")
+    for number in range(1, MANY):
+        os.link(images / "0.png", images / f"{number}.png")
+
+    def measure(verb, **options):
+        options |= {"output": tmp_path / "output", "device": "cpu", "progress": False}
+        with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+            return pool.submit(peak_growth, verb, images, options).result()
+
+    return measure
+
+
+@pytest.mark.parametrize(
+    ("verb", "options"), [("evaluate", {"target": mean_colour, **PLAIN}), ("perturb", {})]
+)
+def test_ten_times_the_images_are_not_held_in_memory(growth_in_new_process, verb, options):
+    assert growth_in_new_process(verb, **options) < ALLOWED_GROWTH
+
+
+def test_the_measure_of_memory_sees_a_leak_in_torch(growth_in_new_process):
+    assert growth_in_new_process("evaluate", target=hoarding, **PLAIN) > ALLOWED_GROWTH
