@@ -11,8 +11,6 @@ import zqba
 
 @pytest.fixture
 def benchmark_module(monkeypatch):
-    for peer in ("torchattack", "pytorch_msssim", "pycvvdp"):
-        pytest.importorskip(peer)
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     return importlib.import_module
 

@@ -71,7 +71,7 @@ def cluster():
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # On any system: loopback only.
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.delenv("RAY_ADDRESS", raising=False)
-        ray = pytest.importorskip("ray")
+        import ray  # It reads those variables as it is imported.
         from ray.cluster_utils import Cluster
 
         assert ray.util.get_node_ip_address() == "127.0.0.1"
@@ -83,7 +83,6 @@ def cluster():
             nodes.add_node(num_cpus=1)
             yield nodes
         finally:
-            time.sleep(2)  # For Ray Data's threads, which must not outlast the connection.
             ray.shutdown()
             nodes.shutdown()
 

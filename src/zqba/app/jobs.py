@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from zqba.app.cluster import ClusterStream
-from zqba.app.cluster.worker import Rebuild
+from zqba.app.cluster import ClusterStream, Task
 from zqba.app.options import BudgetOptions, PathLike
 from zqba.core.resuming import NO_JOURNAL, Journal
 from zqba.core.storage.folders import FolderFormat
@@ -65,13 +64,15 @@ def open_stream(
     activity: str,
     journal: Journal,
     sizes: ShardSizes,
-    rebuild: Rebuild,
+    rebuild: Callable[[], Task],
 ) -> Stream:
     """Returns the pass over the images. With `ray`, each worker calls `rebuild` to get its task."""
     settings: dict[str, Any] = {"progress": options.progress, "journal": journal, "sizes": sizes}
     if options.ray is None:
         return Stream(images, activity, **settings)
-    return ClusterStream(options.ray, options.device, rebuild, images, activity, **settings)
+    return ClusterStream(
+        options.ray, options.device, rebuild, images=images, activity=activity, **settings
+    )
 
 
 def recorded(options: BudgetOptions) -> dict[str, Any]:
