@@ -3,14 +3,16 @@ import PIL.Image
 import pytest
 import torch
 from scipy.ndimage import gaussian_filter
+from skimage.metrics import peak_signal_noise_ratio
 from support import largest_change, lower_ssim, textured
 
 import zqba
 from zqba import InputError
 from zqba.budget import Budget, Proposal
+from zqba.budget.limit import Limit
 from zqba.budget.max_linf import MaxLinf
 from zqba.budget.min_ssim import MinSsim
-from zqba.core.images import Batch, scaled_size, stack, unstack
+from zqba.core.images import Batch, psnr, scaled_size, stack, unstack
 
 DIRECTIONS = {
     "noise": lambda random, shape: random.standard_normal(shape),
@@ -78,6 +80,28 @@ def test_a_small_proposal_holds_on_the_file_and_at_its_own_size(seed):
     shrunk = [np.asarray(PIL.Image.fromarray(r).resize(small[::-1])) for r in (clean, attacked)]
     assert 0.95 <= min(lower_ssim(clean, attacked), lower_ssim(*shrunk)) < 0.955
     assert max(largest_change(clean, attacked), largest_change(*shrunk)) <= 16
+
+
+class MinPsnr(Limit):
+    name = "min_psnr"
+    perfect_score = 100
+
+    def measure(self, clean, attacked):
+        return psnr(clean, attacked).clip(max=100)
+
+
+@pytest.mark.parametrize("floor", [20, 36, 44])
+@pytest.mark.parametrize("small", [(64, 80), (32, 40)])
+def test_the_tightest_of_several_limits_is_used_up_and_none_is_broken(floor, small):
+    random = np.random.default_rng(floor)
+    clean, budget = textured(random, 64, 80), Budget((*Budget().limits, MinPsnr(floor)))
+    (attacked,) = fit([clean], random.standard_normal((1, 3, *small)), budget)
+    shrunk = [np.asarray(PIL.Image.fromarray(r).resize(small[::-1])) for r in (clean, attacked)]
+    decibels = min(peak_signal_noise_ratio(clean, attacked), peak_signal_noise_ratio(*shrunk))
+    ssim = min(lower_ssim(clean, attacked), lower_ssim(*shrunk))
+    assert decibels >= floor
+    assert ssim >= 0.95
+    assert decibels < floor + 0.4 or ssim < 0.955
 
 
 @pytest.mark.parametrize("grain", [0, 1, 3])

@@ -1,0 +1,44 @@
+"""The Python functions and the commands are made from one declaration of each option."""
+
+import inspect
+import logging
+
+import pytest
+import typer
+
+import zqba
+from zqba.app.cli import app
+
+# The positional arguments of 0.3.0.
+POSITIONAL = {
+    "bank": ["images", "surrogate"],
+    "check": ["images", "target"],
+    "evaluate": ["images", "target"],
+    "perturb": ["images"],
+    "reproduce": ["profile", "output"],
+    "train": ["dataset", "network"],
+}
+
+
+@pytest.mark.parametrize("name", POSITIONAL)
+def test_a_command_has_each_keyword_of_its_function_with_the_same_default(name):
+    parameters = inspect.signature(getattr(zqba, name)).parameters
+    options = {option.name: option for option in typer.main.get_command(app).commands[name].params}
+    assert options.keys() - {"fail_under"} == parameters.keys()
+    for keyword, option in options.items():
+        assert option.help
+        if keyword in parameters and not option.required:
+            assert option.default == parameters[keyword].default
+    positional = [key for key, p in parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
+    assert positional == POSITIONAL[name]
+
+
+def test_a_host_program_can_silence_the_remarks(data, tmp_path, capsys, caplog):
+    def replace_output(seed):
+        zqba.perturb(data[0], attack="noise", seed=seed, output=tmp_path / "out", progress=False)
+        return capsys.readouterr().err
+
+    replace_output(0)
+    assert "out.replaced-1" in replace_output(1)
+    with caplog.at_level(logging.WARNING, "zqba"):
+        assert replace_output(2) == ""
