@@ -13,27 +13,46 @@ from pathlib import Path
 
 from zqba.core.progress import say
 
-SWAP = ".zqba-swap"  # Inside a folder whose contents are being exchanged one by one.
+STAGING_PREFIX = ".zqba-partial-"
+SWAP = ".zqba-swap"  # Exists inside a folder while its contents are exchanged one by one.
+SYSTEM_FILES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
 AT_FDCWD, RENAME_EXCHANGE = -100, 2  # From Linux's fcntl.h and fs.h.
 LONGEST_STEM = 200  # In bytes, which leaves room for a suffix within a name's 255.
 
 
 def is_system_file(name: str) -> bool:
-    """Whether a file or folder is hidden, or is one that file managers and archivers leave."""
-    return name.startswith(".") or name.casefold() in {
-        "thumbs.db",
-        "desktop.ini",
-        "__macosx",
-        "@eadir",
-    }
+    """Tells whether a file or folder is hidden, or is one that file managers leave behind."""
+    return name.startswith(".") or name.casefold() in SYSTEM_FILES
 
 
 def shortened(stem: str) -> str:
     return stem.encode(errors="replace")[:LONGEST_STEM].decode(errors="ignore")
 
 
+def hidden_sibling(path: Path, prefix: str) -> Path:
+    """Returns a short name beside `path` that is the same each time, so a later job finds it."""
+    return path.with_name(f"{prefix}{zlib.crc32(os.fsencode(path.name)):08x}")
+
+
+@contextmanager
+def staged_file(path: Path) -> Iterator[Path]:
+    """Yields a path to write to, which replaces `path` only if the block succeeds."""
+    path = path.resolve()  # A link stays, and the file that it leads to is replaced.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    staging = hidden_sibling(path, STAGING_PREFIX)
+    try:
+        staging.unlink(missing_ok=True)  # A killed attempt may have left it.
+        staging.touch(exist_ok=False)
+        mode = (path if path.exists() else staging).stat().st_mode
+        yield staging
+        staging.chmod(mode)  # Some writers swap in a private temporary file.
+        staging.replace(path)
+    finally:
+        staging.unlink(missing_ok=True)
+
+
 def keep_if_different(path: Path, new: Path, noun: str) -> None:
-    """Gives the file at `path` a second name, unless `new` has the same contents."""
+    """Keeps the file at `path` under a second name, unless `new` has the same contents."""
     if path.exists() and path.stat().st_size and not filecmp.cmp(path, new, shallow=False):
         kept = _free_name(path.parent, path.stem, path.suffix)
         try:
@@ -43,46 +62,47 @@ def keep_if_different(path: Path, new: Path, noun: str) -> None:
         say(f"{path.name} held another {noun}, which is now beside it as {kept.name}.")
 
 
-def replace_folder(folder: Path, new: Path) -> Path | None:
-    """Gives `folder` the contents of `new`, and returns where any earlier contents now are.
+def replace_folder(folder: Path, new: Path, earlier: str) -> None:
+    """Gives `folder` the contents of `new`, and says where it keeps the `earlier` output.
 
     Hidden files, such as `.gitignore`, stay in `folder`.
     """
-    folder, new = folder.resolve(), new.resolve()
-    kept = _exchange_at_once(folder, new)
-    if kept is None:
+    real, new = folder.resolve(), new.resolve()
+    if old := _exchange_at_once(real, new):
+        for entry in list(old.iterdir()):
+            if is_system_file(entry.name):
+                entry.rename(real / entry.name)
+        _announce_or_remove(old, folder, earlier)
+    else:
         (folder / SWAP).mkdir()
         new.rename(folder / SWAP / "new")
-        return finish_replacing(folder)
-    for entry in list(kept.iterdir()):
-        if is_system_file(entry.name):
-            entry.rename(folder / entry.name)
-    return _unless_empty(kept)
+        exchange_one_by_one(folder, earlier)
 
 
-def finish_replacing(folder: Path) -> Path | None:
+def exchange_one_by_one(folder: Path, earlier: str) -> None:
     """Moves the old contents out and the new ones in. After a kill, it goes on where it was."""
-    old, new, arriving = (folder / SWAP / name for name in ("old", "new", "arriving"))
+    real = folder.resolve()
+    old, new, arriving = (real / SWAP / name for name in ("old", "new", "arriving"))
     if new.exists():
         old.mkdir(exist_ok=True)
-        for entry in list(folder.iterdir()):
+        for entry in list(real.iterdir()):
             if not is_system_file(entry.name):
                 entry.rename(old / entry.name)
-        new.rename(arriving)
-    for entry in list(arriving.iterdir()) if arriving.exists() else ():
-        entry.rename(folder / entry.name)
-    kept = None
-    if old.exists() and _unless_empty(old):
+        new.rename(arriving)  # From here on, whatever is visible in the folder is new.
+    if arriving.exists():
+        for entry in list(arriving.iterdir()):
+            entry.rename(real / entry.name)
+    if old.exists() and any(old.iterdir()):
         try:
-            kept = old.rename(_free_name(folder.parent, folder.name))
+            kept = old.rename(_free_name(real.parent, real.name))
         except OSError:  # A mount point, or a parent that cannot be written to.
-            kept = old.rename(_free_name(folder, ""))
-    shutil.rmtree(folder / SWAP)
-    return kept
+            kept = old.rename(_free_name(real, ""))
+        _announce_or_remove(kept, folder, earlier)
+    shutil.rmtree(real / SWAP)
 
 
 def _exchange_at_once(folder: Path, new: Path) -> Path | None:
-    """No program ever sees a part of either set. None where the system cannot do that."""
+    """Swaps the folders in one step if the system can, and returns where the old one now is."""
     renameat2 = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
     hidden = [e for e in folder.iterdir() if is_system_file(e.name) and not new.is_relative_to(e)]
     # A kill must not leave a folder such as `.git` with the earlier output.
@@ -106,29 +126,9 @@ def _free_name(parent: Path, stem: str, suffix: str = "") -> Path:
     return next(path for path in paths if not os.path.lexists(path))
 
 
-def _unless_empty(folder: Path) -> Path | None:
-    if any(folder.iterdir()):
-        return folder
-    folder.rmdir()
-    return None
-
-
-STAGING_PREFIX = ".zqba-partial-"
-
-
-@contextmanager
-def staged_file(path: Path) -> Iterator[Path]:
-    """Yields a path to write to, which replaces `path` only if the block succeeds."""
-    path = path.resolve()  # A link stays, and the file that it leads to is replaced.
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Named after its file, so that the next attempt clears what a killed one left.
-    staging = path.with_name(f"{STAGING_PREFIX}{zlib.crc32(os.fsencode(path.name)):08x}")
-    try:
-        staging.unlink(missing_ok=True)
-        staging.touch(exist_ok=False)
-        mode = (path if path.exists() else staging).stat().st_mode
-        yield staging
-        staging.chmod(mode)  # Some writers swap in a private temporary file.
-        staging.replace(path)
-    finally:
-        staging.unlink(missing_ok=True)
+def _announce_or_remove(kept: Path, folder: Path, earlier: str) -> None:
+    if any(kept.iterdir()):
+        shortest = min(str(kept), os.path.relpath(kept), key=len)
+        say(f"{folder} held {earlier}, which is now in {shortest}.")
+    else:
+        kept.rmdir()

@@ -22,12 +22,12 @@ class DiskArray:
         self._file.close()
 
     def extend(self, arrays: np.ndarray) -> None:
-        """Adds those along the first axis."""
+        """Appends each of the arrays that lie along the first axis."""
         self._shape, self._dtype = arrays.shape[1:], arrays.dtype
         self._file.write(np.ascontiguousarray(arrays).data)
         self._count += len(arrays)
 
     def stacked(self) -> np.ndarray:
-        """All of them along a new first axis, memory-mapped. It outlives the spool."""
+        """Returns all of them as one memory-mapped array, which outlives the `with` block."""
         self._file.flush()
         return np.memmap(self._file, self._dtype, mode="c", shape=(self._count, *self._shape))

@@ -11,25 +11,24 @@ from pathlib import Path
 from typing import Any
 
 from zqba.core.errors import InputError
-from zqba.core.progress import say
-from zqba.core.storage.atomic import (
-    SWAP,
-    finish_replacing,
-    is_system_file,
-    replace_folder,
-    staged_file,
-)
+from zqba.core.storage import atomic
+from zqba.core.storage.atomic import SWAP, is_system_file, staged_file
 from zqba.core.storage.locking import UNFINISHED, claim
+
+EARLIER = "an earlier output"
 
 
 @dataclass(frozen=True)
 class FolderFormat:
-    """A kind of output folder, recognised by the JSON index at its top."""
+    """A kind of output folder, recognised by the JSON index at its top.
+
+    A job writes one inside `claim`: it fills a folder in the workspace, and then calls `publish`.
+    """
 
     name: str
     version: int
     index_name: str
-    listed_files: Callable[[dict[str, Any]], Collection[str]]
+    listed_files: Callable[[dict[str, Any]], Collection[str]]  # The files that an index lists.
     summary: Callable[[dict[str, Any]], str]  # What to call such an output, given its index.
 
     def write_index(
@@ -38,14 +37,14 @@ class FolderFormat:
         content: Mapping[str, object],
         as_json: Callable[[Any], object] | None = None,
     ) -> None:
-        """`as_json` converts other objects one at a time, so a long list is never held twice."""
+        """Writes the index. `as_json` converts objects one at a time, which saves memory."""
         index = {"format": self.name, "format_version": self.version, **content}
         with staged_file(folder / self.index_name) as staging, staging.open("w") as file:
             json.dump(index, file, indent=2, allow_nan=False, default=as_json)
             file.write("\n")
 
     def read_index(self, folder: Path) -> dict[str, Any]:
-        """Empty if the folder is not of this format."""
+        """Returns the folder's index, which is empty if the folder is not of this format."""
         if (folder / SWAP).exists():
             raise InputError(
                 f"{folder} holds only a part of its files, because zqba was stopped while it moved "
@@ -64,10 +63,12 @@ class FolderFormat:
             )
         return index
 
-    def mark_outdated(self, folder: Path) -> None:
-        """Shows that an output in `folder` is not the latest, until a job there succeeds."""
-        if not (folder / SWAP).exists() and self.read_index(folder):
+    def mark_outdated(self, folder: Path) -> dict[str, Any]:
+        """Marks any output in `folder` as outdated until a job succeeds, and returns its index."""
+        index = {} if (folder / SWAP).exists() else self.read_index(folder)
+        if index:
             (folder / UNFINISHED).mkdir(exist_ok=True)
+        return index
 
     @contextmanager
     def claim(self, folder: Path) -> Iterator[Path]:
@@ -76,13 +77,12 @@ class FolderFormat:
         A folder that holds anything but an earlier output of this format is refused. If the job
         fails in any way, an earlier output stays, and is marked as outdated.
         """
-        self.mark_outdated(folder)
         interrupted = (folder / SWAP).exists()
-        has_output = interrupted or bool(self._own_files(folder))
+        has_output = interrupted or bool(self._own_files(folder, self.mark_outdated(folder)))
         # Inside the folder, not beside it: the folder may be a mount point.
-        with claim(folder / UNFINISHED, marks_failure=has_output):
+        with claim(folder / UNFINISHED, keep_on_failure=has_output):
             if interrupted:
-                _announce(folder, "an earlier output", finish_replacing(folder.resolve()))
+                atomic.exchange_one_by_one(folder, EARLIER)
             yield folder / UNFINISHED
 
     @contextmanager
@@ -95,23 +95,24 @@ class FolderFormat:
 
     def publish(self, staging: Path, folder: Path) -> None:
         """Moves the files of `staging` into `folder`. An earlier output that differs is kept."""
-        old = self._own_files(folder)
+        index = self.read_index(folder)
+        old = self._own_files(folder, index)
         if old == set(_files(staging)) and all(
             filecmp.cmp(folder / name, staging / name, shallow=False) for name in old
         ):
             return
-        earlier = "an earlier output"
-        with suppress(LookupError, TypeError):
-            earlier = self.summary(self.read_index(folder))
-        _announce(folder, earlier, replace_folder(folder, staging))
+        earlier = EARLIER
+        with suppress(LookupError, TypeError):  # The index may be damaged.
+            earlier = self.summary(index)
+        atomic.replace_folder(folder, staging, earlier)
 
-    def _own_files(self, folder: Path) -> set[str]:
+    def _own_files(self, folder: Path, index: dict[str, Any]) -> set[str]:
         """Lists the files of an earlier output, and refuses a folder that holds any other."""
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file. Give -o a new or empty folder.")
         ours: set[str] = set()
-        with suppress(LookupError, TypeError):
-            if index := self.read_index(folder):
+        with suppress(LookupError, TypeError):  # A damaged index vouches for nothing.
+            if index:
                 ours = {self.index_name, *self.listed_files(index)}
         present = set(_files(folder))
         if foreign := present - ours:
@@ -120,12 +121,6 @@ class FolderFormat:
                 "Give -o a new or empty folder."
             )
         return present
-
-
-def _announce(folder: Path, earlier: str, kept: Path | None) -> None:
-    if kept is not None:
-        shortest = min(str(kept), os.path.relpath(kept), key=len)
-        say(f"{folder} held {earlier}, which is now in {shortest}.")
 
 
 def _run_summary(index: dict[str, Any]) -> str:
@@ -144,7 +139,7 @@ RUN_FOLDER = FolderFormat("zqba-run", 1, "summary.json", lambda index: index["fi
 
 
 def _files(folder: Path) -> Iterator[str]:
-    """Those that are not hidden, by relative path. A link to a folder counts as a file."""
+    """Yields the relative path of each visible file. A link to a folder counts as a file."""
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if not is_system_file(name)]
         links = [name for name in folders if Path(parent, name).is_symlink()]
@@ -153,6 +148,6 @@ def _files(folder: Path) -> Iterator[str]:
 
 
 def folders_of(files: Collection[str]) -> list[Path]:
-    """Those that hold the files, each after its own parent."""
+    """Returns the folders that hold these files, each after its own parent."""
     direct = {Path(parent) for parent in {name.rpartition("/")[0] for name in files}}
     return sorted({above for parent in direct for above in (parent, *parent.parents)} - {Path()})

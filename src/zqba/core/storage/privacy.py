@@ -10,7 +10,9 @@ WITHIN_PART = r"(?:(?!,\s*[\w-]+\s*=(?!\d[^,]*[/\\])).)"
 ABSOLUTE_PATH = re.compile(
     rf"(?:^|(?<==)|(?<=:)(?!//))\s*((?:/|[A-Za-z]:[\\/]|\\\\){WITHIN_PART}+)"
 )
+# All of a URL after its scheme. The group leaves out the user, the password and the query.
 URL = re.compile(rf"(?<=://)(?:{WITHIN_PART}*@)?((?:(?![?#]){WITHIN_PART})*){WITHIN_PART}*")
+# A `token=` setting that holds the secret itself, and not the name of a variable.
 TOKEN_SETTING = re.compile(r",\s*token\s*=(?![A-Z_][A-Z\d_]*(?:,|$))[^,]+")
 
 

@@ -11,14 +11,16 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from zqba.core.errors import InputError, describe
-from zqba.core.storage.atomic import keep_if_different, staged_file
-from zqba.core.storage.locking import claim, workspace_beside
+from zqba.core.storage.atomic import hidden_sibling, keep_if_different, staged_file
+from zqba.core.storage.locking import UNFINISHED, claim
 
 Metadata = Mapping[str, str]
 
 
 @dataclass(frozen=True)
 class TensorFormat:
+    """A kind of safetensors file, recognised by the name and version in its metadata."""
+
     noun: str
     version: int
     advice: str  # How to get a sound file of this kind.
@@ -29,7 +31,7 @@ class TensorFormat:
         return f"zqba-{self.noun}"
 
     def write(self, path: Path, tensors: Mapping[str, Tensor], metadata: Metadata) -> None:
-        """Atomically. A file at `path` is replaced only if it is of this format."""
+        """Writes the file in one step. One at `path` is replaced only if it is of this format."""
         self.require_replaceable(path)
         header = {"format": self.name, "format_version": str(self.version), **metadata}
         packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
@@ -44,7 +46,7 @@ class TensorFormat:
 
     @contextmanager
     def reading(self, path: Path) -> Iterator[tuple[dict[str, Tensor], Metadata]]:
-        """Yields memory-mapped tensors. If the block cannot make sense of them, that is damage."""
+        """Yields memory-mapped tensors and metadata. An error in the block counts as damage."""
         if not path.is_file():
             raise InputError(f"There is no {self.noun} at {path}. {self.advice}")
         try:
@@ -70,7 +72,7 @@ class TensorFormat:
     def claim(self, path: Path) -> Iterator[Path]:
         """Reserves `path` for one job, and yields a hidden workspace beside it."""
         self.require_replaceable(path)
-        with claim(workspace := workspace_beside(path)):
+        with claim(workspace := hidden_sibling(path, f"{UNFINISHED}-")):
             yield workspace
 
     def require_replaceable(self, path: Path) -> None:
@@ -87,7 +89,7 @@ class TensorFormat:
 
 
 def _sort_header(path: Path) -> None:
-    """safetensors writes metadata in a random order, and equal contents must be equal bytes."""
+    """Makes equal contents equal bytes, since safetensors writes metadata in a random order."""
     with path.open("r+b") as file:
         length = int.from_bytes(file.read(8), "little")
         header = json.loads(file.read(length))
