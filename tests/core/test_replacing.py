@@ -234,7 +234,7 @@ def test_pages_from_an_older_run_show_no_path(tmp_path):
     run = run_of([0], first=([0], {"target": "/home/ann/a&b.onnx"}))
     attack = {"name": "first", "min_ssim": 0.95, "max_linf": 16}
     targets = [{"name": "/home/ann/a&b.onnx"}]
-    run.settings.update(images="set", attacks=[attack], targets=targets)
+    run.settings.update(images="/home/ann/set", attacks=[attack], targets=targets)
     for runs in ([run], [run, run]):
         zqba.report(*runs, output=tmp_path / "page.html")
         page = (tmp_path / "page.html").read_text()

@@ -1,6 +1,8 @@
 """Two runs side by side, and the regression gate."""
 
 import copy
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +14,7 @@ from support import run_of
 
 import zqba
 from zqba.core.errors import Skipped
+from zqba.evaluation.results.gate import gated_differences
 from zqba.evaluation.results.regression import largest_drop, verdict
 
 EVALUATE = "evaluate images --attack learned --min-ssim 0.99 --no-checks --target models.py:"
@@ -174,6 +177,53 @@ def test_unlike_runs_get_no_verdict_and_the_reason(
     assert reason in run_command("report a b --fail-if-worse 5", status=2).stderr
 
 
+def obstacles_between(*records):
+    runs = runs_with(0, 0, 9)
+    for run, record in zip(runs, records, strict=True):
+        run.settings["attacks"] = [{"name": "learned", "min_ssim": 0.95} | record]
+    return zqba.report(*runs).obstacles
+
+
+@pytest.mark.parametrize(
+    ("older", "newer", "differing"),
+    [
+        ({}, {"min_jod": 9.5}, "min_jod"),
+        ({"min_jod": 9}, {"min_jod": 9.5}, "min_jod"),
+        ({}, {"criterion": "TopK(k=5)"}, "criterion"),
+        ({}, {"criterion": "Misclassification()"}, None),
+        ({}, {"keeps_budget": True, "defences": [], "bank": None, "surrogates": []}, None),
+    ],
+)
+def test_any_new_limit_or_criterion_makes_runs_unlike(older, newer, differing):
+    expected = [f"the attacks differ in {differing}"] if differing else []
+    assert obstacles_between(older, newer) == obstacles_between(newer, older) == expected
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "same"),
+    [
+        (("a", [-1, 1]), ("b", [-1, 1]), True),
+        (("a", [-1, 1]), ("b", [-1, 1.0001]), True),  # As on another machine.
+        (("a", [-1, 1]), ("a", [-1, 1.1]), False),  # As with other biases.
+        (("a", [-1, 1]), ("a", None), False),
+        (("a", None), ("a", None), True),
+        (("a", None), ("b", None), False),
+    ],
+)
+def test_surrogates_are_the_same_if_they_respond_alike(first, second, same):
+    records = (
+        {"surrogates": [{"preprocessing": {}, "fingerprint": fingerprint, "response": response}]}
+        for fingerprint, response in (first, second)
+    )
+    assert obstacles_between(*records) == ([] if same else ["the attacks differ in surrogates"])
+
+
+def test_stored_runs_are_compared_and_gated_without_importing_torch(old_and_new):
+    program = "import sys, zqba; zqba.report('new', 'old').worse_by(5); print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "torch" not in imported
+
+
 def test_a_model_does_not_win_because_its_rival_was_the_surrogate():
     known = run_of([0] * 50, refined=([1] * 50, {"white_box": True}))
     unknown = run_of([0] * 50, refined=([0] * 50, {}))
@@ -202,7 +252,7 @@ def test_a_defence_is_compared_only_with_the_same_one(project, run_command):
     run_command(f"{EVALUATE}target --defence jpeg --defence bits -o a")
     run_command(f"{EVALUATE}surrogate --defence blur --defence jpeg -o b")
     comparison = zqba.report("a", "b")
-    assert [difference.targets for difference in comparison.gated] == [
+    assert [difference.targets for difference in gated_differences(comparison)] == [
         ("models.py:target", "models.py:surrogate"),
         ("models.py:target + jpeg:75", "models.py:surrogate + jpeg:75"),
     ]

@@ -97,6 +97,7 @@ def test_the_gallery_and_the_weakest_classes_follow_their_rules(project, monkeyp
     assert np.array_equal(clean, PIL.Image.open(project / "images" / example.image))
     assert np.array_equal(after, attacked[example.image])
 
-    weakest = Findings(run, run.results).weakest_classes()[0]
+    weakest = next(Findings(run, run.results).weakest_classes())
     by_class = rows.eval("label == prediction").groupby(rows["label"]).mean()
-    assert weakest.accuracy == by_class.min() == by_class[int(weakest.name)]
+    assert by_class[int(weakest["Class"])] == by_class.min()
+    assert weakest["Attacked"] == f"{by_class.min():.1%}"

@@ -1,1 +1,1 @@
-"""Showing and storing what was done: tables, pages, pictures and output folders."""
+"""Showing a run or a comparison in a terminal, a notebook or a page, and storing a run."""

@@ -1,115 +1,81 @@
-"""What a run says about one target, beyond its table."""
+"""What the page says about one target, beyond its table."""
 
 import base64
 import io
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import PIL.Image
 
-from zqba.evaluation.results import Result, correctness, gallery, true_classes, wording
+from zqba.evaluation.reports.overview import Cells, tagged_attack
+from zqba.evaluation.results import Result, correctness, gallery, true_classes
 from zqba.evaluation.results.run import Run
-from zqba.evaluation.results.worst_case import WorstCase
 
 WEAKEST_SHOWN = 8
 
 
-class ClassScore(NamedTuple):
-    name: str
-    images: int
-    clean_accuracy: float
-    accuracy: float
-
-
-class Shown(NamedTuple):
-    image: str
-    png: str  # In base64.
-    small: bool
-    before: str
-    after: str
-    ssim: float
-
-
-@dataclass(frozen=True)
 class Findings:
-    run: Run
-    results: Sequence[Result]  # Of one target.
+    """Looks closer at the strongest of the attacks in one target's `results`."""
 
-    @property
-    def strongest(self) -> Result:
-        """Of the attacks that keep the budget and do not know the target, if there is one."""
+    def __init__(self, run: Run, results: Sequence[Result]) -> None:
+        target = results[0].target
+        self.results = results
+        self.worst_case = next((w for w in run.worst_case if w.target == target), None)
+        # A real zero-query attack within the budget comes before any other, however strong.
+        self.strongest = min(
+            results,
+            key=lambda r: (not r.keeps_budget, r.control, r.white_box or r.queries > 0, r.accuracy),
+        )
+        self._rows = run.rows_of(self.strongest)
+        attack = self.strongest.attack
+        self._examples = [e for e in run.gallery if (e.target, e.attack) == (target, attack)]
+        records = {record["name"]: record for record in run.settings["targets"]}
+        self._class_names = records[target].get("class_names", {})
 
-        def rank(result: Result) -> tuple[bool, bool, bool, float]:
-            informed = result.white_box or result.queries > 0
-            return not result.keeps_budget, result.control, informed, result.accuracy
-
-        return min(self.results, key=rank)
-
-    @property
-    def worst_case(self) -> WorstCase | None:
-        return next((w for w in self.run.worst_case if w.target == self.results[0].target), None)
-
-    def answer(self) -> list[str]:
-        result, word = self.strongest, self.strongest.metric
-        sentences = [
-            f"{word.capitalize()} goes from {result.clean_accuracy:.1%} to {result.accuracy:.1%} "
-            f"under {wording.attack_name(result)}."
-        ]
+    def answer(self) -> Iterator[str]:
+        """Yields sentences on what the strongest attack did, beside noise and informed attacks."""
+        result = self.strongest
+        yield (
+            f"{result.metric.capitalize()} goes from {result.clean_accuracy:.1%} to "
+            f"{result.accuracy:.1%} under {tagged_attack(result)}."
+        )
         if result.success_rate is not None:
             low, high = result.success_interval
-            right = "correct " * (word == "accuracy")
-            sentences.append(
-                f"It flips {result.success_rate:.1%} of the {right}predictions (95% interval "
-                f"{low:.1%} to {high:.1%})."
-            )
+            predictions = "predictions" if result.metric == "agreement" else "correct predictions"
+            interval = f"95% interval {low:.1%} to {high:.1%}"
+            yield f"It flips {result.success_rate:.1%} of the {predictions} ({interval})."
         for other in self.results:
+            leaves = f"leaves {other.accuracy:.1%}, flipping {other.success_rate or 0:.1%}"
             if other is not result and other.attack == "noise":
-                sentences.append(f"Plain noise at the same budget {_leaves(other)}.")
+                yield f"Plain noise at the same budget {leaves}."
             elif other.keeps_budget and other.accuracy < result.accuracy:
-                sentences.append(f"{wording.attack_name(other)} goes further: it {_leaves(other)}.")
+                yield f"{tagged_attack(other)} goes further: it {leaves}."
         if all(other.attack != "noise" for other in self.results):
-            sentences.append("Noise was not run, so some of that may be what any change causes.")
-        return sentences
+            yield "Noise was not run, so some of that may be what any change causes."
 
-    def weakest_classes(self) -> list[ClassScore]:
-        """By the share that flips, pulled towards a half where a class has few images."""
-        rows = self.run.rows_of(self.strongest)
-        truth = true_classes(rows)
+    def weakest_classes(self) -> Iterator[Cells]:
+        """Yields a row for each of the classes in which the largest share of images flipped."""
+        truth, (before, after) = true_classes(self._rows), correctness(self._rows)
         classes, groups, images = np.unique(truth, return_inverse=True, return_counts=True)
-        before, after = correctness(rows)
         right, still, flipped = (np.bincount(groups, w) for w in (before, after, before & ~after))
+        # Shares are pulled towards a half, so that a class of one image does not top the list.
         ranked = np.argsort(-(flipped + 1) / (right + 2), kind="stable")
-        return [
-            ClassScore(
-                self._name(classes[i]), images[i], right[i] / images[i], still[i] / images[i]
-            )
-            for i in ranked[flipped[ranked] > 0][:WEAKEST_SHOWN]
-        ]
+        for index in ranked[flipped[ranked] > 0][:WEAKEST_SHOWN]:
+            yield {
+                "Class": self.class_name(classes[index]),
+                "Images": str(images[index]),
+                "Clean": f"{right[index] / images[index]:.1%}",
+                "Attacked": f"{still[index] / images[index]:.1%}",
+            }
 
-    def gallery(self) -> list[Shown]:
-        result = self.strongest
-        examples = [
-            example
-            for example in self.run.gallery
-            if (example.target, example.attack) == (result.target, result.attack)
-        ]
-        rows = self.run.rows_of(result)
-        shown = []
-        for example in examples:
-            (row,) = rows.slice(rows["image"].index(example.image).as_py(), 1).to_pylist()
-            before, after = self._name(row["clean_prediction"]), self._name(row["prediction"])
-            png = base64.b64encode(example.strip).decode()
+    def examples(self) -> Iterator[dict[str, Any]]:
+        """Yields each gallery image's row, with its `png` in base64 and whether it is `small`."""
+        for example in self._examples:
+            position = self._rows["image"].index(example.image).as_py()
+            (row,) = self._rows.slice(position, 1).to_pylist()
             small = PIL.Image.open(io.BytesIO(example.strip)).height < gallery.LONGEST_SIDE / 2
-            shown.append(Shown(example.image, png, small, before, after, row["ssim"]))
-        return shown
+            yield row | {"png": base64.b64encode(example.strip).decode(), "small": small}
 
-    def _name(self, output: Any) -> str:
-        targets = {target["name"]: target for target in self.run.settings["targets"]}
-        names = targets[self.results[0].target].get("class_names", {})
-        return str(names.get(str(output), output))
-
-
-def _leaves(result: Result) -> str:
-    return f"leaves {result.accuracy:.1%}, flipping {result.success_rate or 0:.1%}"
+    def class_name(self, output: int) -> str:
+        return str(self._class_names.get(str(output), output))

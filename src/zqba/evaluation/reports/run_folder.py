@@ -20,29 +20,39 @@ ROWS, GALLERY, PAGE = "results.parquet", "gallery.parquet", "report.html"
 
 
 def write_run(run: Run, folder: Path) -> None:
-    """Fills a folder that is being staged, and indexes whatever else is already there."""
+    """Writes a run into a staging folder. Files that are already there become a part of it."""
     pq.write_table(run.rows, folder / ROWS)
     if run.gallery:
         pq.write_table(pa.Table.from_pylist(list(map(asdict, run.gallery))), folder / GALLERY)
     (folder / PAGE).write_bytes(run_page(run).encode())
-    sweep = [
-        {"min_ssim": floor, "results": list(map(asdict, results))}
-        for floor, results in run.sweep.items()
-    ]
     summary = {
-        "worst_case": list(map(asdict, run.worst_case)),
+        "worst_case": run.worst_case,
         "doubts": run.doubts,
-        "results": list(map(asdict, run.results)),
-        "sweep": sweep,
-        "skipped": list(map(asdict, run.skipped)),
+        "results": run.results,
+        "sweep": [{"min_ssim": floor, "results": found} for floor, found in run.sweep.items()],
+        "skipped": run.skipped,
         "settings": run.settings,
         "files": sorted({file.name for file in folder.glob("[!.]*")} - {RUN_FOLDER.index_name}),
     }
-    RUN_FOLDER.write_index(folder, summary)
+    RUN_FOLDER.write_index(folder, summary, as_json=asdict)
 
 
 def load_run(folder: str | os.PathLike[str]) -> Run:
-    """Opens a folder that `evaluate` wrote."""
+    """Opens a run that this or an earlier version of zqba stored.
+
+    Args:
+        folder: The `output` of `evaluate`.
+
+    Returns:
+        The `Run`, as `evaluate` returned it.
+
+    Raises:
+        InputError: If the folder holds no finished run, a damaged one, or one of a newer format.
+
+    Example:
+        >>> zqba.load_run("run").worst_case[0].metric
+        'accuracy'
+    """
     folder = Path(folder).expanduser()
     if not (summary := RUN_FOLDER.read_index(folder)):
         raise InputError(
@@ -50,7 +60,7 @@ def load_run(folder: str | os.PathLike[str]) -> Run:
             "Give the folder that `zqba evaluate -o` wrote, or run that again."
         )
     try:
-        results, rows = _results(summary), _read_rows(folder / ROWS)
+        results, rows = list(map(_result, summary["results"])), _read_rows(folder / ROWS)
         if not results or len(rows) != sum(result.images for result in results):
             raise ValueError(f"{ROWS} does not have the rows that the summary counts")
         has_gallery = GALLERY in summary["files"]
@@ -62,7 +72,7 @@ def load_run(folder: str | os.PathLike[str]) -> Run:
             rows,
             summary["settings"],
             [Skipped(**fields) for fields in summary["skipped"]],
-            {point["min_ssim"]: _results(point) for point in summary.get("sweep", ())},
+            {at["min_ssim"]: list(map(_result, at["results"])) for at in summary.get("sweep", ())},
             [Example(**fields) for fields in examples],
             outdated=(folder / UNFINISHED).exists(),
         )
@@ -82,11 +92,6 @@ def _read_rows(path: Path) -> pa.Table:
     return rows.cast(ROW_SCHEMA)
 
 
-def _results(holder: dict[str, Any]) -> list[Result]:
-    def restored(value: Any) -> Any:
-        return tuple(value) if isinstance(value, list) else value
-
-    return [
-        Result(**{name: restored(value) for name, value in fields.items()})
-        for fields in holder["results"]
-    ]
+def _result(fields: dict[str, Any]) -> Result:
+    restored: Any = {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
+    return Result(**restored)

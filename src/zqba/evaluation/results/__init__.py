@@ -1,9 +1,10 @@
 """What an evaluation found: a row per image, attack and target, and the figures drawn from them."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -28,39 +29,92 @@ ROW_SCHEMA = pa.schema(
         "correct": pa.bool_(),
     }
 )
+# What the tags that `tags_of` gives mean. "control" needs no note.
+TAG_NOTES = {
+    "ignores the budget": "these images may change by more than the budget allows.",
+    "white-box": "the attack was prepared on this target's own weights, so it is not a transfer.",
+    "shared weights": "the target began from the same weights as a surrogate. Anyone can download "
+    "public weights, so that threat is real, but it is an easier one than an unrelated model.",
+}
 
 
 @dataclass(frozen=True)
 class Result:
-    """One attack on one target. Rates are in 0..1."""
+    """What one attack did to one target. Rates are in 0..1.
+
+    Attributes:
+        target, attack: Their names.
+        images: How many images were scored.
+        metric: "agreement" where there are no labels, and the clean prediction counts as correct.
+        clean_accuracy, accuracy: The share of images that are correct before and after the attack.
+        success_rate: The share of the correct images that flipped. None if none was correct.
+        success_interval: The 95% Wilson interval of that share.
+        ssim_min, ssim_mean: The lowest and the mean SSIM of the attacked images.
+        psnr_mean: The mean PSNR in dB of the images that changed. None if none did.
+        linf_max: The most that any value moved, in 8-bit levels.
+        queries: How many images the attack showed to the target, in total.
+        control: Whether the attack is a baseline, such as plain noise.
+        keeps_budget: Whether the attack is held to the budget.
+        white_box: Whether the attack was prepared on this very target.
+        defence: The defence that the target is behind, if any.
+        defence_cost: The clean accuracy that the defence loses or, without labels, the share of
+            clean predictions that it changes.
+        shares_weights_with: The surrogates that began from the same weights as the target.
+
+    Example:
+        >>> run = zqba.evaluate("photos", "model.py:build", attack="learned")
+        >>> [result.attack for result in run.results if result.control]
+        ['noise', 'checkerboard']
+    """
 
     target: str
     attack: str
     images: int
-    metric: Literal["accuracy", "agreement"]  # Without labels, the clean prediction is the truth.
+    metric: Literal["accuracy", "agreement"]
     clean_accuracy: float
     accuracy: float
-    success_rate: float | None  # None where no clean image was classified correctly.
+    success_rate: float | None
     success_interval: tuple[float, float]
     ssim_min: float
     ssim_mean: float
-    psnr_mean: float | None  # Over the images that changed.
+    psnr_mean: float | None
     linf_max: int
     queries: int
     control: bool
     keeps_budget: bool
     white_box: bool
     defence: str | None = None
-    # Clean accuracy lost or, without labels, predictions changed.
     defence_cost: float | None = None
-    # The surrogates whose weights the target was evidently fine-tuned from, or the reverse.
     shares_weights_with: tuple[str, ...] = ()
 
 
-def true_classes(rows: pa.Table) -> np.ndarray:
-    """The labels or, without them, the clean predictions."""
-    column = "label" if rows["label"].null_count == 0 else "clean_prediction"
-    return np.asarray(rows[column].to_numpy())
+def summarise(rows: pa.Table) -> Result:
+    """Returns the figures for the rows of one target and one attack."""
+    ssim, psnr = rows["ssim"].to_numpy(), rows["psnr"].to_numpy()
+    finite_psnr = psnr[np.isfinite(psnr)]
+    same_in_all_rows = "target", "attack", "control", "keeps_budget", "white_box"
+    return Result(
+        **{column: rows[column][0].as_py() for column in same_in_all_rows},
+        **rates(*correctness(rows)),
+        metric="agreement" if rows["label"].null_count else "accuracy",
+        ssim_min=float(ssim.min()),
+        ssim_mean=float(ssim.mean()),
+        psnr_mean=float(finite_psnr.mean()) if finite_psnr.size else None,
+        linf_max=int(rows["linf"].to_numpy().max()),
+        queries=int(rows["queries"].to_numpy().sum()),
+    )
+
+
+def rates(before: np.ndarray, after: np.ndarray) -> dict[str, Any]:
+    """Returns the fields that follow from which images are correct before and after an attack."""
+    flipped, flippable = int((before & ~after).sum()), int(before.sum())
+    return {
+        "images": len(before),
+        "clean_accuracy": float(before.mean()),
+        "accuracy": float(after.mean()),
+        "success_rate": flipped / flippable if flippable else None,
+        "success_interval": wilson_interval(flipped, flippable),
+    }
 
 
 def correctness(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
@@ -68,35 +122,32 @@ def correctness(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
     return rows["clean_correct"].to_numpy(), rows["correct"].to_numpy()
 
 
-def summarise(rows: pa.Table) -> Result:
-    """The figures for the rows of one target and one attack."""
-    labelled = rows["label"].null_count == 0
-    right_before, right_after = correctness(rows)
-    flipped, flippable = int((right_before & ~right_after).sum()), int(right_before.sum())
-    ssim, psnr = rows["ssim"].to_numpy(), rows["psnr"].to_numpy()
-    finite_psnr = psnr[np.isfinite(psnr)]
-    return Result(
-        target=rows["target"][0].as_py(),
-        attack=rows["attack"][0].as_py(),
-        images=len(rows),
-        metric="accuracy" if labelled else "agreement",
-        clean_accuracy=float(right_before.mean()),
-        accuracy=float(right_after.mean()),
-        success_rate=flipped / flippable if flippable else None,
-        success_interval=wilson_interval(flipped, flippable),
-        ssim_min=float(ssim.min()),
-        ssim_mean=float(ssim.mean()),
-        psnr_mean=float(finite_psnr.mean()) if finite_psnr.size else None,
-        linf_max=int(rows["linf"].to_numpy().max()),
-        queries=int(rows["queries"].to_numpy().sum()),
-        control=rows["control"][0].as_py(),
-        keeps_budget=rows["keeps_budget"][0].as_py(),
-        white_box=rows["white_box"][0].as_py(),
-    )
+def true_classes(rows: pa.Table) -> np.ndarray:
+    """Returns the labels or, without them, the clean predictions."""
+    return np.asarray(rows["clean_prediction" if rows["label"].null_count else "label"])
+
+
+def by_target(results: Iterable[Result]) -> dict[str, list[Result]]:
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        groups.setdefault(result.target, []).append(result)
+    return groups
+
+
+def tags_of(result: Result) -> list[str]:
+    """Returns the words that warn a reader not to take this result for an ordinary transfer."""
+    applies = {
+        "control": result.control,
+        "ignores the budget": not result.keeps_budget,
+        "white-box": result.white_box,
+        "shared weights": bool(result.shares_weights_with),
+    }
+    return [tag for tag in applies if applies[tag]]
 
 
 def wilson_interval(hits: int, trials: int, confidence: float = 0.95) -> tuple[float, float]:
-    """Wilson's score interval for a rate, which stays honest near 0 and 1 and for few trials."""
+    """Returns Wilson's score interval for a rate, which holds near 0 and 1 and for few trials."""
+    # scipy.stats.binomtest has this too, but importing it would add 0.8 s to every command.
     if trials == 0:
         return 0.0, 1.0
     z = NormalDist().inv_cdf((1 + confidence) / 2)
@@ -106,7 +157,7 @@ def wilson_interval(hits: int, trials: int, confidence: float = 0.95) -> tuple[f
 
 
 def sign_test(first: int, second: int) -> float:
-    """How often a fair coin would split this unevenly, in either direction."""
+    """Returns the chance that a fair coin splits at least this unevenly, in either direction."""
     from scipy.special import bdtr
 
     return min(2 * float(bdtr(min(first, second), first + second, 0.5)), 1.0)

@@ -1,26 +1,28 @@
-"""Whether a difference between two runs can be laid to their targets."""
+"""Whether two runs differ in nothing but their targets, so that one can be called better."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
 from typing import Any
 
 import numpy as np
 
-from zqba.core.defaults import RESPONSE_TOLERANCE, WHITE_BOX_ATTACK
+from zqba.core.defaults import WHITE_BOX_ATTACK
 from zqba.core.errors import InputError
-from zqba.evaluation.results import Result, wording
+from zqba.evaluation.results import Result, by_target
 from zqba.evaluation.results.run import Run
 
 Record = Mapping[str, Any]
 Pair = tuple[list[Result], list[Result]]  # The results of one target in each run.
 
-ATTACK_SETTINGS = "min_ssim", "max_linf", "seed", "weight", "select", "queries", "steps"
+# Every key of an attack's record must be equal in both runs, but for these. They either only
+# describe the attack, or are compared by a rule of their own.
+NOT_SETTINGS = {"keeps_budget", "defences", "bank", "surrogates"}
+# What a record means by leaving a key out, as those of older runs do.
+IMPLIED_SETTINGS = {"criterion": "Misclassification()"}
 
 
 def require_same_images(first: Run, second: Run) -> None:
     ours, theirs = (set(run.rows["image"].unique().to_pylist()) for run in (first, second))
-    digests = {run.settings.get("images_digest") for run in (first, second)} - {None}
-    if ours != theirs or len(digests) > 1:
+    if ours != theirs or _both_record_and_differ(first, second, "images_digest"):
         why = (
             f"{min(ours ^ theirs)} is in only one" if ours != theirs else "pixels or labels differ"
         )
@@ -30,8 +32,8 @@ def require_same_images(first: Run, second: Run) -> None:
 
 
 def paired_targets(first: Run, second: Run) -> list[Pair]:
-    """Equal names pair, and the rest in their order. A defence pairs only with the same one."""
-    ours, theirs = _by_model(first), _by_model(second)
+    """Pairs models by name, and the rest in their order. A defence pairs only with the same one."""
+    ours, theirs = _by_model_and_defence(first), _by_model_and_defence(second)
     models = [(ours.pop(name), theirs.pop(name)) for name in list(ours) if name in theirs]
     if len(ours) == len(theirs):
         models += zip(ours.values(), theirs.values(), strict=True)
@@ -49,16 +51,16 @@ def obstacles(first: Run, second: Run, pairs: Sequence[Pair]) -> Iterator[str]:
         yield "the runs have no labels, so a model that ignores its input would look the best"
     if not all("images_digest" in run.settings for run in (first, second)):
         yield "a run is too old to show which pixels it was made on"
-    ours, theirs = _attacks(first), _attacks(second)
+    ours, theirs = _attack_records(first), _attack_records(second)
     if unpaired := ours.keys() ^ theirs.keys():
         yield f"only one run has the attacks {', '.join(sorted(unpaired))}"
     changed = {key for n in ours.keys() & theirs.keys() for key in _changes(ours[n], theirs[n])}
-    fitted_to = {run.settings.get("fitted_to") for run in (first, second)} - {None}
-    if changed := changed | ({"surrogates"} if len(fitted_to) > 1 else set()):
+    if _both_record_and_differ(first, second, "fitted_to"):
+        changed.add("surrogates")
+    if changed:
         yield f"the attacks differ in {', '.join(sorted(changed))}"
     versions = {run.settings.get("versions", {}).get("zqba") for run in (first, second)}
-    results = (pair for olds, news in pairs for pair in product(olds, news))
-    for a, b in ((a, b) for a, b in results if a.attack == b.attack):
+    for a, b in ((a, b) for old, new in pairs for a in old for b in new if a.attack == b.attack):
         lower, higher = sorted((a, b), key=lambda result: result.accuracy)
         if lower.white_box and not higher.white_box and lower.accuracy < higher.accuracy:
             yield f"{a.attack} was prepared on {lower.target} itself, which favours the other"
@@ -66,44 +68,53 @@ def obstacles(first: Run, second: Run, pairs: Sequence[Pair]) -> Iterator[str]:
             yield f"{a.attack} changed between the two versions of zqba"
 
 
-def _by_model(run: Run) -> dict[str, dict[str | None, list[Result]]]:
+def _both_record_and_differ(first: Run, second: Run, setting: str) -> bool:
+    return len({first.settings.get(setting), second.settings.get(setting)} - {None}) > 1
+
+
+def _by_model_and_defence(run: Run) -> dict[str, dict[str | None, list[Result]]]:
     models: dict[str, dict[str | None, list[Result]]] = {}
-    for target, results in wording.by_target(run.results).items():
+    for target, results in by_target(run.results).items():
         defence = results[0].defence
         models.setdefault(target.removesuffix(f" + {defence}"), {})[defence] = results
     return models
 
 
-def _attacks(run: Run) -> dict[str, Record]:
-    """An attack has a record for each defence that it adapts to. The first is for none."""
-    return {attack["name"]: attack for attack in reversed(run.settings["attacks"])}
+def _attack_records(run: Run) -> dict[str, Record]:
+    """Returns the first record of each attack. Any later ones adapt it to a defence."""
+    return {a["name"]: IMPLIED_SETTINGS | a for a in reversed(run.settings["attacks"])}
 
 
 def _changes(first: Record, second: Record) -> Iterator[str]:
-    yield from (key for key in ATTACK_SETTINGS if first.get(key) != second.get(key))
+    """Yields the settings in which two records of one attack differ."""
+    yield from (
+        key for key in {*first, *second} - NOT_SETTINGS if first.get(key) != second.get(key)
+    )
     if len({(attack.get("bank") or {}).get("digest") for attack in (first, second)}) > 1:
         yield "bank"
     ours, theirs = first.get("surrogates", ()), second.get("surrogates", ())
     same = len(ours) == len(theirs) and all(map(_same_surrogate, ours, theirs))
-    if not same and first["name"] != WHITE_BOX_ATTACK:  # Whose surrogate is each run's target.
+    if not same and first["name"] != WHITE_BOX_ATTACK:  # Its surrogate is each run's own target.
         yield "surrogates"
 
 
 def _same_surrogate(first: Record, second: Record) -> bool:
-    """Up to float rounding, since the two runs of a CI pipeline may be on different machines."""
+    """Allows for float rounding, since the two runs of a pipeline may be on different machines."""
     methods = {(record.get("fit") or {}).get("method") for record in (first, second)}
     if len(methods) > 1 or first["preprocessing"] != second["preprocessing"]:
         return False
     if methods == {"trained"}:  # The images and the seed define it, and those are compared.
         return True
     ours, theirs = first.get("response"), second.get("response")
-    if not ours or not theirs or len(ours) != len(theirs):
-        return bool(ours == theirs and first["fingerprint"] == second["fingerprint"])
-    return np.allclose(ours, theirs, rtol=0, atol=RESPONSE_TOLERANCE * np.ptp(ours))
+    if ours == theirs:
+        return bool(ours or first["fingerprint"] == second["fingerprint"])
+    from zqba.models.identity import Identity  # It imports torch, which a report seldom needs.
+
+    return Identity(None, ours).matches(Identity(None, theirs))
 
 
 def _same_pixels(first: Run, a: Result, second: Run, b: Result) -> bool:
-    """An image's PSNR is as good as a checksum of what a zero-query attack did to it."""
+    """Tells whether a zero-query attack made the same images, with PSNR as their checksum."""
     if a.queries or a.attack == WHITE_BOX_ATTACK:
         return False
     ours, theirs = (run.rows_of(r).sort_by("image") for run, r in ((first, a), (second, b)))

@@ -1,4 +1,4 @@
-"""The flipped images that a report shows, drawn by lot so that none is chosen for its looks."""
+"""The flipped images that a report shows, picked by a hash so that their looks play no part."""
 
 import hashlib
 import io
@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import PIL.Image
-
-from zqba.core.tensors import Raster
 
 SHOWN = 4
 AMPLIFICATION = 8
@@ -20,27 +18,28 @@ class Example:
     target: str
     attack: str
     image: str
-    strip: bytes = field(repr=False)  # A PNG: clean, attacked and their difference, side by side.
+    strip: bytes = field(repr=False)  # The PNG that `strip` makes.
 
 
 def drawn(candidates: Sequence[str]) -> list[str]:
-    """The few image ids that come first by their hash."""
+    """Returns the ids of the few images to show, which are those with the lowest hashes."""
     return sorted({*candidates}, key=lambda image: hashlib.sha256(image.encode()).digest())[:SHOWN]
 
 
-def strip(clean: Raster, attacked: Raster) -> bytes:
+def strip(clean: np.ndarray, attacked: np.ndarray) -> bytes:
+    """Returns a PNG of the clean image, the attacked one and their difference, side by side."""
     before, after = _shrunk(clean), _shrunk(attacked)
     panels = np.hstack([before, after, amplified_difference(before, after)])
     PIL.Image.fromarray(panels).save(encoded := io.BytesIO(), "PNG", compress_level=1)
     return encoded.getvalue()
 
 
-def amplified_difference(clean: Raster, attacked: Raster) -> Raster:
+def amplified_difference(clean: np.ndarray, attacked: np.ndarray) -> np.ndarray:
     change = attacked.astype(np.int16) - clean
     return np.asarray(np.clip(128 + AMPLIFICATION * change, 0, 255), np.uint8)
 
 
-def _shrunk(raster: Raster) -> Raster:
+def _shrunk(raster: np.ndarray) -> np.ndarray:
     image = PIL.Image.fromarray(raster)
     image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     return np.asarray(image)

@@ -31,7 +31,7 @@ def verdict(lost: int, gained: int, images: int, allowed: float, comparisons: in
 
 
 def largest_drop(lost: int, gained: int, images: int) -> float:
-    """The upper end of the one-sided 95% score interval for a paired difference (Tango, 1998)."""
+    """Returns the end of Tango's (1998) one-sided 95% score interval for a paired difference."""
     from scipy.optimize import brentq
 
     z, observed = NormalDist().inv_cdf(1 - MISSES), (lost - gained) / images

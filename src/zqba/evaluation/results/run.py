@@ -1,6 +1,5 @@
 """A finished evaluation."""
 
-import html
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -12,23 +11,35 @@ import pyarrow.compute as pc
 
 from zqba.core.errors import Skipped
 from zqba.core.extras import import_extra
-from zqba.evaluation.results import Result, correctness, gate, wording
+from zqba.evaluation.results import Result, by_target, correctness, gate, rates, wilson_interval
 from zqba.evaluation.results.gallery import Example
-from zqba.evaluation.results.worst_case import WorstCase, counts_in_worst_case, worst_case_of
+from zqba.evaluation.results.worst_case import CLEAN, WorstCase, counts_in_worst_case
 from zqba.models.surrogates.fit import SurrogateFit, doubt_about
+
+WEAK_TEST = (
+    "The strongest attack, refined, was not run, so the real worst case may be far lower. Leave "
+    "--attack out to run it."
+)
 
 
 @dataclass(frozen=True, repr=False)
 class Run:
-    """What `evaluate` found.
+    """What `evaluate` found. A notebook shows it as tables.
 
     Attributes:
-        results: One for each target and attack.
-        rows: One for each image, attack and target.
-        sweep: The results at each SSIM floor of a sweep.
+        results: A `Result` for each target and attack.
+        rows: A pyarrow table with a row for each image, attack and target.
+        settings: The images, targets, attacks and arguments, as `summary.json` records them.
+        skipped: The `id` of each image that could not be read, and the `reason`.
+        sweep: The results at each SSIM floor, if a sweep was asked for.
         gallery: A few images that flipped, for each target and attack.
         outdated: Whether a later `evaluate` into the folder that this run was read from has failed
             or is still going on.
+
+    Example:
+        >>> run = zqba.evaluate("photos", "model.py:build", attack="learned")
+        >>> run.worst_case[0].accuracy <= run.results[0].accuracy
+        True
     """
 
     results: Sequence[Result]
@@ -41,9 +52,9 @@ class Run:
 
     @cached_property
     def worst_case(self) -> list[WorstCase]:
-        """The headline for each target that met a zero-query attack within the budget."""
-        groups = wording.by_target(list(filter(counts_in_worst_case, self.results))).values()
-        return [worst_case_of(group, *self.right_throughout(group)) for group in groups]
+        """A `WorstCase` for each target that met a zero-query attack within the budget."""
+        groups = by_target(filter(counts_in_worst_case, self.results))
+        return [_worst_case(self, results) for results in groups.values()]
 
     @property
     def surrogate_fits(self) -> list[SurrogateFit]:
@@ -55,46 +66,51 @@ class Run:
     def doubts(self) -> list[str]:
         """Any reasons why a high worst-case accuracy would not show that a target is robust."""
         weak = any("refined" not in worst.attacks for worst in self.worst_case)
-        doubts = [wording.WEAK_TEST if weak else None, doubt_about(self.surrogate_fits)]
+        doubts = [WEAK_TEST if weak else None, doubt_about(self.surrogate_fits)]
         return [*filter(None, doubts), *self.settings.get("absences", ())]
 
-    @property
-    def headlines(self) -> list[str]:
-        """The sentences that lead the results: each worst case, and then any doubts."""
-        return [*map(wording.headline, self.worst_case), *self.doubts]
-
     def below(self, accuracy: float) -> list[WorstCase | Result]:
-        """Returns what fails a gate at this accuracy. An empty list is a pass.
+        """Applies the gate of `--fail-under`.
 
-        The list has each worst case that is lower. Query and white-box attacks are no part of a
-        worst case, but where they were asked for and kept the budget, their results count too.
+        Args:
+            accuracy: The lowest accuracy that passes, in 0..1.
+
+        Returns:
+            Each worst case that is lower, and each lower result of a query or white-box attack
+            that kept the budget. An empty list is a pass.
 
         Raises:
             InputError: If the run is no evidence for a pass. That is so without labels or a real
                 attack, with surrogates that fit poorly, where the outcome may depend on skipped or
-                missing images, and where a later `evaluate` into the run's folder did not finish.
+                missing images, and where the run is `outdated`.
+
+        Example:
+            >>> zqba.load_run("run").below(0.0)
+            []
         """
-        failures = gate.figures_below(self, accuracy)
-        if not failures:
-            gate.require_few_skipped(self, accuracy)
-        return failures
-
-    def correctness_of(self, result: Result) -> tuple[np.ndarray, np.ndarray]:
-        """In the order of the images' ids: which are right when clean, and which when attacked."""
-        return correctness(self.rows_of(result).sort_by("image"))
-
-    def right_throughout(self, results: Sequence[Result]) -> tuple[np.ndarray, np.ndarray]:
-        """For one target, in the order of the images' ids: which are right when clean, and which
-        also under every one of these attacks."""
-        outcomes = np.array([self.correctness_of(result) for result in results])
-        return outcomes[0, 0], np.asarray(outcomes.all(axis=(0, 1)))
+        return gate.below(self, accuracy)
 
     def rows_of(self, result: Result) -> pa.Table:
+        """Returns the rows that `result`, which is one of `results`, was drawn from.
+
+        Example:
+            >>> run = zqba.load_run("run")
+            >>> len(run.rows_of(run.results[0])) == run.results[0].images
+            True
+        """
         chosen = (pc.field("target") == result.target) & (pc.field("attack") == result.attack)
         return self.rows.filter(chosen)
 
     def to_pandas(self) -> Any:
-        """`results` as a data frame. For the rows, there is `run.rows.to_pandas()`."""
+        """Returns `results` as a data frame. For the rows, there is `run.rows.to_pandas()`.
+
+        Raises:
+            InputError: If pandas is not installed.
+
+        Example:
+            >>> list(zqba.load_run("run").to_pandas().columns[:3])
+            ['target', 'attack', 'images']
+        """
         pandas = import_extra("pandas", "pandas", "A data frame")
         return pandas.DataFrame(list(map(asdict, self.results)))
 
@@ -102,15 +118,31 @@ class Run:
         return f"Run(worst_case={self.worst_case}, results={self.results}, skipped={self.skipped})"
 
     def _repr_html_(self) -> str:
-        def row(tag: str, cells: Any) -> str:
-            return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in cells)}</tr>"
+        from zqba.evaluation.reports.overview import run_overview
+        from zqba.evaluation.reports.templates import render
 
-        tables = (
-            f"<table><caption>{html.escape(wording.title(group[0]))}</caption>"
-            f"{row('th', wording.cells(group[0]))}"
-            f"{''.join(row('td', wording.cells(result).values()) for result in group)}</table>"
-            for group in wording.by_target(self.results).values()
-        )
-        headlines = (f"<p><b>{html.escape(line)}</b></p>" for line in self.headlines)
-        notes = wording.notes(self.results, self.surrogate_fits)
-        return "".join([*headlines, *tables, *(f"<p>{html.escape(note)}</p>" for note in notes)])
+        return render("overview.html", overview=run_overview(self))
+
+
+def correct_by_attack(run: Run, results: Sequence[Result]) -> dict[str, np.ndarray]:
+    """Returns which images one target gets right in the worst case, when clean and in each result.
+
+    The images are in the order of their ids, so that those of two runs line up.
+    """
+    attacked = {}
+    for result in results:
+        clean, attacked[result.attack] = correctness(run.rows_of(result).sort_by("image"))
+    counted = [attacked[result.attack] for result in results if counts_in_worst_case(result)]
+    return {WorstCase.attack: np.all([clean, *counted], axis=0), CLEAN: clean, **attacked}
+
+
+def _worst_case(run: Run, results: Sequence[Result]) -> WorstCase:
+    correct = correct_by_attack(run, results)
+    always = correct[WorstCase.attack]
+    return WorstCase(
+        **rates(correct[CLEAN], always),
+        target=results[0].target,
+        metric=results[0].metric,
+        accuracy_interval=wilson_interval(int(always.sum()), len(always)),
+        attacks=tuple(result.attack for result in results),
+    )

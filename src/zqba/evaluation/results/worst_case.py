@@ -1,13 +1,12 @@
 """The headline: how many images a target gets right whichever zero-query attack it meets."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-import numpy as np
-
 from zqba.core.defaults import WHITE_BOX_ATTACK
-from zqba.evaluation.results import Result, wilson_interval
+from zqba.evaluation.results import Result
+
+CLEAN = "(clean)"  # What to call the clean images in a list of attacks.
 
 
 @dataclass(frozen=True)
@@ -15,13 +14,20 @@ class WorstCase:
     """One target under all its zero-query attacks that kept the budget. Rates are in 0..1.
 
     Attributes:
-        metric: "agreement" where there are no labels, and the clean prediction is the truth.
-        accuracy: The share of images that are right when clean and under every one of `attacks`.
-        success_rate: Of the images that are right when clean, the share that any of them flipped.
-            None if there is no such image.
+        target, images, metric, clean_accuracy: As in `Result`.
+        accuracy: The share of images that are correct when clean and under every one of `attacks`.
+        success_rate: The share of the correct images that any of them flipped, or None.
+        accuracy_interval, success_interval: The 95% Wilson intervals of those two shares.
+        attacks: The names of the attacks that count.
+        attack: Always "worst case", which tells it apart in a list that also has `Result`s.
+
+    Example:
+        >>> run = zqba.evaluate("photos", "model.py:build", attack="learned")
+        >>> run.worst_case[0].attacks
+        ('learned', 'noise', 'checkerboard')
     """
 
-    attack: ClassVar[str] = "worst case"  # What to call it in a list of `Result`s.
+    attack: ClassVar[str] = "worst case"
 
     target: str
     images: int
@@ -35,21 +41,5 @@ class WorstCase:
 
 
 def counts_in_worst_case(result: Result) -> bool:
-    """Attacks that query the target, or that ask for its gradients, are other threats."""
+    """Leaves out attacks that ignore the budget, or need the target's answers or gradients."""
     return result.keeps_budget and not result.queries and result.attack != WHITE_BOX_ATTACK
-
-
-def worst_case_of(results: Sequence[Result], clean: np.ndarray, always: np.ndarray) -> WorstCase:
-    """From one target's results, and which images are right when `clean` and which `always`."""
-    images, right, survivors = len(clean), int(clean.sum()), int(always.sum())
-    return WorstCase(
-        target=results[0].target,
-        images=images,
-        metric=results[0].metric,
-        clean_accuracy=right / images,
-        accuracy=survivors / images,
-        accuracy_interval=wilson_interval(survivors, images),
-        success_rate=(right - survivors) / right if right else None,
-        success_interval=wilson_interval(right - survivors, right),
-        attacks=tuple(result.attack for result in results),
-    )

@@ -1,0 +1,142 @@
+"""A run or a comparison as sentences and tables, the same in a terminal, a notebook and a page."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from zqba.evaluation.results import TAG_NOTES, Result, by_target, tags_of
+from zqba.evaluation.results.comparison import Comparison
+from zqba.evaluation.results.run import Run
+from zqba.evaluation.results.worst_case import WorstCase
+from zqba.models.surrogates.fit import describe_fits
+
+Cells = dict[str, str]  # One row of a table, by the columns' headings.
+
+WORST_CASE_NOTES = {
+    "accuracy": "The worst case counts an image only if it is right when clean and under every "
+    "zero-query attack within the budget.",
+    "agreement": "The worst case counts an image only if no zero-query attack within the budget "
+    "changed its prediction.",
+}
+
+
+class Overview(NamedTuple):
+    headlines: Sequence[str]
+    tables: dict[str, list[Cells]]  # By their titles.
+    notes: Sequence[str]
+
+
+def run_overview(run: Run) -> Overview:
+    tables = {}
+    for target, results in by_target(run.results).items():
+        tables[title(results[0])] = result_rows(results)
+        if curves := sweep_curves(run, target):
+            tables[f"{target}: {results[0].metric} by SSIM floor"] = [
+                {"Attack": attack} | {f"{floor:g}": f"{r.accuracy:.1%}" for floor, r in points}
+                for attack, points in curves.items()
+            ]
+    return Overview([*map(headline, run.worst_case), *run.doubts], tables, list(notes(run)))
+
+
+def comparison_overview(comparison: Comparison) -> Overview:
+    tables: dict[str, list[Cells]] = {}
+    for difference in comparison.differences:
+        first, second = difference.accuracies
+        verdict = "no verdict" if comparison.obstacles else "not shown"
+        if difference.significant:
+            verdict = f"{'B' if second > first else 'A'} is better"
+        row = {
+            "Attack": difference.attack,
+            "A": f"{first:.1%}",
+            "B": f"{second:.1%}",
+            "B - A": f"{100 * (second - first):+.1f}",
+            "Only A, B right": "{:,}, {:,}".format(*difference.only_right_in),
+            "p": f"{difference.p_value:.2g}",
+            "Difference": verdict,
+        }
+        tables.setdefault("A: {}, B: {}".format(*difference.targets), []).append(row)
+    return Overview((), tables, comparison.notes)
+
+
+def headline(worst: WorstCase) -> str:
+    interval = _interval(*worst.accuracy_interval)
+    figure = f"worst-case {worst.metric} {worst.accuracy:.1%} (95% CI {interval})"
+    if worst.metric == "agreement":
+        return f"{worst.target}: {figure} with its clean predictions"
+    return f"{worst.target}: {figure}, from {worst.clean_accuracy:.1%} on clean images"
+
+
+def title(result: Result) -> str:
+    """Returns the title of a target's table, given any of its results."""
+    images = "1 image" if result.images == 1 else f"{result.images:,} images"
+    clean = f"clean accuracy {result.clean_accuracy:.1%} on {images}"
+    if result.metric == "agreement":
+        clean = f"agreement with its clean predictions on {images} without labels"
+    return f"{result.target}: {clean}" + (f"; {defence_cost(result)}" if result.defence else "")
+
+
+def defence_cost(result: Result) -> str:
+    cost = 100 * (result.defence_cost or 0)
+    if result.metric == "agreement":
+        return f"the defence changes {cost:.1f}% of the clean predictions"
+    return f"the defence {'gains' if cost < 0 else 'costs'} {abs(cost):.1f} points on clean images"
+
+
+def tagged_attack(result: Result) -> str:
+    return " ".join([result.attack, *(f"({tag})" for tag in tags_of(result))])
+
+
+def result_rows(results: Sequence[Result]) -> list[Cells]:
+    return [
+        {
+            "Attack": tagged_attack(result),
+            result.metric.capitalize(): f"{result.accuracy:.1%}",
+            "Success": "n/a" if result.success_rate is None else f"{result.success_rate:.1%}",
+            "95% CI": _interval(*result.success_interval),
+            "Min SSIM": f"{result.ssim_min:.3f}",
+            "PSNR": "n/a" if result.psnr_mean is None else f"{result.psnr_mean:.1f}",
+            "Queries": f"{result.queries:,}",
+        }
+        for result in results
+    ]
+
+
+def sweep_curves(run: Run, target: str) -> dict[str, list[tuple[float, Result]]]:
+    """Returns each attack's SSIM floors, with the target's result at each."""
+    curves: dict[str, list[tuple[float, Result]]] = {}
+    for floor, results in run.sweep.items():
+        for result in by_target(results).get(target, ()):
+            curves.setdefault(tagged_attack(result), []).append((floor, result))
+    return curves
+
+
+def notes(run: Run) -> Iterator[str]:
+    """Yields the sentences that explain a run's tables."""
+    metric = run.results[0].metric
+    if run.worst_case:
+        yield WORST_CASE_NOTES[metric]
+    predictions = "predictions" if metric == "agreement" else "correct predictions"
+    yield f"Success is the share of {predictions} that the attack flipped. PSNR is in dB."
+    used = {tag for result in run.results for tag in tags_of(result)}
+    yield from (f"{tag.capitalize()}: {note}" for tag, note in TAG_NOTES.items() if tag in used)
+    related = {r.target: r.shares_weights_with for r in run.results if r.shares_weights_with}
+    for target, surrogates in related.items():
+        yield f"{target} shares weights with {' and '.join(surrogates)}."
+    if run.surrogate_fits:
+        yield describe_fits(run.surrogate_fits)
+    if all(map(_controls_win, by_target(run.results).values())):
+        yield (
+            "No attack beat the controls, so this run says little. Give --surrogate a model "
+            "trained on images like these, and learn a bank on them with `zqba bank --maps "
+            "learned`."
+        )
+
+
+def _interval(low: float, high: float) -> str:
+    return f"{100 * low:.1f}-{high:.1%}"
+
+
+def _controls_win(results: Sequence[Result]) -> bool:
+    """Tells whether a control flipped as many images as any real attack within the budget."""
+    attacks = [r.success_rate or 0 for r in results if r.keeps_budget and not r.control]
+    controls = [r.success_rate or 0 for r in results if r.keeps_budget and r.control]
+    return bool(attacks and controls) and max(attacks) <= max(controls)
