@@ -92,10 +92,10 @@ def _changes(first: Record, second: Record) -> Iterator[str]:
     )
     if len({(attack.get("bank") or {}).get("digest") for attack in (first, second)}) > 1:
         yield "bank"
-    ours, theirs = first.get("surrogates", ()), second.get("surrogates", ())
-    same = len(ours) == len(theirs) and all(map(_same_surrogate, ours, theirs))
-    if not same and first["name"] != WHITE_BOX_ATTACK:  # Its surrogate is each run's own target.
-        yield "surrogates"
+    if first["name"] != WHITE_BOX_ATTACK:  # Its surrogate is each run's own target.
+        ours, theirs = first.get("surrogates", ()), second.get("surrogates", ())
+        if len(ours) != len(theirs) or not all(map(_same_surrogate, ours, theirs)):
+            yield "surrogates"
 
 
 def _same_surrogate(first: Record, second: Record) -> bool:
