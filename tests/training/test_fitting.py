@@ -10,6 +10,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from ray import cloudpickle
 from sklearn.linear_model import Ridge
 from support import TinyNet, as_inputs, grainy_rasters, lower_ssim, textured, with_weights_of
 from torch import nn
@@ -19,11 +20,12 @@ import zqba
 from zqba.data import open_images
 from zqba.models.rewrites import Rewriting
 from zqba.models.runtime import Runtime
-from zqba.models.surrogates.heads import RIDGE, fit_head, held_out_predictions
+from zqba.models.surrogates.heads import RIDGE, fit_head
 from zqba.models.surrogates.softening import ATTENTION_DAMPING, softened_gradients
 from zqba.models.surrogates.surrogate import Surrogate
 from zqba.training.surrogates import Ensemble
 from zqba.training.surrogates.backbones import BACKBONES, DINOV2, load_backbone
+from zqba.training.surrogates.fitting import cross_validate
 
 NAMES = "red", "green", "blue"
 
@@ -68,7 +70,7 @@ def test_held_out_accuracy_is_chance_on_features_that_a_head_can_memorise():
     torch.manual_seed(0)
     features, classes = torch.randn(200, 500), torch.arange(200) % 4
     assert (fit_head(features, classes)(features).argmax(1) == classes).all()
-    assert (held_out_predictions(features, classes) == classes).float().mean() < 0.35
+    assert cross_validate("noise", features, classes).accuracy < 0.35
 
 
 def test_softened_attention_keeps_its_values_and_damps_only_its_weights():
@@ -212,8 +214,8 @@ def test_images_and_classes_beyond_the_fitted_sample_are_attacked_too(
 def test_a_fitted_ensemble_is_not_fitted_again_in_another_process(foreign, data, monkeypatch):
     ensemble = Ensemble([foreign], open_images(data[0], named(data[1])), Runtime())
     (here,) = ensemble.load().values()
-    monkeypatch.setattr("zqba.training.surrogates.read_sample", None)
-    (there,) = pickle.loads(pytest.importorskip("ray").cloudpickle.dumps(ensemble)).load().values()
+    monkeypatch.setattr("zqba.training.surrogates.FitSample", None)
+    (there,) = pickle.loads(cloudpickle.dumps(ensemble)).load().values()
     assert torch.equal(here.head.weight, there.head.weight)
 
 

@@ -1,15 +1,18 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support import textured, write_class_folders
+from support import STORED, textured, write_class_folders
+from torch import nn
 
 import zqba
 from zqba import InputError
+from zqba.core import resuming
 from zqba.data import Stream, open_images
 from zqba.models.checkpoints import load_checkpoint
-from zqba.training import resuming
+from zqba.models.networks.spec import NetworkSpec
 from zqba.training.augmentation import augment
 from zqba.training.examples import number_classes, read_examples
 from zqba.training.muon import Muon
@@ -55,15 +58,15 @@ def test_a_stopped_training_goes_on_to_the_same_bytes(pets, tmp_path, monkeypatc
     train("unbroken.safetensors")
     assert torch.equal(torch.get_rng_state(), caller_state)
 
-    steps, advance = [], Trainer.advance
+    steps, take_step = [], Trainer.take_step
 
-    def advance_and_stop(trainer):
-        steps.append(trainer.step)
+    def step_and_stop(trainer, step):
+        steps.append(step)
         if len(steps) in (2, 5):
             raise KeyboardInterrupt
-        advance(trainer)
+        take_step(trainer, step)
 
-    monkeypatch.setattr(Trainer, "advance", advance_and_stop)
+    monkeypatch.setattr(Trainer, "take_step", step_and_stop)
     monkeypatch.setattr(resuming, "LEAST_SAVE_INTERVAL", 0)
     monkeypatch.setattr(resuming, "SAVING_SHARE", np.inf)
     for _ in range(2):
@@ -75,14 +78,37 @@ def test_a_stopped_training_goes_on_to_the_same_bytes(pets, tmp_path, monkeypatc
     assert steps == [0, 1, 1, 2, 3, 3]
     unbroken, stopped = (tmp_path / f"{name}.safetensors" for name in ("unbroken", "stopped"))
     assert stopped.read_bytes() == unbroken.read_bytes()
-    assert not resuming.state_path(stopped).exists()
+    assert not list(tmp_path.glob("*.unfinished"))
+
+
+def test_a_training_that_0_3_0_left_unfinished_goes_on(tmp_path, monkeypatch):
+    """0.3.0 wrote the file after three of six steps, with this tiny network for a ResNet."""
+
+    def build(spec):
+        stem = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+        return nn.Sequential(*stem, nn.Linear(4, spec.outputs))
+
+    monkeypatch.setattr(NetworkSpec, "build", build)
+    rasters = (np.arange(20 * 32 * 32 * 3) ** 2 % 251).astype(np.uint8).reshape(20, 32, 32, 3)
+    options = {"labels": [0, 1] * 10, "epochs": 3, "precision": "fp32"}
+    unbroken = zqba.train(rasters, "resnet18", **options)
+
+    steps, take_step = [], Trainer.take_step
+    monkeypatch.setattr(Trainer, "take_step", lambda t, n: steps.append(n) or take_step(t, n))
+    state = shutil.copy(STORED / "training-0.3.safetensors.unfinished", tmp_path)
+    resumed = zqba.train(rasters, "resnet18", output=Path(state).with_suffix(""), **options)
+    assert steps == [3, 4, 5]
+    assert resumed.training == unbroken.training
+    # Batch norm hides the first bias from the loss, so rounding alone decides where Adam takes it.
+    for name in ("0.weight", "1.weight", "4.weight", "4.bias"):
+        torch.testing.assert_close(resumed.weights[name], unbroken.weights[name], atol=1e-4, rtol=0)
 
 
 def test_the_best_epoch_is_kept_and_not_the_last(monkeypatch):
     seen, accuracies = [], iter([0.5, 0.9, 0.7])
 
     def validate(trainer):
-        seen.append(trainer.tensors()["network/features.0.0.weight"].clone())
+        seen.append(trainer.state()[0]["network/features.0.0.weight"].clone())
         return next(accuracies)
 
     monkeypatch.setattr(Trainer, "_validate", validate)
@@ -96,7 +122,7 @@ def test_copies_of_an_image_are_not_on_both_sides_of_the_split():
     images = open_images(rasters * 2, names * 2)
     examples = read_examples(Stream(images), number_classes(images.classes()), 32)
     assert not set(examples.training % 60) & set(examples.validation % 60)
-    assert set(examples.targets[examples.validation]) == {0, 1, 2}
+    assert set(examples.labels[examples.validation]) == {0, 1, 2}
 
 
 def test_augmentation_shifts_and_mirrors_whole_pixels():

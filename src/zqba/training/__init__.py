@@ -1,1 +1,1 @@
-"""Training the paper's networks from scratch."""
+"""Training networks from scratch, and fitting surrogates to the user's classes."""

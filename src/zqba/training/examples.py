@@ -1,8 +1,9 @@
 """The images to learn from: decoded once, at one size, with a part held out for validation."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,9 @@ MAX_CLASSES = 100_000
 
 
 class Classes(NamedTuple):
-    outputs: dict[Label, int]
+    """The output that stands for each label, and each output's name if the data has names."""
+
+    outputs: Mapping[Label | None, int]
     names: list[str] | None
 
     @property
@@ -34,78 +37,65 @@ class Classes(NamedTuple):
 @dataclass(frozen=True)
 class Examples:
     rasters: NDArray[np.uint8]  # (N, side, side, 3), mapped from a temporary file.
-    targets: NDArray[np.int64]
+    labels: NDArray[np.int64]
     training: Rows
     validation: Rows
     preprocessing: Preprocessing
-    digest: str  # Of every pixel and target.
+    digest: str  # Of every pixel and label.
 
     def batch(self, rows: Rows, device: torch.device) -> tuple[Pixels, PerImage]:
         pixels = torch.from_numpy(self.rasters[rows]).to(device).permute(0, 3, 1, 2)
-        return pixels, torch.from_numpy(self.targets[rows]).to(device)
+        return pixels, torch.from_numpy(self.labels[rows]).to(device)
 
 
 def number_classes(labels: Sequence[Label]) -> Classes:
-    """The data's own numbers where it has them, and otherwise alphabetical order."""
+    """Gives each class the data's own number or, without those, its place in the alphabet."""
     if len(labels) < 2:
         raise InputError(
             "Training needs labelled images of two classes or more. Put each class in a folder."
         )
-    indices = {label: label.index for label in labels if label.index is not None}
+    indices: dict[Label | None, int] = {c: c.index for c in labels if c.index is not None}
     if len(indices) < len(labels):
         ordered = sorted(labels, key=str)
         return Classes({label: i for i, label in enumerate(ordered)}, list(map(str, ordered)))
     if not 0 <= min(indices.values()) <= max(indices.values()) < MAX_CLASSES:
         raise InputError(f"Class numbers must be from 0 to {MAX_CLASSES - 1:,}. Renumber them.")
-    names = {index: label.name for label, index in indices.items() if label.name}
+    names = {label.index: label.name for label in labels if label.name}
     listed = [names.get(index, str(index)) for index in range(max(indices.values()) + 1)]
     return Classes(indices, listed if names else None)
 
 
 def read_examples(stream: Stream, classes: Classes, side: int) -> Examples:
+    """Decodes the images to squares of this `side`, and measures their mean and deviation."""
     framing = Preprocessing(resize=side, crop=side)
-    digest, targets, keys = hashlib.sha256(), [], []
-    with DiskArray() as spool:
-        for pictures in stream:
-            for picture in pictures:
-                assert picture.label is not None
-                spool.extend(framing.frame(picture.raster)[None])
-                targets.append(classes.outputs[picture.label])
-                keys.append(picture.digest)
-                digest.update(f"{picture.digest}{targets[-1]}".encode())
-        rasters = spool.stacked()
-    held_out = validation_split(targets, keys)
-    training = np.flatnonzero(~held_out)
-    sample = rasters[seeds.generator(0, "statistics").permutation(training)[: _sample_count(side)]]
+    digest, labels, digests = hashlib.sha256(), [], []
+    with DiskArray() as on_disk:
+        for picture in chain.from_iterable(stream):
+            on_disk.extend(framing.frame(picture.raster)[None])
+            labels.append(classes.outputs[picture.label])
+            digests.append(picture.digest)
+            digest.update(f"{picture.digest}{labels[-1]}".encode())
+        rasters = on_disk.stacked()
+    held_out = validation_split(labels, digests)
+    train, validation = np.flatnonzero(~held_out), np.flatnonzero(held_out)
+    count = STATISTICS_PIXELS // side**2 + 1
+    sample = rasters[seeds.generator(0, "statistics").permutation(train)[:count]]
     mean, std = sample.mean(axis=(0, 1, 2)) / 255, sample.std(axis=(0, 1, 2)) / 255
     preprocessing = Preprocessing(side, side, mean=mean.round(3), std=std.round(3).clip(min=0.01))
-    return Examples(
-        rasters,
-        np.array(targets),
-        training,
-        np.flatnonzero(held_out),
-        preprocessing,
-        digest.hexdigest(),
-    )
+    return Examples(rasters, np.array(labels), train, validation, preprocessing, digest.hexdigest())
 
 
-def _sample_count(side: int) -> int:
-    return STATISTICS_PIXELS // side**2 + 1
-
-
-def validation_split(targets: Sequence[int], keys: Sequence[str]) -> NDArray[np.bool_]:
-    """An equal share of each class. Chosen by content, so copies of an image stay together."""
-    share = min(VALIDATION_SHARE, MOST_VALIDATION_IMAGES / len(targets))
-    keys_by_class: dict[int, set[str]] = {}
-    for target, key in zip(targets, keys, strict=True):
-        keys_by_class.setdefault(target, set()).add(key)
-    chosen = {
-        key
-        for own in keys_by_class.values()
-        for key in sorted(own)[: min(max(round(share * len(own)), 1), len(own) - 1)]
-    }
+def validation_split(labels: Sequence[int], digests: Sequence[str]) -> NDArray[np.bool_]:
+    """Marks an equal share of each class as held out. Copies of an image stay on one side."""
+    share = min(VALIDATION_SHARE, MOST_VALIDATION_IMAGES / len(labels))
+    by_class: dict[int, set[str]] = {}
+    for label, digest in zip(labels, digests, strict=True):
+        by_class.setdefault(label, set()).add(digest)
+    chosen: set[str] = set()
+    for own in by_class.values():
+        chosen.update(sorted(own)[: min(max(round(share * len(own)), 1), len(own) - 1)])
     if not chosen:
         raise InputError(
             "No class has two different images, so none can be kept for validation. Add images."
         )
-    return np.array([key in chosen for key in keys])
+    return np.array([digest in chosen for digest in digests])

@@ -13,8 +13,9 @@ from zqba.models.networks.spec import NetworkSpec
 from zqba.models.runtime import Runtime, bfloat16_pays, choose_device
 from zqba.training import resuming
 from zqba.training.examples import Classes, number_classes, read_examples
-from zqba.training.recipe import Recipe, default_batch_size
-from zqba.training.trainer import Trainer
+from zqba.training.trainer import Trainer, TrainingConfig
+
+LEAST_STEPS_PER_EPOCH = 16  # A small set gets small batches, or it would get too few steps.
 
 
 def train_network(
@@ -30,26 +31,28 @@ def train_network(
     mirror: bool = False,
     state: Path | None = None,
 ) -> Checkpoint:
-    """`classes` are by default those of the images. With `state`, a stopped training goes on."""
+    """Trains one of `NETWORKS` from scratch on the images, as squares of this `side`.
+
+    `classes` are by default those of the images. A stopped training goes on from the file `state`.
+    """
     device, classes = choose_device(runtime.device), classes or number_classes(images.classes())
     stream = Stream(images, "Reading", progress=progress)
     examples = read_examples(stream, classes, side)
     spec = NetworkSpec.for_images(network, classes.output_count, side)
     depthwise = NETWORKS[network].is_depthwise
-    recipe = Recipe(
+    batch_size = max(len(examples.training) // LEAST_STEPS_PER_EPOCH, 8)
+    config = TrainingConfig(
         spec,
         side=side,
         epochs=epochs,
-        batch_size=runtime.batch_size or default_batch_size(len(examples.training), side),
+        batch_size=runtime.batch_size or min(batch_size, 256 if side <= 64 else 64),
         mirror=mirror,
         seed=seed,
         bfloat16=runtime.precision == "auto" and bfloat16_pays(device, depthwise=depthwise),
     )
-    settings = {**asdict(recipe), "images": examples.digest}
-    settings["blueprint"] = settings.pop("spec")  # Its name in stored files.
     with torch.random.fork_rng(), reusing_memory(of_any_size=True):
-        trainer = Trainer(recipe, examples, device)
-        resuming.run(trainer, settings, state, progress)
+        trainer = Trainer(config, examples, device)
+        resuming.run(trainer, state, progress)
 
     record = {
         "dataset": images.name,
@@ -57,6 +60,6 @@ def train_network(
         "validation_images": len(examples.validation),
         "validation_accuracy": trainer.accuracies,
         "skipped": [asdict(skipped) for skipped in stream.skipped],
-        **settings,
+        **trainer.settings,
     }
-    return Checkpoint(spec, trainer.result(), examples.preprocessing, classes.names, record)
+    return Checkpoint(spec, trainer.best_weights(), examples.preprocessing, classes.names, record)

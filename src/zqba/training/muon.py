@@ -1,6 +1,7 @@
-"""Muon (Jordan et al., 2024): momentum, made orthogonal. It needs few epochs.
+"""The Muon optimiser (Jordan et al., 2024), which steps along orthogonalised momentum.
 
-torch's own takes no convolutions, and always iterates in bfloat16, which most CPUs emulate.
+`torch.optim.Muon` takes no convolutions, and always iterates in bfloat16, which makes a step over
+ten times slower on a CPU that has to emulate it.
 """
 
 from collections.abc import Iterable
@@ -14,7 +15,7 @@ ITERATIONS = 3
 
 
 class Muon(torch.optim.Optimizer):
-    """Each weight keeps its first norm, and `lr` is a step's share of it.
+    """Holds each weight at its initial norm. `lr` is a step's length as a share of that norm.
 
     One rate then suits every layer of every network, and no weight decay is needed.
     """
@@ -38,7 +39,7 @@ class Muon(torch.optim.Optimizer):
 
 
 def _as_matrix(weight: Tensor) -> Tensor:
-    """A view with a row for each output. Convolutions are stored channels last."""
+    """Returns a view with a row for each output. Convolutions must be stored channels last."""
     return weight.movedim(1, -1).view(len(weight), -1)
 
 
@@ -47,7 +48,7 @@ def _unit(matrix: Tensor) -> Tensor:
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:
-    """Takes the singular values, which are at most 1, close to 1."""
+    """Brings the singular values, which must be at most 1, close to 1 by Newton-Schulz steps."""
     if matrix.shape[0] > matrix.shape[1]:
         return _orthogonal(matrix.T).T
     linear, cubic, quintic = NEWTON_SCHULZ

@@ -18,10 +18,8 @@ from zqba.models.surrogates.fit import SurrogateFit, describe_fits, doubt_about
 from zqba.models.surrogates.objectives import Objective, OwnClasses
 from zqba.models.surrogates.surrogate import Surrogate
 from zqba.training.surrogates.backbones import BACKBONES, load_backbone
-from zqba.training.surrogates.from_scratch import can_train, train_surrogate
-from zqba.training.surrogates.grouping import group_by_cluster, group_by_label
-from zqba.training.surrogates.head_choice import fit_objective
-from zqba.training.surrogates.sample import read_sample
+from zqba.training.surrogates.fitting import can_train, fit_objective, train_surrogate
+from zqba.training.surrogates.sample import PHOTOS, THUMBNAILS, FitSample
 
 AUTO = "auto"
 
@@ -50,13 +48,13 @@ class Ensemble:
 
     @property
     def default_steps(self) -> int:
-        """Of each surrogate. zqba's own share a fixed number of passes among them."""
+        """The steps of `refined` on each surrogate. zqba's own share a fixed number of passes."""
         if not self._is_auto:
             return defaults.REFINING_STEPS
         return defaults.AUTO_PASSES // (len(self._fitted) - len(self._named))
 
     def load(self) -> dict[Surrogate, Objective]:
-        """Each surrogate, ready to run, with what an attack should lower on it."""
+        """Returns each surrogate, ready to run, with what an attack should lower on it."""
         labels = {entry.label for entry in self._images.entries if entry.label}
         sample = first_picture(self._images).raster
         ready = partial(Surrogate, sample=sample, runtime=self._runtime, labels=labels)
@@ -66,41 +64,29 @@ class Ensemble:
         named = {ready(model): model for model in self._named}
         backbones = BACKBONES if self._is_auto else ()
         own = [ready(load_backbone(each, for_thumbnails=thumbnails)) for each in backbones]
-        objectives = self._fit(list(named), own, thumbnails)
-        self._fitted = [(named.get(s, s.model), objective) for s, objective in objectives.items()]
-        self._report([objective.fit for objective in objectives.values() if objective.fit])
-        return objectives
-
-    def _fit(
-        self, named: Sequence[Surrogate], own: Sequence[Surrogate], thumbnails: bool
-    ) -> dict[Surrogate, Objective]:
-        labelled = any(entry.label for entry in self._images.entries)
         # Without labels, nothing can show that a named classifier's classes are the wrong ones.
         objectives: dict[Surrogate, Objective] = {
             surrogate: OwnClasses({}, SurrogateFit(surrogate.name, "unlabelled"))
             for surrogate in named
-            if surrogate.classifies and not labelled
+            if surrogate.classifies and not labels
         }
-        if not (unfitted := [s for s in (*named, *own) if s not in objectives]):
-            return objectives
-        sample = read_sample(
-            self._images, unfitted, thumbnails=thumbnails and bool(own), progress=self._progress
-        )
-        self.digest = sample.digest
-        if labelled:
-            classes = group_by_label(sample.labels)
-        else:
-            classes = group_by_cluster(list(map(sample.features, unfitted)), self._seed)
-        objectives |= {s: fit_objective(s, sample, classes) for s in unfitted}
-        if own and thumbnails and can_train(classes):
-            surrogate, objective = train_surrogate(
-                sample, classes, self._runtime, self._seed, progress=self._progress
-            )
-            objectives[surrogate] = objective
-        return objectives
-
-    def _report(self, fits: Sequence[SurrogateFit]) -> None:
+        if unfitted := [s for s in (*named, *own) if s not in objectives]:
+            objectives |= self._fit(unfitted, from_scratch=thumbnails and self._is_auto)
+        self._fitted = [(named.get(s, s.model), objective) for s, objective in objectives.items()]
+        fits = [objective.fit for objective in objectives.values() if objective.fit]
         if self._progress:
             say(describe_fits(fits))
         if doubt := doubt_about(fits):
             warnings.warn(doubt, SetupWarning, stacklevel=1)
+        return objectives
+
+    def _fit(
+        self, surrogates: Sequence[Surrogate], from_scratch: bool
+    ) -> dict[Surrogate, Objective]:
+        count = THUMBNAILS if from_scratch else PHOTOS
+        sample = FitSample(self._images, count, surrogates, self._seed, self._progress)
+        self.digest = sample.digest
+        objectives = {surrogate: fit_objective(surrogate, sample) for surrogate in surrogates}
+        if from_scratch and can_train(sample):
+            objectives |= train_surrogate(sample, self._runtime, self._seed, self._progress)
+        return objectives

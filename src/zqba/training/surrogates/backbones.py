@@ -15,7 +15,7 @@ from zqba.core.errors import InputError, describe
 from zqba.models.memory import memory_errors
 from zqba.models.model import Model
 from zqba.models.preprocessing import IMAGENET
-from zqba.models.sources.timm_config import timm_model
+from zqba.models.sources import load_model
 
 PHOTO_SIDE = 224
 # Targets crop between none and an eighth of a photo's side away. Views around this cover both.
@@ -52,21 +52,24 @@ BACKBONES = (
 
 
 def load_backbone(backbone: Backbone, *, for_thumbnails: bool) -> Model:
-    """Downloads the weights, unless Hugging Face's cache has them."""
-    import timm
-
+    """Loads a backbone at its side for these images, from Hugging Face's cache or else its hub."""
     try:
-        # Building a network draws random weights.
-        with memory_errors(f"loading {backbone.name}"), torch.random.fork_rng(devices=[]):
-            if backbone.repository == DINOV2:
-                model = Model(_dinov2(), replace(IMAGENET, interpolation="bicubic"))
-            else:
-                name = backbone.repository.removeprefix("timm/")
-                model = timm_model(timm.create_model(name, pretrained=True))
+        with memory_errors(f"loading {backbone.name}"):
+            name = backbone.repository.replace("timm/", "timm:")
+            model = _dinov2() if name == DINOV2 else load_model(name)
     except MemoryError:
         raise
     except Exception as error:  # From timm, the hub's client or the network.
-        raise InputError(_how_to_supply(backbone, error)) from error
+        cause = error.__cause__ if isinstance(error, InputError) else error
+        repositories = " ".join(each.repository for each in BACKBONES)
+        raise InputError(
+            f"Cannot download {backbone.repository} from huggingface.co "
+            f"({describe(cause or error)}). The default attack needs four pretrained backbones, "
+            "240 MB in all. To supply them, run `hf download NAME model.safetensors` on a "
+            f"connected machine for each of {repositories}; copy that machine's "
+            "~/.cache/huggingface here; and set HF_HOME to the copy and HF_HUB_OFFLINE=1. Or give "
+            "--surrogate a model of your own."
+        ) from error
 
     network: Any = model.network
     side = backbone.thumbnail_side if for_thumbnails else PHOTO_SIDE
@@ -80,8 +83,8 @@ def load_backbone(backbone: Backbone, *, for_thumbnails: bool) -> Model:
     return replace(model, preprocessing=framing, name=backbone.name)
 
 
-def _dinov2() -> torch.nn.Module:
-    """Meta's own weights in timm's network, which spares users from installing transformers."""
+def _dinov2() -> Model:
+    """Puts Meta's weights into timm's network, which spares users from installing transformers."""
     import timm
     from huggingface_hub import hf_hub_download
     from safetensors.torch import load_file
@@ -95,17 +98,7 @@ def _dinov2() -> torch.nn.Module:
         for theirs, ours in DINOV2_NAMES.items():
             renamed = re.sub(theirs, ours, renamed)
         weights[renamed] = torch.cat([published[part] for part in parts])
-    network: torch.nn.Module = timm.create_model("vit_small_patch14_dinov2")
+    with torch.random.fork_rng(devices=[]):  # Building a network draws random weights.
+        network = timm.create_model("vit_small_patch14_dinov2")
     network.load_state_dict(weights)
-    return network
-
-
-def _how_to_supply(backbone: Backbone, error: Exception) -> str:
-    repositories = " ".join(each.repository for each in BACKBONES)
-    return (
-        f"Cannot download {backbone.repository} from huggingface.co ({describe(error)}). The "
-        "default attack needs four pretrained backbones, 240 MB in all. To supply them, run "
-        f"`hf download NAME model.safetensors` on a connected machine for each of {repositories}; "
-        "copy that machine's ~/.cache/huggingface here; and set HF_HOME to the copy and "
-        "HF_HUB_OFFLINE=1. Or give --surrogate a model of your own."
-    )
+    return Model(network, replace(IMAGENET, interpolation="bicubic"))

@@ -1,12 +1,14 @@
-"""The few hundred of the user's images that surrogates are fitted to."""
+"""The few hundred of the user's images that surrogates are fitted to, and their classes."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import warnings
+from collections.abc import Iterable, Sequence
 
 import torch
+from torch.nn import functional as F
 
-from zqba.core.images import Entry, Label
+from zqba.core import seeds
+from zqba.core.images import Entry, Label, plain_name
 from zqba.core.tensors import Features, PerImage
 from zqba.data import Images, Stream
 from zqba.models.surrogates.objectives import features_and_classes
@@ -14,24 +16,44 @@ from zqba.models.surrogates.surrogate import Surrogate
 
 PHOTOS, THUMBNAILS = 320, 2000  # A head gains little from more. A network from scratch needs more.
 LEAST_PER_CLASS, MOST_IMAGES = 5, 2000
+CLUSTERS, LEAST_PER_CLUSTER = 12, 6
 
 
-@dataclass(frozen=True)
 class FitSample:
-    """Distinct, readable images, and what each surrogate makes of them."""
+    """About `count` distinct, readable images, and what each surrogate makes of them.
 
-    listed: Images  # The whole set, which they were drawn from.
-    entries: Mapping[str, Entry]  # By digest, in an order that the listing has no say in.
-    seen: Mapping[Surrogate, Mapping[str, tuple[Features, PerImage]]]
+    Attributes:
+        images: The whole set, which they were drawn from.
+        entries: By the digest of their pixels, in an order that the listing has no say in.
+        seen: For each surrogate, by digest, an image's features and the class that it predicts.
+        classes: The number of each image's class or, without labels, of its cluster.
+        class_of: The number of each label's class. Empty without labels.
+    """
 
-    @property
-    def labels(self) -> list[Label | None]:
-        return [entry.label for entry in self.entries.values()]
+    def __init__(
+        self, images: Images, count: int, surrogates: Sequence[Surrogate], seed: int, progress: bool
+    ) -> None:
+        self.images, entries = images, dict[str, Entry]()
+        self.seen = {each: dict[str, tuple[Features, PerImage]]() for each in surrogates}
+        stream = Stream(_balanced_sample(images, count), "Fitting surrogates", progress=progress)
+        for chunk in stream.map(list):
+            # A second copy of an image would give its answer away when the first is held out.
+            entries |= zip(chunk.digests, chunk.entries, strict=True)
+            for surrogate in surrogates:
+                self.seen[surrogate] |= features_and_classes(surrogate, chunk.outcome())
+        self.entries = dict(sorted(entries.items()))
+        self.labels = [entry.label for entry in self.entries.values()]
+        self.class_of = _number_labels(filter(None, self.labels))
+        if self.class_of:
+            self.classes = torch.tensor([self.class_of[label] for label in self.labels])
+        else:
+            self.classes = _cluster(list(map(self.features, surrogates)), seed)
+        self.class_count = int(self.classes.max()) + 1
 
     @property
     def digest(self) -> str:
-        """Of every pixel and label."""
-        described = ascii([(digest, entry.label) for digest, entry in self.entries.items()])
+        """Identifies every pixel and label."""
+        described = ascii(list(zip(self.entries, self.labels, strict=True)))
         return hashlib.sha256(described.encode()).hexdigest()[:16]
 
     def features(self, surrogate: Surrogate) -> Features:
@@ -40,30 +62,30 @@ class FitSample:
     def predictions(self, surrogate: Surrogate) -> PerImage:
         return torch.stack([self.seen[surrogate][digest][1] for digest in self.entries])
 
-    def in_classes(self, classes: PerImage) -> Images:
-        """These images, labelled with those class numbers."""
-        pairs = zip(self.entries.values(), classes.tolist(), strict=True)
-        entries = (entry._replace(label=Label(index=number)) for entry, number in pairs)
-        return replace(self.listed, entries=sorted(entries, key=lambda entry: entry.position))
-
-
-def read_sample(
-    images: Images, surrogates: Sequence[Surrogate], *, thumbnails: bool, progress: bool
-) -> FitSample:
-    chosen = _balanced_sample(images, THUMBNAILS if thumbnails else PHOTOS)
-    entries: dict[str, Entry] = {}
-    seen: dict[Surrogate, dict[str, tuple[Features, PerImage]]] = {s: {} for s in surrogates}
-    for chunk in Stream(chosen, "Fitting surrogates", progress=progress).map(list):
-        # A second copy of an image would give its answer away when the first is held out.
-        entries |= zip(chunk.digests, chunk.entries, strict=True)
-        for surrogate in surrogates:
-            seen[surrogate] |= features_and_classes(surrogate, chunk.outcome())
-    return FitSample(images, dict(sorted(entries.items())), seen)
-
 
 def _balanced_sample(images: Images, count: int) -> Images:
-    """One image of each class in turn, drawn by the hash of its id, until there are enough."""
+    """Takes one image of each class in turn, drawn by the hash of its id, until it has enough."""
     entries = [entry for entry in images.entries if entry.label] or images.entries
     shuffled = sorted(entries, key=lambda entry: hashlib.sha256(ascii(entry.id).encode()).digest())
     wanted = max(count, LEAST_PER_CLASS * len({entry.label for entry in entries}))
     return images.of_each_class(min(wanted, MOST_IMAGES), shuffled)
+
+
+def _number_labels(labels: Iterable[Label]) -> dict[Label | None, int]:
+    """Numbers the classes. As for a target, spellings such as `T-shirt` and `t_shirt` are one."""
+    names = {label: plain_name(label.name) if label.name else repr(label) for label in labels}
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(names.values()))}
+    return {label: numbers[name] for label, name in names.items()}
+
+
+def _cluster(features: Sequence[Features], seed: int) -> PerImage:
+    """Runs k-means on all the surrogates' features together, so that they agree on the classes."""
+    from scipy.cluster.vq import kmeans2
+
+    points = torch.cat([F.normalize(each - each.mean(dim=0)) for each in features], dim=1)
+    count = min(max(len(points) // LEAST_PER_CLUSTER, 1), CLUSTERS)
+    random = seeds.generator(seed, "clusters")
+    with warnings.catch_warnings(action="ignore"):  # About empty clusters, which are dropped here.
+        _, clusters = kmeans2(points.double().numpy(), count, minit="++", seed=random)
+    numbers: PerImage = torch.from_numpy(clusters).long().unique(return_inverse=True)[1]
+    return numbers

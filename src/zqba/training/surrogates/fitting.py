@@ -1,0 +1,120 @@
+"""Giving a surrogate the user's classes, and measuring how well it tells them apart."""
+
+from dataclasses import replace
+from itertools import compress
+
+import torch
+
+from zqba.core.criterion import MISCLASSIFICATION
+from zqba.core.errors import InputError
+from zqba.core.images import Label
+from zqba.core.tensors import Features, PerImage
+from zqba.data import first_picture, readable_pictures, usual_side
+from zqba.models.outputs.classes import OutputsByLabel, match_labels
+from zqba.models.runtime import Runtime
+from zqba.models.surrogates.fit import SurrogateFit
+from zqba.models.surrogates.heads import fit_head
+from zqba.models.surrogates.objectives import FittedClasses, Objective, OwnClasses
+from zqba.models.surrogates.surrogate import Surrogate
+from zqba.training.examples import validation_split
+from zqba.training.job import train_network
+from zqba.training.surrogates.sample import LEAST_PER_CLASS, FitSample
+
+FOLDS = 5
+EPOCHS, BATCH_SIZE, LEAST_IMAGES, LEAST_SIDE = 12, 64, 100, 16  # For training from scratch.
+
+
+def fit_objective(surrogate: Surrogate, sample: FitSample) -> Objective:
+    """Keeps the surrogate's own outputs if they are the user's classes, or else fits a head."""
+    outputs, own = _own_outputs(surrogate, sample)
+    # With many more outputs than classes, it could settle on an answer that the target lacks.
+    if own.is_good and 2 * sample.class_count >= surrogate.outputs:
+        return OwnClasses(outputs, own)
+    features, fit = sample.features(surrogate), SurrogateFit(surrogate.name, "unlabelled")
+    if sample.class_of:
+        fit = cross_validate(surrogate.name, features, sample.classes)
+    if (own.accuracy or 0) > (fit.accuracy or 0):
+        return OwnClasses(outputs, own)
+    head = fit_head(features, sample.classes) if sample.class_count > 1 else None
+    # The target may have more classes than the head: any, without labels, or the surrogate's own.
+    with_classifier = surrogate.classifies and (own.is_good or not (head and sample.class_of))
+    return FittedClasses(head, sample.class_of, fit, with_classifier, sample.seen[surrogate])
+
+
+def cross_validate(name: str, features: Features, classes: PerImage) -> SurrogateFit:
+    """Scores each image with a head that was fitted without it, in stratified folds."""
+    # A class with a single image cannot be both learned and tested.
+    testable = classes.bincount()[classes] > 1
+    if (count := len((tested := classes[testable]).unique())) < 2:
+        return SurrogateFit(name, "head")
+    folds = classes.argsort(stable=True).argsort() % FOLDS
+    logits = torch.full((len(classes), int(classes.max()) + 1), -torch.inf)
+    for fold in folds.unique():
+        held_out = folds == fold
+        known, renumbered = classes[~held_out].unique(return_inverse=True)
+        head = fit_head(features[~held_out], renumbered)
+        logits[held_out.nonzero(), known] = head(features[held_out])
+    correct = MISCLASSIFICATION.is_correct(logits[testable], tested)
+    return SurrogateFit(name, "head", _balanced_accuracy(correct, tested), len(tested), count)
+
+
+def can_train(sample: FitSample) -> bool:
+    enough = max(LEAST_IMAGES, LEAST_PER_CLASS * sample.class_count)
+    return sample.class_count > 1 and len(sample.classes) >= enough
+
+
+def train_surrogate(
+    sample: FitSample, runtime: Runtime, seed: int, progress: bool
+) -> dict[Surrogate, Objective]:
+    """Trains a ResNet-9 on the sample, as one more surrogate for thumbnails.
+
+    Models for tiny images are often trained from scratch too. They then rely on single pixels, in
+    ways that no backbone pretrained on photos shares, but any small network trained alike does.
+    """
+    pairs = zip(sample.entries.values(), sample.classes.tolist(), strict=True)
+    entries = [entry._replace(label=Label(index=number)) for entry, number in pairs]
+    images = replace(sample.images, entries=sorted(entries, key=lambda entry: entry.position))
+    checkpoint = train_network(
+        images,
+        "resnet9",
+        side=max(usual_side(images), LEAST_SIDE),
+        epochs=EPOCHS,
+        seed=seed,
+        runtime=replace(runtime, batch_size=min(len(images) // 12, BATCH_SIZE)),
+        progress=progress,
+    )
+    model = replace(checkpoint.model(), name="ResNet-9")
+    surrogate = Surrogate(model, first_picture(images).raster, runtime)
+    if not sample.class_of:
+        return {surrogate: OwnClasses({}, SurrogateFit(model.name, "unlabelled"))}
+
+    split = validation_split(sample.classes.tolist(), list(sample.entries))
+    held_out = sorted(compress(entries, split), key=lambda entry: entry.position)
+    pictures = list(readable_pictures(replace(images, entries=held_out)))
+    labels = torch.tensor([picture.label and picture.label.index for picture in pictures])
+    accuracy = _balanced_accuracy(surrogate.score(pictures, labels).correct, labels)
+    fit = SurrogateFit(model.name, "trained", accuracy, len(labels), len(labels.unique()))
+    return {surrogate: OwnClasses(sample.class_of, fit)}
+
+
+def _own_outputs(surrogate: Surrogate, sample: FitSample) -> tuple[OutputsByLabel, SurrogateFit]:
+    """Returns the surrogate's output for each label, if it has them all, and how well they fit.
+
+    A numbered label matches any large enough classifier, so only the accuracy can confirm it.
+    """
+    labels = {entry.label for entry in sample.images.entries if entry.label}
+    if not (labels and surrogate.classifies):
+        return {}, SurrogateFit(surrogate.name, "own")
+    try:
+        outputs = match_labels(labels, surrogate.model, surrogate.outputs)
+    except InputError:
+        return {}, SurrogateFit(surrogate.name, "own")
+    truths = torch.tensor([outputs[label] for label in sample.labels])
+    accuracy = _balanced_accuracy(sample.predictions(surrogate) == truths, sample.classes)
+    return outputs, SurrogateFit(surrogate.name, "own", accuracy, len(truths), surrogate.outputs)
+
+
+def _balanced_accuracy(correct: PerImage, classes: PerImage) -> float:
+    """Averages the accuracy of each class, so that always naming the largest earns no credit."""
+    _, groups, sizes = classes.unique(return_inverse=True, return_counts=True)
+    return float((groups.bincount(correct.double()) / sizes).mean())
