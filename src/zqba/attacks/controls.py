@@ -1,6 +1,6 @@
 """Changes that know nothing of any model. An attack that only matches them has found nothing.
 
-They are shaped and scaled as a learned pattern is, so what that gains over them is what it learned.
+They are shaped and scaled exactly as a learned pattern is, so the comparison with it is fair.
 """
 
 import numpy as np

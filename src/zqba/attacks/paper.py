@@ -10,13 +10,13 @@ MAP_DEVIATION = 0.1  # What the paper standardises its maps to, where pixels spa
 
 
 def zqba(batch: Batch, config: AttackConfig) -> Proposal:
-    """`x + weight * map`, with the map centred on zero and the weight lowered to fit the budget."""
+    """Proposes `x + weight * map`, with the map centred on 0. The budget may lower the weight."""
     centred = _centre(resize(_chosen_maps(batch, config), batch.size))
     return Proposal(centred, max_strength=config.weight * MAP_DEVIATION * 255)
 
 
 def zqba_released(batch: Batch, config: AttackConfig) -> Pixels:
-    """What the authors' release computes. It lifts the blacks, and does not keep SSIM."""
+    """Computes what the authors' release does, which brightens dark areas and ignores SSIM."""
     centred = _centre(_chosen_maps(batch, config))
     deviation = centred.std(IMAGE_AXES, correction=0, keepdim=True)
     standardised = centred / (deviation + 1e-5) * MAP_DEVIATION + 0.5

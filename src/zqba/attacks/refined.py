@@ -55,15 +55,15 @@ def refined(batch: Batch, config: AttackConfig) -> Proposal:
     for step, (gradients, loss) in enumerate(turns * config.steps, start=1):
         strength = projection.closer_strength(direction, strength)
         inputs = projection.inputs(PROBE_SHARE * projection.clipped(strength * direction))
-        descent -= _evened_out(gradients.of(loss, inputs, generators))
-        paler = descent.mean(dim=1, keepdim=True).lerp(descent, COLOUR_SHARE)
-        found = unit(weights * filtered(paler, _cheapness))
+        descent -= _even_out(gradients.of(loss, inputs, generators))
+        desaturated = descent.mean(dim=1, keepdim=True).lerp(descent, COLOUR_SHARE)
+        found = unit(weights * filtered(desaturated, _frequency_gain))
         # Gradients at different views barely agree, so their sum grows as the root of their number.
         direction = unit(math.sqrt(step) * found + PATTERN_STEPS * start)
     return Proposal(direction.cpu())
 
 
-def _evened_out(gradient: Maps) -> Maps:
+def _even_out(gradient: Maps) -> Maps:
     """Turns down the few regions that one surrogate dwells on, since a target looks at others."""
     gradient = unit(gradient)
     energy = F.avg_pool2d(gradient.square().mean(dim=1, keepdim=True), REGION, ceil_mode=True)
@@ -71,6 +71,6 @@ def _evened_out(gradient: Maps) -> Maps:
     return unit(gradient * gain)
 
 
-def _cheapness(frequency: Tensor) -> Tensor:
-    """SSIM charges for the variance inside its window, and a slow wave has little of that."""
+def _frequency_gain(frequency: Tensor) -> Tensor:
+    """Favours low frequencies. They vary little within SSIM's window, so they cost less of it."""
     return (1.1 - torch.exp(-((2 * math.pi * SIGMA * frequency) ** 2))) ** -SLOW_WAVE_EXPONENT

@@ -41,7 +41,7 @@ def zoo(batch: Batch, config: AttackConfig, oracle: Oracle) -> Pixels:
 
 
 def slopes(oracle: Oracle, row: int, image: torch.Tensor, values: Rows) -> np.ndarray:
-    """Of the margin, per level. A target sees 8-bit images, so a probe moves by one level."""
+    """Estimates the margin's gradient at some values, by moving each one level up and down."""
     flat, found = image.flatten(), []
     for few in torch.from_numpy(values).split(max(PROBE_VALUES // (2 * len(flat)), 1)):
         ends = torch.stack([flat[few].clamp(max=254) + 1, flat[few].clamp(min=1) - 1])

@@ -1,4 +1,7 @@
-"""The budget's fit without its rounding and its search, for use inside an optimisation."""
+"""A differentiable approximation of the budget's fit, for use inside an optimisation.
+
+It follows only SSIM and L-infinity. `Budget.fit` holds the final pixels to every limit.
+"""
 
 import math
 
@@ -15,13 +18,13 @@ MAX_STRENGTH = 100.0
 
 
 def unit(direction: Maps) -> Maps:
-    """Each image's direction with a root mean square of 1, or zero if it is zero."""
+    """Scales each image's direction to a root mean square of 1. Zero stays zero."""
     norm: Tensor = torch.linalg.vector_norm(direction, dim=IMAGE_AXES, keepdim=True)
     return direction / (norm / math.sqrt(direction[0].numel())).clamp(min=1e-20)
 
 
 class Projection:
-    """For some clean images. Directions are on `device`, and so are strengths, (N, 1, 1, 1)."""
+    """Scales changes to one batch. Directions and strengths, (N, 1, 1, 1), are on `device`."""
 
     def __init__(self, budget: Budget, clean: Pixels, device: torch.device) -> None:
         self._clean, self._levels = clean, clean.to(device).float()
@@ -35,16 +38,16 @@ class Projection:
 
     @torch.no_grad()
     def closer_strength(self, direction: Maps, strength: Tensor) -> Tensor:
-        """One step from `strength` towards the one that uses up the budget."""
+        """Takes one step from `strength` towards the one that uses up the budget."""
         score = ssim(self._clean, self._levels + self.clipped(strength * direction))
         correction = (self._permitted / self._loss(torch.from_numpy(score))) ** (1 / TYPICAL_SLOPE)
         return (strength * correction.clamp(0.3, 3)).clamp(max=MAX_STRENGTH)
 
     def fitted_change(self, direction: Maps, strength: Tensor) -> Levels:
-        """The change that uses up the budget, given a strength close to it.
+        """Returns the change that uses up the budget, given a strength close to it.
 
-        It takes one Newton step on the real SSIM, so its gradient knows that whatever makes a
-        direction dearer also makes it weaker.
+        It takes one Newton step on the real SSIM, so its gradient reflects that a direction
+        which costs more SSIM has to be scaled down.
         """
         change = self.clipped(strength * direction)
         fixed = change.detach().requires_grad_()

@@ -1,4 +1,4 @@
-"""Spending the budget where SSIM charges least for it."""
+"""Steering a change towards the places and frequencies where it lowers SSIM least."""
 
 from collections.abc import Callable
 
@@ -15,7 +15,7 @@ CENTRE_BIAS = 0.6
 
 
 def shaping(clean: Pixels, exponent: float = PATTERN_EXPONENT) -> Maps:
-    """A weight for every value, high in texture and low in flat areas, to multiply a pattern by.
+    """Returns weights to multiply a pattern by: high in texture, and low in flat areas.
 
     A small change costs SSIM its local variance divided by `2 var(x) + C2`, in every window that
     holds it. The weight is that cost to the power of minus `exponent`.
@@ -29,7 +29,7 @@ def shaping(clean: Pixels, exponent: float = PATTERN_EXPONENT) -> Maps:
 
 
 def filtered(patterns: Maps, gain: Callable[[Tensor], Tensor]) -> Maps:
-    """`gain` maps frequencies, in cycles a pixel, to what their waves are multiplied by."""
+    """Multiplies each frequency of the patterns, in cycles a pixel, by its `gain`."""
     height, width = size_of(patterns)
     frequency = torch.hypot(torch.fft.fftfreq(height)[:, None], torch.fft.rfftfreq(width))
     spectrum = torch.fft.rfft2(patterns) * gain(frequency).to(patterns.device)

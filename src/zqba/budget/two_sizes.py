@@ -41,7 +41,8 @@ def fit_at_both_sizes(
 
     strength = largest_strength(shrunk_usage, ceiling, guess)
     strength = largest_strength(perturbation.usage, strength, strength)
-    # Shrinking rings, which takes a change at the clip past it. There, the clip is lowered.
+    # Bicubic shrinking overshoots, which can carry a clipped change past the limit. Where it does,
+    # the clip is lowered.
     rows = np.arange(len(small))
     for _ in range(CLIP_LOWERINGS):
         excess, overshoots = overshoot(rows, strength)
@@ -53,7 +54,7 @@ def fit_at_both_sizes(
 
 
 def _widened(values: Pixels) -> Pixels:
-    """The largest in each 3x3 square. For three planes, `max_pool2d` is far slower."""
+    """Takes the maximum of each 3x3 square. For three planes, `max_pool2d` is far slower."""
     padded = F.pad(values, (1, 1, 1, 1))
     rows = padded[:, :, :-2].maximum(padded[:, :, 1:-1]).maximum(padded[:, :, 2:])
     return rows[..., :-2].maximum(rows[..., 1:-1]).maximum(rows[..., 2:])

@@ -23,13 +23,16 @@ _setting_threads = Lock()
 
 
 def usable_cores() -> int:
-    """A thread keeps the setting that it first finds, so it must not look while a pool starts."""
+    """Returns how many threads torch may use.
+
+    A thread keeps the first value that it reads, so it must not read while a pool is lowering it.
+    """
     with _setting_threads:
         return torch.get_num_threads()
 
 
 def on_all_cores(function: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
-    """`map` on as many threads as torch may use. The calls must not depend on each other."""
+    """Maps the items on as many threads as torch may use. The calls must be independent."""
     threads = usable_cores()
     if threads == 1 or len(items) < 2:
         return list(map(function, items))
@@ -37,7 +40,7 @@ def on_all_cores(function: Callable[[Item], Outcome], items: Sequence[Item]) -> 
     all_started = Barrier(workers, timeout=60)
 
     def keep_to_one_core(_: int) -> None:
-        """Otherwise torch would start a full team of its own inside each of these threads."""
+        """Stops torch from starting a full set of threads inside each of the pool's."""
         torch.get_num_threads()  # A thread's first call takes on the process's setting.
         torch.set_num_threads(1)
         all_started.wait()
@@ -45,12 +48,12 @@ def on_all_cores(function: Callable[[Item], Outcome], items: Sequence[Item]) -> 
     with ThreadPoolExecutor(workers) as pool:
         with _setting_threads:
             list(pool.map(keep_to_one_core, range(workers)))
-            torch.set_num_threads(threads)  # They also changed what later threads start with.
+            torch.set_num_threads(threads)  # The workers also lowered what new threads start with.
         return list(pool.map(function, items))
 
 
 def map_rasters(function: Callable[[Raster], Outcome], rasters: Sequence[Raster]) -> list[Outcome]:
-    """For quick work such as resizing, which repays threads only on enough large images."""
+    """Maps quick work such as resizing, on all cores only if there are enough large images."""
     values = sum(raster.size for raster in rasters)
     is_large = values >= max(LEAST_VALUES, LEAST_VALUES_EACH * len(rasters))
     return on_all_cores(function, rasters) if is_large else list(map(function, rasters))

@@ -34,13 +34,13 @@ class Skipped:
 
 
 def describe(error: BaseException) -> str:
-    """Another library's exception on one line, to quote inside a message of ours."""
+    """Puts another library's exception on one line, to quote inside a message of ours."""
     message = textwrap.shorten(str(error), 300, placeholder=" [cut]")
     return f"{type(error).__name__}: {message.rstrip('.')}"
 
 
 def require_choice(option: str, value: str, choices: object) -> None:
-    """Holds a Python caller to a `Literal`, as the command's parser holds its users."""
+    """Refuses a value that is not in `choices`, which is a `Literal` type."""
     if value not in get_args(choices):
         raise InputError(
             f"{option} cannot be {value!r}. Choose from {', '.join(get_args(choices))}."
@@ -58,7 +58,7 @@ def require_rate(option: str, value: float | None) -> None:
 
 
 def whole_number(option: str, value: Any) -> int:
-    """Python's own integer for any kind of integer, such as NumPy's."""
+    """Converts any kind of integer, such as NumPy's, to Python's, and refuses anything else."""
     try:
         return operator.index(value)
     except TypeError:

@@ -32,7 +32,7 @@ class Label:
         return self.name or str(self.index)
 
     def same_class(self, other: "Label") -> bool:
-        """Names decide where both have one, since numbers differ between sets of classes."""
+        """Compares by name where both have one, since numbers differ between sets of classes."""
         if self.name is not None and other.name is not None:
             return plain_name(self.name) == plain_name(other.name)
         return self.index is not None and self.index == other.index
@@ -40,7 +40,7 @@ class Label:
 
 @lru_cache(maxsize=2**16)
 def plain_name(name: str) -> str:
-    """A class name without the differences that folder names introduce."""
+    """Returns a class name without the case, dashes and underscores that folder names vary in."""
     spaced = unicodedata.normalize("NFC", name).replace("_", " ").replace("-", " ")
     return " ".join(spaced.casefold().split())
 
@@ -64,7 +64,7 @@ class Picture:
 
     @cached_property
     def digest(self) -> str:
-        """Identifies the pixels, whatever path or row they were reached by."""
+        """A hash of the pixels, which is the same for any copy of the image."""
         return hashlib.sha256(np.ascontiguousarray(self.raster).data).hexdigest()[:16]
 
     def with_raster(self, raster: Raster) -> "Picture":
@@ -87,7 +87,7 @@ class Batch:
         return Batch([self.pictures[row] for row in rows], rows_of(self.pixels, rows))
 
     def at_scale(self, short_side: int) -> "Batch":
-        """These pictures with their short side brought down to `short_side`, if it is longer."""
+        """Returns the batch shrunk to this short side, or the batch itself if it is no larger."""
         size = scaled_size(self.size, short_side)
         if min(self.size) <= short_side:
             return self
@@ -101,7 +101,7 @@ def size_of(images: Tensor) -> Size:
 
 
 def scaled_size(size: Size, short_side: int) -> Size:
-    """The same shape with another short side, rounded down as torchvision and timm do."""
+    """Scales a size to this short side, rounding down as torchvision and timm do."""
     return size[0] * short_side // min(size), size[1] * short_side // min(size)
 
 
@@ -114,12 +114,12 @@ def unstack(pixels: Pixels) -> list[Raster]:
 
 
 def rows_of(pixels: Pixels, rows: Rows) -> Pixels:
-    """`pixels[rows]`, which NumPy copies many times faster than torch."""
+    """Returns `pixels[rows]`. NumPy copies them many times faster than torch."""
     return from_lines(as_lines(pixels)[rows])
 
 
 def distance(first: Pixels, second: Pixels) -> Pixels:
-    """By how many levels each value differs."""
+    """Returns the absolute difference of each value, without leaving uint8."""
     return first.maximum(second).sub_(first.minimum(second))
 
 
@@ -139,7 +139,7 @@ def resize(images: Tensor, size: Size) -> Tensor:
 
 
 def resize_pixels(pixels: Pixels, size: Size) -> Pixels:
-    """What a target's own resizing makes of these pixels: bicubic, by Pillow, in 8 bits."""
+    """Resizes as a target's preprocessing would: bicubic, with Pillow, in 8 bits."""
     if size_of(pixels) == size:
         return pixels
     return stack(resize_raster(raster, size) for raster in unstack(pixels))

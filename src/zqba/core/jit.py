@@ -14,7 +14,7 @@ Loop = TypeVar("Loop", bound=Callable[..., Any])
 
 
 def compiled(loop: Loop) -> Loop:
-    """Other threads run meanwhile, and sums may be reordered to fill vector registers."""
+    """Compiles a loop that releases the GIL, and may reorder sums to fill vector registers."""
     reordering = {"contract", "reassoc", "nsz"}
     dispatcher: Any = numba.jit(loop, nogil=True, error_model="numpy", fastmath=reordering)
     # There may be nowhere to write, as in a read-only container, or Numba may be switched off.

@@ -25,7 +25,7 @@ def say(message: str) -> None:
 
 
 def printable(text: str) -> str:
-    """Names stay text: a control character in one must not reach the terminal."""
+    """Escapes control characters, so that a file's name cannot command the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

@@ -7,6 +7,6 @@ import numpy as np
 
 
 def generator(seed: int, *names: str) -> np.random.Generator:
-    """A private random stream for one purpose, such as one attack on one image."""
+    """Returns a random generator for one purpose, such as one attack on one image."""
     digest = hashlib.sha256(json.dumps([int(seed), *names]).encode()).digest()
     return np.random.default_rng(int.from_bytes(digest))

@@ -23,7 +23,7 @@ IMAGE_AXES = (1, 2, 3)
 
 
 def as_rasters(images: Tensor) -> np.ndarray:
-    """(N, H, W, 3). The same memory if it is on the CPU with channels last, or else a copy."""
+    """Returns (N, H, W, 3). It shares memory with a channels-last tensor on the CPU."""
     return images.permute(0, 2, 3, 1).contiguous().numpy(force=True)
 
 

@@ -39,7 +39,7 @@ class Chunk(NamedTuple, Generic[Outcome]):
     entries: Sequence[Entry]  # Of the images that could be read.
     digests: Sequence[str]
     skipped: Sequence[Skipped]
-    outcome: Callable[[], Outcome]  # Of the work on them, which a resumed job need not ask for.
+    outcome: Callable[[], Outcome]  # Does the work, unless a resumed job has it cached.
 
     @property
     def key(self) -> str:
@@ -49,7 +49,10 @@ class Chunk(NamedTuple, Generic[Outcome]):
 
 
 class Stream:
-    """Unreadable images gather in `skipped`. The caller keeps chunks' outcomes in `journal`."""
+    """Decodes images ahead of the work on them, and lists the unreadable ones in `skipped`.
+
+    It carries the job's `journal`, in which the caller caches each chunk's outcome.
+    """
 
     def __init__(
         self,
@@ -68,7 +71,7 @@ class Stream:
         return (chunk.outcome() for chunk in self.map(list))
 
     def map(self, work: Work[Outcome]) -> Iterator[Chunk[Outcome]]:
-        """The chunks in input order. `work` may get any of them, in any order, or one twice."""
+        """Yields the chunks in input order. On a cluster, `work` may get them in any, or twice."""
         bar = progress_bar(self._activity, len(self.images), visible=self._progress)
         fitting = CHUNK_PIXELS // median_low(map(math.prod, sample_sizes(self.images)))
         usual = min(max(fitting, LEAST_SHARD_IMAGES), CHUNK_IMAGES)

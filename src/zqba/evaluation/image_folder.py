@@ -71,7 +71,7 @@ def write_images(
 
 
 def png_names(ids: Sequence[str]) -> dict[str, str]:
-    """`a.jpg` becomes `a.png` or, where that name is taken, `a.jpg.png`."""
+    """Names each image's file. `a.jpg` becomes `a.png` or, if that name is taken, `a.jpg.png`."""
     visible = {image_id: _unhidden(image_id) for image_id in ids}
     taken = {_as_file_systems_compare(folder.as_posix()) for folder in folders_of(visible.values())}
     if IMAGE_FOLDER.index_name in taken:
@@ -106,7 +106,7 @@ def _are_whole(paths: Sequence[Path], written: Arrays) -> bool:
 
 
 def _unhidden(image_id: str) -> str:
-    """A hidden file may be named as an input, but no reader of the output would find its copy."""
+    """Puts `_` before hidden names, since a reader of the output would pass over them."""
     parts = image_id.split("/")
     if not any(map(is_system_file, parts)):
         return image_id

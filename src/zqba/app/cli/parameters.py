@@ -19,22 +19,16 @@ PANELS = {
 Command = Callable[..., None]
 
 
-def with_options(options_class: type, *, needs_output: bool = True) -> Callable[[Command], Command]:
-    """Gives a command the class's fields, as its `**options`, beside the parameters that it has."""
-
-    def decorate(command: Command) -> Command:
-        *own, _options = inspect.signature(command).parameters.values()
-        parameters = []
-        for field in inspect.signature(options_class).parameters.values():
-            is_required = field.name == "output" and needs_output
-            default = Parameter.empty if is_required else field.default
-            parameters.append(_as_parameter(field.replace(default=default), options_class))
-        parameters += [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in own]
-        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return command
-
-    return decorate
+def add_options(command: Command, options_class: type, *, needs_output: bool) -> None:
+    """Makes typer fill the command's `**options` with the fields of the class."""
+    *own, _options = inspect.signature(command).parameters.values()
+    parameters = []
+    for field in inspect.signature(options_class).parameters.values():
+        default = Parameter.empty if field.name == "output" and needs_output else field.default
+        parameters.append(_as_parameter(field.replace(default=default), options_class))
+    parameters += [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in own]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
 
 
 def _as_parameter(field: Parameter, options_class: type) -> Parameter:

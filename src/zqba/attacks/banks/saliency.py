@@ -56,11 +56,11 @@ class MapTaker:
 
 
 def saliency_bank(stream: Stream, taker: MapTaker, folder: Path | None) -> Bank:
-    """Maps in input order. Those that carry nothing are skipped."""
+    """Gathers the maps in input order. An image whose map is constant or not finite is skipped."""
     labels, digests, empty = [], [], []
     _require_room(len(stream.images), bytes_per_map=4 * 3 * math.prod(taker.size))
     # The maps wait on disk, since a bank of photos outgrows memory long before its images do.
-    with DiskArray(folder) as spool, DiskArray(folder) as sources:
+    with DiskArray(folder) as all_maps, DiskArray(folder) as thumbnails:
         for chunk in stream.map(taker):
             taken = stream.journal.cached(chunk.key, chunk.outcome)
             for entry, digest, usable in zip(
@@ -72,8 +72,8 @@ def saliency_bank(stream: Stream, taker: MapTaker, folder: Path | None) -> Bank:
                 else:
                     empty.append(Skipped(entry.id, "its map is constant or not finite"))
             if len(maps := taken["maps"]):
-                spool.extend(maps)
-                sources.extend(taken["thumbnails"])
+                all_maps.extend(maps)
+                thumbnails.extend(taken["thumbnails"])
         if not labels:
             raise InputError(
                 f"Every map from {taker.surrogate.name} is constant or not finite, so the bank "
@@ -82,12 +82,12 @@ def saliency_bank(stream: Stream, taker: MapTaker, folder: Path | None) -> Bank:
             )
         return Bank(
             kind=taker.kind,
-            maps=torch.from_numpy(spool.stacked()),
+            maps=torch.from_numpy(all_maps.stacked()),
             labels=labels,
             source_digests=digests,
             provenance={"images": stream.images.name, "surrogates": [taker.surrogate.record()]},
             skipped=stream.skipped + empty,
-            thumbnails=torch.from_numpy(sources.stacked()),
+            thumbnails=torch.from_numpy(thumbnails.stacked()),
         )
 
 

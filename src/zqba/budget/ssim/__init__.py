@@ -20,7 +20,7 @@ C2, MID_GREY = float(loops.C2), float(loops.MID_GREY)
 
 
 def ssim(clean: Pixels, changed: Pixels | Levels) -> Floats:
-    """The lower of two means, so that an image which passes here passes in other libraries.
+    """Returns each image's SSIM: the lower of two variants, so that a pass holds in either.
 
     scikit-image leaves the border out of its mean, and torchmetrics keeps it, reflected.
     """
@@ -32,7 +32,7 @@ def ssim(clean: Pixels, changed: Pixels | Levels) -> Floats:
 
 
 def differentiable_ssim(clean: Pixels, changed: Levels) -> PerImage:
-    """`ssim` for autograd, which is several times slower."""
+    """Computes `ssim` through autograd, which is several times slower."""
     x, y = clean - MID_GREY, changed - MID_GREY
     loss = window_loss(*map(_Blur.apply, (x, y - x, (y - x).square(), x.square() + y.square())))
     inner = loss[..., RADIUS:-RADIUS, RADIUS:-RADIUS]
@@ -40,7 +40,7 @@ def differentiable_ssim(clean: Pixels, changed: Levels) -> PerImage:
 
 
 def pairwise_ssim(images: Pixels, others: Pixels) -> Tensor:
-    """Of each of N thumbnails with each of M, without the border as in scikit-image."""
+    """Compares each of N thumbnails with each of M, without the border, as in scikit-image."""
     if images.shape[1:] != others.shape[1:]:
         raise ValueError(f"Cannot compare images shaped {images.shape} and {others.shape}")
     sums = loops.summed_losses_of_all_pairs(_lines(images), _lines(others))
@@ -48,14 +48,14 @@ def pairwise_ssim(images: Pixels, others: Pixels) -> Tensor:
 
 
 def masking(clean: Pixels) -> Maps:
-    """Per value, `2 var(x) + C2`: a small change costs its local variance divided by this."""
+    """Returns `2 var(x) + C2`. A small change lowers SSIM by its local variance divided by this."""
     centred = clean.float().sub_(MID_GREY)
     mean = blur(centred)
     return blur(centred.square_()).addcmul_(mean, mean, value=-1).clamp_(min=0).mul_(2).add_(C2)
 
 
 def blur(images: Maps) -> Maps:
-    """The mean under the window around every value."""
+    """Returns the mean under SSIM's window around every value."""
     blurred = torch.empty(images.shape, dtype=torch.float32, memory_format=torch.channels_last)
     loops.blur(_lines(images), _lines(blurred))
     return blurred
@@ -76,7 +76,7 @@ class _Blur(torch.autograd.Function):
 
 
 def _lines(images: Tensor) -> np.ndarray:
-    """The loops do not check their indices, so this does."""
+    """Converts images for the compiled loops, and checks the shapes that those rely on."""
     if images.shape[1] != 3 or min(images.shape[2:]) < WINDOW:
         raise ValueError(f"SSIM needs RGB images as large as its window, not {images.shape}")
     return as_lines(images)
