@@ -23,7 +23,9 @@ from zqba.models.target import Target
 
 def predictions(network, rasters, **options):
     pictures = [Picture(str(number), None, raster) for number, raster in enumerate(rasters)]
-    return Target(network, rasters[0], Runtime(**options)).predict(pictures).tolist()
+    return (
+        Target(network, rasters[0], Runtime(**options)).score(pictures, None).predictions.tolist()
+    )
 
 
 def state_of(network):
@@ -181,7 +183,7 @@ def test_batch_norm_is_folded_only_where_that_is_exact(data, design, folded):
         network(inputs)
     runner = Surrogate(network.eval(), data[0][0], Runtime(precision="fp32"))
     torch.testing.assert_close(runner.logits(inputs), network(inputs), atol=1e-4, rtol=1e-4)
-    assert len(runner._trace.foldable()) * bool(runner._fast) == folded
+    assert sum(map(bool, runner._convolutions.values())) * bool(runner._fast) == folded
 
 
 @pytest.mark.parametrize("size", [(24, 24), (23, 30), (12, 11)])

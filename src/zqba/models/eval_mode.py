@@ -18,7 +18,7 @@ _originals: dict[nn.Module, dict[str, Any]] = {}
 
 @contextmanager
 def eval_mode(*networks: object) -> Iterator[Collection[nn.Module]]:
-    """Yields the modules met so far.
+    """Puts the networks in eval mode, and yields a live view of the modules that have been called.
 
     Catching modules as they are called also covers one that hides inside a plain function,
     where `.eval()` could not reach it.
@@ -50,7 +50,7 @@ def eval_mode(*networks: object) -> Iterator[Collection[nn.Module]]:
 
 
 def is_observer(module: nn.Module) -> bool:
-    """Whether it measures ranges for quantisation, which it goes on doing in eval mode."""
+    """Returns whether a module measures ranges for quantisation, as it does even in eval mode."""
     buffers = module._buffers
     return "observer_enabled" in buffers or ("min_val" in buffers and "max_val" in buffers)
 
@@ -76,7 +76,7 @@ def _release(module: nn.Module) -> None:
 
 
 def _observer_copies(module: nn.Module) -> dict[str, Any]:
-    """Buffers for an observer to write to. One that has measured a range keeps to that range."""
+    """Returns spare buffers for an observer to write to. A calibrated one keeps its range."""
     copies = {name: buffer.clone() for name, buffer in module.named_buffers(recurse=False)}
     lowest = getattr(getattr(module, "activation_post_process", None), "min_val", None)
     # Without a range it would round to whole numbers, so it has to measure each batch.

@@ -1,17 +1,12 @@
 """Running out of memory, which calls for a smaller batch and says nothing about the input."""
 
-import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 
 from zqba.core.errors import InputError, describe
-from zqba.core.images import Size
-
-T = TypeVar("T")
 
 # Only CUDA's allocator has an exception of its own. These are the words of the CPU's allocator,
 # Apple's, cuBLAS, cuDNN, C++ and ONNX Runtime.
@@ -23,7 +18,7 @@ ALLOCATION_FAILED = re.compile(
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Whether this error, or one that it was raised from, is a failure to allocate memory."""
+    """Returns whether this error, or one that it was raised from, is a failure to allocate."""
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return True
     if isinstance(error, InputError):  # It is explained already, and may quote a server.
@@ -49,34 +44,3 @@ def memory_errors(work: str) -> Iterator[None]:
 
 class _ExplainedError(MemoryError):
     """It already names the work, more exactly than any caller could."""
-
-
-class BatchLimit:
-    """Remembers how large a batch of one model's inputs fits in memory."""
-
-    def __init__(self, model_name: str) -> None:
-        self._model_name = model_name
-        self._most_pixels: int | None = None
-
-    def capped(self, count: int, size: Size) -> int:
-        """`count`, or fewer if that many images of this size have been seen not to fit."""
-        if self._most_pixels is None:
-            return count
-        return max(min(count, self._most_pixels // math.prod(size)), 1)
-
-    def run(self, function: Callable[[slice], T], count: int, size: Size, most: int) -> list[T]:
-        """Calls `function` on slices of `count` images, and halves any that runs out of memory."""
-        results: list[T] = []
-        start = 0
-        while start < count:
-            taken = self.capped(min(most, count - start), size)
-            try:
-                with memory_errors(f"running {self._model_name} on {size[0]}x{size[1]} images"):
-                    results.append(function(slice(start, start + taken)))
-                start += taken
-            except MemoryError:
-                if taken == 1:
-                    raise
-                # The next try comes after this block, since the error holds the pass's tensors.
-                self._most_pixels = taken // 2 * math.prod(size)
-        return results

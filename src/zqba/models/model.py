@@ -2,39 +2,32 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from torch import Tensor
+import numpy as np
+import torch
+from torch import Tensor, nn
 
 from zqba.core.errors import InputError, whole_number
 from zqba.core.tensors import Inputs
-from zqba.models.preprocessing import (
-    Channels,
-    Preprocessing,
-    channels_named,
-    grey_statistics,
-    normalised,
-)
+from zqba.models.preprocessing import Channels, Preprocessing, channels_named, grey_statistics
 
 Network = Callable[[Tensor], Any]
 
+LUMA = (19595 / 2**16, 38470 / 2**16, 7471 / 2**16)  # ITU-R 601, as Pillow's mode "L" has it.
 # The default, which differs from a `Preprocessing()` of the user's only by being this very object.
 UNSTATED = Preprocessing()
 
 
-class ForwardError(InputError):
-    """The network could not take the batch that it was given."""
-
-
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A network with its preprocessing and class names.
+    """A network with its preprocessing and class names. Pass it wherever zqba takes a model.
 
     Attributes:
         network: A module or callable from a preprocessed float batch (N, 3, H, W) to scores.
-        preprocessing: Without it, a timm network gets its own, and any other gets RGB in 0..1 at
-            each image's own size.
+        preprocessing: How an image is resized, cropped and normalised for the network. Without
+            it, a timm network gets its own, and any other gets RGB in 0..1 at each image's size.
         classes: A name for each output, with any synonyms after commas. With fewer names than
             outputs, each must be one of the model's own classes, and only those are scored.
         name: What results call the model.
@@ -48,6 +41,15 @@ class Model:
         source_digest: A hash of the files that the model was read from. zqba's loaders set it.
         own_classes: The names that the model came with, where `classes` has replaced them.
         output_subset: The outputs that a shorter list of `classes` stands for. zqba sets it.
+
+    Raises:
+        InputError: If a setting has the wrong type, or `channels` is none of those three.
+
+    Example:
+        >>> from model import build
+        >>> model = zqba.Model(build().network, classes=["cat", "dog", "fox"], name="pets")
+        >>> zqba.check("photos", model).targets[0].outputs
+        3
     """
 
     network: Network = field(repr=False)
@@ -83,13 +85,49 @@ class Model:
         """Leaves `UNSTATED` out, so that a copy finds it on the class and still has it."""
         return {name: value for name, value in vars(self).items() if value is not UNSTATED}
 
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type of the network's weights, and so of its input. It is float32 for a function."""
+        weights = self.network.parameters() if isinstance(self.network, nn.Module) else ()
+        return next((w.dtype for w in weights if w.is_floating_point()), torch.float32)
+
     def normalise(self, inputs: Inputs) -> Tensor:
-        """From framed RGB in 0..1 to what the network takes."""
-        return normalised(inputs, self.channels, self.preprocessing)
+        """Returns the batch that the network takes for `inputs`, which are cropped RGB in 0..1.
+
+        Example:
+            >>> import torch
+            >>> model = zqba.Model(torch.nn.Flatten(), channels="grey")
+            >>> model.normalise(torch.ones(2, 3, 8, 8)).shape
+            torch.Size([2, 1, 8, 8])
+        """
+        if self.channels == "grey":
+            grey = (inputs * inputs.new_tensor(LUMA).view(3, 1, 1)).sum(dim=1, keepdim=True)
+            if not inputs.requires_grad:  # A grey image has 8 bits, but rounding has no gradient.
+                grey = grey.mul(255).round().div(255)
+            mean, std = grey_statistics(self.preprocessing)
+            return (grey - mean) / std
+        return self.preprocessing.normalise(inputs.flip(1) if self.channels == "bgr" else inputs)
 
     def input_in_words(self) -> str:
-        """The steps from an image to what the network takes."""
-        if self.channels != "grey":
-            return self.preprocessing.in_words((self.channels or "rgb").upper())
-        mean, std = grey_statistics(self.preprocessing)
-        return replace(self.preprocessing, mean=[mean], std=[std]).in_words("grey")
+        """Returns the steps from an image to the network's input, as `zqba check` prints them.
+
+        Example:
+            >>> zqba.Model(print, zqba.Preprocessing(crop=224), channels="bgr").input_in_words()
+            "each image's own size, centre crop 224x224, BGR in 0..1"
+        """
+        own, steps = self.preprocessing, ["each image's own size"]
+        if isinstance(own.resize, int):
+            steps = [f"short side to {own.resize} ({own.interpolation})"]
+        elif own.resize:
+            steps = [f"resized to {own.resize[0]}x{own.resize[1]} ({own.interpolation})"]
+        if own.crop:
+            height, width = np.broadcast_to(own.crop, 2)
+            steps.append(f"centre crop {height}x{width}")
+        colours = "grey" if self.channels == "grey" else (self.channels or "rgb").upper()
+        if (own.mean, own.std) == (UNSTATED.mean, UNSTATED.std):
+            return ", ".join([*steps, f"{colours} in 0..1"])
+        if colours != "RGB":
+            steps.append(colours)
+        statistics = grey_statistics(own) if colours == "grey" else (own.mean, own.std)
+        mean, std = (" ".join(f"{v:.4g}" for v in np.ravel(values)) for values in statistics)
+        return ", ".join([*steps, f"mean {mean}", f"std {std}"])

@@ -13,19 +13,28 @@ from zqba.core.errors import InputError
 from zqba.core.images import Size, resize_raster, scaled_size
 from zqba.core.tensors import Inputs, Raster
 
+Channels = Literal["rgb", "bgr", "grey"]
+
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Resize, centre crop and normalisation, in that order. By default, none of them.
+    """A model's resize, centre crop and normalisation, in that order. By default, none of them.
 
     Attributes:
         resize: The length of the short side, or (height, width) to ignore the aspect ratio.
         crop: The side of a square, or (height, width).
-        interpolation: The name of a Pillow filter.
+        interpolation: The name of the Pillow filter that resizes, such as "bicubic".
         mean: Subtracted from pixels in 0..1: one value, or three in the model's channel order.
-        std: What the difference is divided by.
+        std: What the difference is divided by: one value or three.
         crop_rounds_down: Where a crop cannot be centred exactly, transformers rounds its corner
             down, and torchvision to the nearest even pixel.
+
+    Raises:
+        InputError: If a size, the filter, the mean or the std is not valid.
+
+    Example:
+        >>> zqba.Preprocessing(resize=256, crop=224, mean=0.5, std=0.5).mean
+        (0.5, 0.5, 0.5)
     """
 
     resize: int | Size | None = None
@@ -61,28 +70,38 @@ class Preprocessing:
             raise InputError("mean and std need one value or three, with std above 0.")
 
     def resized_size(self, size: Size) -> Size:
+        """Returns the (height, width) of an image of `size` after the resize.
+
+        Example:
+            >>> zqba.Preprocessing(resize=256, crop=224).resized_size((512, 1024))
+            (256, 512)
+        """
         if isinstance(self.resize, int):
             return scaled_size(size, self.resize)
         return self.resize or size
 
     def framed_size(self, size: Size) -> Size:
-        """The size at which an image of `size` reaches the network."""
+        """Returns the (height, width) of an image of `size` after the resize and the crop.
+
+        Example:
+            >>> zqba.Preprocessing(resize=256, crop=224).framed_size((512, 1024))
+            (224, 224)
+        """
         if isinstance(self.crop, int):
             return self.crop, self.crop
         return self.crop or self.resized_size(size)
 
-    def resized(self, raster: Raster) -> Raster:
-        """In 8 bits with Pillow, to the pixel as timm and torchvision do."""
-        size = self.resized_size((raster.shape[0], raster.shape[1]))
-        return resize_raster(raster, size, self.interpolation)
-
     def frame(self, raster: Raster) -> Raster:
-        """Resizes and crops."""
-        raster = self.resized(raster)
-        height, width = raster.shape[:2]
+        """Returns an 8-bit `raster` resized and cropped, to the pixel as timm and torchvision do.
+
+        Example:
+            >>> import numpy as np
+            >>> zqba.Preprocessing(crop=8).frame(np.zeros((20, 30, 3), np.uint8)).shape
+            (8, 8, 3)
+        """
+        height, width = self.resized_size(raster.shape[:2])
+        raster = resize_raster(raster, (height, width), self.interpolation)
         crop_height, crop_width = self.framed_size((height, width))
-        if (height, width) == (crop_height, crop_width):
-            return raster
         whole: Callable[[float], int] = math.floor if self.crop_rounds_down else round
         top, left = whole((height - crop_height) / 2), whole((width - crop_width) / 2)
         if crop_height <= height and crop_width <= width:
@@ -91,35 +110,18 @@ class Preprocessing:
         return np.asarray(PIL.Image.fromarray(raster).crop(box))  # Pillow pads with black.
 
     def normalise(self, inputs: Inputs) -> Tensor:
+        """Returns float `inputs`, shaped (N, 3, H, W), less the mean and divided by the std.
+
+        Example:
+            >>> import torch
+            >>> zqba.Preprocessing(mean=0.5, std=0.25).normalise(torch.ones(1, 3, 1, 1)).flatten()
+            tensor([2., 2., 2.])
+        """
         mean, std = inputs.new_tensor([self.mean, self.std]).view(2, 3, 1, 1).unbind()
         return (inputs - mean) / std
 
-    def in_words(self, colours: str = "RGB") -> str:
-        def sides(size: int | Size) -> str:
-            return f"{size[0]}x{size[1]}" if isinstance(size, tuple) else f"{size}x{size}"
-
-        steps = ["each image's own size"]
-        if isinstance(self.resize, int):
-            steps = [f"short side to {self.resize} ({self.interpolation})"]
-        elif self.resize:
-            steps = [f"resized to {sides(self.resize)} ({self.interpolation})"]
-        if self.crop:
-            steps.append(f"centre crop {sides(self.crop)}")
-        if (self.mean, self.std) == (Preprocessing.mean, Preprocessing.std):
-            return ", ".join([*steps, f"{colours} in 0..1"])
-        mean, std = (
-            " ".join(f"{value:.4g}" for value in values[: 1 if colours == "grey" else 3])
-            for values in (self.mean, self.std)
-        )
-        return ", ".join([*steps, *[colours] * (colours != "RGB"), f"mean {mean}", f"std {std}"])
-
 
 IMAGENET = Preprocessing(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
-
-
-Channels = Literal["rgb", "bgr", "grey"]
-
-LUMA = (19595 / 2**16, 38470 / 2**16, 7471 / 2**16)  # ITU-R 601, as Pillow's mode "L" has it.
 
 
 def channels_named(name: object) -> Channels:
@@ -130,19 +132,8 @@ def channels_named(name: object) -> Channels:
     return known[known.index(plain)]
 
 
-def normalised(inputs: Inputs, channels: Channels | None, preprocessing: Preprocessing) -> Tensor:
-    """RGB in 0..1 as the network takes it. The mean and std apply to its channels, in its order."""
-    if channels != "grey":
-        return preprocessing.normalise(inputs.flip(1) if channels == "bgr" else inputs)
-    mean, std = grey_statistics(preprocessing)
-    grey = (inputs * inputs.new_tensor(LUMA).view(3, 1, 1)).sum(dim=1, keepdim=True)
-    if not inputs.requires_grad:  # A grey image has 8 bits, but rounding has no gradient.
-        grey = grey.mul(255).round().div(255)
-    return (grey - mean) / std
-
-
 def grey_statistics(preprocessing: Preprocessing) -> tuple[float, float]:
-    """The one mean and std of a grey model. ImageNet's three become the usual 0.449 and 0.226."""
+    """Returns a grey model's one mean and std. ImageNet's become the usual 0.449 and 0.226."""
     for values, usual in ((preprocessing.mean, IMAGENET.mean), (preprocessing.std, IMAGENET.std)):
         if len(set(values)) > 1 and not np.allclose(values, usual):
             raise InputError(

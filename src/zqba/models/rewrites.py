@@ -16,7 +16,7 @@ Rewrite = Callable[..., Any]  # Called with the original function, then that cal
 
 @cache
 def operation(function: Function) -> str:
-    """One name for `F.relu`, `torch.relu_`, `Tensor.relu` and `aten.relu.default`."""
+    """Returns one name for `F.relu`, `torch.relu_`, `Tensor.relu` and `aten.relu.default`."""
     return getattr(function, "__name__", "").partition(".")[0].strip("_")
 
 

@@ -1,4 +1,4 @@
-"""The user's say in how models run."""
+"""The device, batch size and precision that models run with."""
 
 import copy
 from collections.abc import Iterator
@@ -20,6 +20,8 @@ from zqba.models.torch_flags import full_precision, without_hook_warning
 
 @dataclass(frozen=True)
 class Runtime:
+    """The options that say where and how models run. None leaves the choice to zqba."""
+
     device: str | None = None
     batch_size: int | None = None
     precision: Precision = "auto"  # Only surrogates take notice.
@@ -31,11 +33,8 @@ class Runtime:
             object.__setattr__(self, "batch_size", int(self.batch_size))
 
 
-CPU = torch.device("cpu")
-
-
 def choose_device(requested: str | None) -> torch.device:
-    """The device that was asked for or, by default, CUDA where there is one."""
+    """Returns the device that was asked for or, by default, CUDA where there is one."""
     if requested in (None, "auto"):
         requested = "cuda" if torch.cuda.is_available() else "cpu"
     try:
@@ -48,11 +47,11 @@ def choose_device(requested: str | None) -> torch.device:
 
 
 def place(model: Model, requested: str | None) -> tuple[Model, torch.device]:
-    """The model on its device. A module is moved as a copy, so the original stays put."""
+    """Returns the model on its device. A module is moved as a copy, so the original stays put."""
     device, network = choose_device(requested), model.network
     if not isinstance(network, nn.Module):
         # A callable cannot be moved, and there is no telling where it expects its input.
-        return model, CPU if requested in (None, "auto") else device
+        return model, torch.device("cpu") if requested in (None, "auto") else device
     tensors = chain(network.parameters(), network.buffers())
     # Autograd cannot use weights that were made under inference mode, but can use their copies.
     if any(tensor.device != device or _is_for_inference(tensor) for tensor in tensors):
@@ -66,7 +65,7 @@ def _is_for_inference(tensor: torch.Tensor) -> bool:
 
 
 def bfloat16_pays(device: torch.device, *, depthwise: bool) -> bool:
-    """Whether a convolutional network, with or without depthwise layers, runs faster in it."""
+    """Returns whether a convolutional network runs faster in bfloat16 on this device."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     # On a CPU, depthwise convolutions are several times slower in bfloat16.
@@ -75,11 +74,11 @@ def bfloat16_pays(device: torch.device, *, depthwise: bool) -> bool:
 
 @contextmanager
 def torch_settings() -> Iterator[None]:
-    """What every job runs in: gradients on and full precision, whatever the caller's mode.
+    """Sets torch up for a job: gradients on and full precision, whatever the caller's mode.
 
     Running out of memory anywhere inside it ends as a MemoryError.
     """
-    usable_cores()  # Settles them for this thread.
+    usable_cores()  # Makes this thread take on torch's thread count before any pool changes it.
     with (
         torch.inference_mode(False),
         torch.enable_grad(),

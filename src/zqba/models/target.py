@@ -22,13 +22,14 @@ class Target(Runner):
         self, model: ModelLike, sample: Raster, runtime: Runtime, labels: Collection[Label] = ()
     ) -> None:
         super().__init__(model, sample, runtime, labels)
-        if self._why_features:
+        task = self.inspection.task
+        if task.why_features:
             raise InputError(
-                f"{self.name} {self._why_features}, so it has no accuracy to measure. Choose "
+                f"{self.name} {task.why_features}, so it has no accuracy to measure. Choose "
                 "weights that were trained to classify, or use it as a surrogate."
             )
-        if self._why_another_task:
-            raise InputError(f"{self.name} {self._why_another_task}")
+        if task.why_another_task:
+            raise InputError(f"{self.name} {task.why_another_task}")
 
     @property
     def bare(self) -> "Target":
@@ -40,7 +41,7 @@ class Defended(Target):
     """A target that sees each image only after a defence has changed it."""
 
     def __init__(self, bare: Target, defence: Defence) -> None:
-        vars(self).update(vars(bare))  # The same network, which is already prepared.
+        vars(self).update(vars(bare))  # The same network, which is already inspected.
         self._bare, self.defence = bare, defence
 
     @property

@@ -19,11 +19,11 @@ PRECISION_FLAGS = (
 class SharedSetting:
     """A context that threads may overlap in. What it changed is undone when the last one leaves.
 
-    Unless `once`, `apply` runs on every entry, since a model's own code may have changed a flag.
+    `apply` runs on every entry, since a model's own code may have changed a flag in between.
     """
 
-    def __init__(self, apply: Callable[[ExitStack], None], *, once: bool = False) -> None:
-        self._apply, self._once = apply, once
+    def __init__(self, apply: Callable[[ExitStack], None]) -> None:
+        self._apply = apply
         self._lock, self._users, self._undo = threading.Lock(), 0, ExitStack()
 
     @contextmanager
@@ -31,8 +31,7 @@ class SharedSetting:
         try:
             with self._lock:
                 self._users += 1
-                if self._users == 1 or not self._once:
-                    self._apply(self._undo)
+                self._apply(self._undo)
             yield
         finally:
             with self._lock:
@@ -43,7 +42,7 @@ class SharedSetting:
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """Float32 stays float32: no TF32 and no autocast, and cuDNN's kernels are deterministic."""
+    """Switches TF32 and autocast off, and makes cuDNN's kernels deterministic."""
     with _exact_kernels(), ExitStack() as stack:
         for device_type in ("cpu", "cuda", "mps", "xpu"):
             if torch.is_autocast_enabled(device_type):
@@ -52,7 +51,7 @@ def full_precision() -> Iterator[None]:
 
 
 def _choose_exact_kernels(undo: ExitStack) -> None:
-    """torch has old and new flags for TF32, and reading an old one raises while they disagree."""
+    """Sets both torch's old and new TF32 flags. Reading an old one raises while they disagree."""
     cudnn = torch.backends.cudnn
     for name, value in {"enabled": True, "deterministic": True, "benchmark": False}.items():
         _set(cudnn, name, value, undo)
@@ -94,18 +93,18 @@ def _set(owner: Any, name: str, value: bool, undo: ExitStack) -> None:
 
 
 def _skip_compiling(undo: ExitStack) -> None:
-    """Compiled code would hide its modules and calls, and be compiled anew for each batch shape."""
+    """Runs compiled code eagerly, or it would hide its calls and recompile for each batch shape."""
     if "torch._dynamo" in sys.modules:  # Otherwise nothing is compiled, and it is slow to import.
         undo.enter_context(torch.compiler.set_stance("force_eager"))
 
 
 def _hide_hook_warning(undo: ExitStack) -> None:
-    """A compiled module warns of any global hook, and zqba's hook is right to run twice."""
+    """Silences a compiled module's warning that global hooks run twice, which is harmless here."""
     warnings.filterwarnings("ignore", r"Using `torch\.compile\(module\)` when there are global")
     filters: Any = warnings.filters
     undo.callback(lambda added: added in filters and filters.remove(added), filters[0])
 
 
 _exact_kernels = SharedSetting(_choose_exact_kernels)
-uncompiled = SharedSetting(_skip_compiling, once=True)
-without_hook_warning = SharedSetting(_hide_hook_warning, once=True)
+uncompiled = SharedSetting(_skip_compiling)
+without_hook_warning = SharedSetting(_hide_hook_warning)

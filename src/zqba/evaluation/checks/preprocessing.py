@@ -1,7 +1,6 @@
 """Trying the usual normalisations and both channel orders, to see if a model wants another."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from zqba.evaluation.checks.sample import SURE, Sample
 from zqba.evaluation.results import sign_test
@@ -24,37 +23,34 @@ INSIDE_TWICE = "one ImageNet normalisation taken out of the model"
 SURELY_BETTER = 0.1
 
 
-@dataclass(frozen=True)
-class Trial:
-    settings: str  # As a user would write them.
-    cause: str
-    hits: Sequence[bool]
-
-
-def better_preprocessing(sample: Sample) -> Trial | None:
-    """The least change under which the model is significantly more accurate, if there is one."""
-    model = sample.model.model
+def other_preprocessing(sample: Sample) -> str | None:
+    """Finds the least change of settings under which the model is significantly more accurate."""
+    model = sample.runner.model
     if model.remote:  # A server is sent only the images that it is scored on.
         return None
-    tried, chosen = {_feeding(model)}, None
+    tried, message, best_so_far = {_input_form(model)}, None, None
     for cause, choices in _fixes(sample):
-        trials = []
+        better = {}
         for settings in choices:
             other = _with(model, settings)
-            if _feeding(other) not in tried:
-                tried.add(_feeding(other))
-                hits = sample.hits_with(other)
-                if hits and _beats(hits, sample.hits, 2 * (1 - SURE)):
-                    trials.append(Trial(settings, cause, hits))
-        best = max(trials, key=lambda trial: sum(trial.hits), default=None)
-        if best and (chosen is None or _beats(best.hits, chosen.hits, SURELY_BETTER)):
-            chosen = best
-    return chosen
+            if _input_form(other) not in tried:
+                tried.add(_input_form(other))
+                correct = sample.correct_with(other)
+                if correct and _beats(correct, sample.correct, 2 * (1 - SURE)):
+                    better[settings] = correct
+        best = max(better, key=lambda settings: sum(better[settings]), default=None)
+        if best and (best_so_far is None or _beats(better[best], best_so_far, SURELY_BETTER)):
+            best_so_far = better[best]
+            message = (
+                f"{sample.in_words()}, but on {sum(best_so_far)} with {best}, so {cause}. Change "
+                "that after the model's name, or in its zqba.Model."
+            )
+    return message
 
 
 def _fixes(sample: Sample) -> Iterator[tuple[str, Sequence[str]]]:
-    """Each cause with the settings that could fix it, from the least change to the most."""
-    channels = sample.model.model.channels
+    """Yields each cause with the settings that could fix it, from the least change to the most."""
+    channels = sample.runner.model.channels
     rasters = (picture.raster for picture in sample.pictures)
     has_colour = any((raster[..., 0] != raster[..., 2]).any() for raster in rasters)
     swappable = channels != "grey" and has_colour
@@ -83,7 +79,7 @@ def _with(model: Model, settings: str) -> Model:
     return with_settings(model, {key: str(values) for key, values in inverse.items()})
 
 
-def _feeding(model: Model) -> tuple[object, ...]:
+def _input_form(model: Model) -> tuple[object, ...]:
     return model.channels or "rgb", model.preprocessing.mean, model.preprocessing.std
 
 

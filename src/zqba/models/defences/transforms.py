@@ -2,7 +2,8 @@
 
 import io
 import math
-from collections.abc import Callable
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 import PIL.Image
@@ -18,66 +19,61 @@ Image = PIL.Image.Image
 
 
 def defend(defence: Defence, raster: Raster) -> Raster:
-    return np.asarray(EXACT[defence.kind](PIL.Image.fromarray(raster), defence.setting))
+    return np.asarray(defence.apply(PIL.Image.fromarray(raster)))
 
 
 def defend_differentiably(defence: Defence, inputs: Inputs, file_size: Size) -> Inputs:
-    """The real values, with the gradient of the smooth part (Athalye et al., 2018).
+    """Returns the real values, with the gradient of the smooth part (Athalye et al., 2018).
 
     `inputs` may be shrunken copies of images whose real size is `file_size`.
     """
-    scale = min(size_of(inputs)) / min(file_size)
-    if defence.kind == "blur":
-        defence = Defence("blur", defence.setting * scale)
-        smooth = _blurred(inputs, defence.setting)
-    elif defence.kind == "resize":
-        defence = Defence("resize", min(defence.setting / scale, 1))
-        smooth = resize(resize(inputs, _shrunk(size_of(inputs), defence.setting)), size_of(inputs))
-    elif scale > 0.5:
-        smooth = inputs
-    else:
-        return inputs  # Shrinking averages away the errors of rounding.
+    if (scaled := defence.at_scale(min(size_of(inputs)) / min(file_size))) is None:
+        return inputs
     rasters = unstack(inputs.detach().mul(255).round().byte())
-    exact = stack(defend(defence, raster) for raster in rasters).to(inputs.device) / 255
+    exact = stack(defend(scaled, raster) for raster in rasters).to(inputs.device) / 255
+    smooth = scaled.smooth(inputs)
     return smooth + (exact - smooth).detach()
 
 
-def _jpeg(image: Image, quality: float) -> Image:
-    image.save(encoded := io.BytesIO(), "JPEG", quality=int(quality))
-    return PIL.Image.open(encoded)
+class Jpeg(Defence):
+    def apply(self, image: Image) -> Image:
+        image.save(encoded := io.BytesIO(), "JPEG", quality=int(self.setting))
+        return PIL.Image.open(encoded)
 
 
-def _resize(image: Image, factor: float) -> Image:
-    bicubic = PIL.Image.Resampling.BICUBIC
-    return image.resize(_shrunk(image.size, factor), bicubic).resize(image.size, bicubic)
+class Bits(Defence):
+    def apply(self, image: Image) -> Image:
+        step = 255 / (2**self.setting - 1)
+        rounded = np.rint(np.rint(np.asarray(image) / step) * step)
+        return PIL.Image.fromarray(rounded.astype(np.uint8))
 
 
-def _blur(image: Image, sigma: float) -> Image:
-    return image.filter(PIL.ImageFilter.GaussianBlur(sigma))
+class Resize(Defence):
+    def apply(self, image: Image) -> Image:
+        bicubic = PIL.Image.Resampling.BICUBIC
+        return image.resize(self._shrunk(image.size), bicubic).resize(image.size, bicubic)
+
+    def smooth(self, inputs: Inputs) -> Inputs:
+        return resize(resize(inputs, self._shrunk(size_of(inputs))), size_of(inputs))
+
+    def at_scale(self, scale: float) -> Self:
+        return replace(self, setting=min(self.setting / scale, 1))
+
+    def _shrunk(self, size: Size) -> Size:
+        return max(round(size[0] * self.setting), 1), max(round(size[1] * self.setting), 1)
 
 
-def _bits(image: Image, bits: float) -> Image:
-    step = 255 / (2**bits - 1)
-    return PIL.Image.fromarray(np.rint(np.rint(np.asarray(image) / step) * step).astype(np.uint8))
+class Blur(Defence):
+    def apply(self, image: Image) -> Image:
+        return image.filter(PIL.ImageFilter.GaussianBlur(self.setting))
 
+    def smooth(self, inputs: Inputs) -> Inputs:
+        reach = math.ceil(3 * self.setting)
+        offsets = torch.arange(-reach, reach + 1, device=inputs.device)
+        weights = torch.softmax(-(offsets**2) / (2 * self.setting**2), dim=0)
+        column = weights.view(1, 1, -1, 1).repeat(3, 1, 1, 1)
+        padded = F.pad(inputs, (reach,) * 4, mode="replicate")
+        return F.conv2d(F.conv2d(padded, column, groups=3), column.mT, groups=3)
 
-EXACT: dict[str, Callable[[Image, float], Image]] = {
-    "jpeg": _jpeg,
-    "resize": _resize,
-    "blur": _blur,
-    "bits": _bits,
-}
-
-
-def _shrunk(size: Size, factor: float) -> Size:
-    return max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
-
-
-def _blurred(inputs: Inputs, sigma: float) -> Inputs:
-    reach = math.ceil(3 * sigma)
-    offsets = torch.arange(-reach, reach + 1, device=inputs.device)
-    column = (
-        torch.softmax(-(offsets**2) / (2 * sigma**2), dim=0).view(1, 1, -1, 1).repeat(3, 1, 1, 1)
-    )
-    padded = F.pad(inputs, (reach,) * 4, mode="replicate")
-    return F.conv2d(F.conv2d(padded, column, groups=3), column.mT, groups=3)
+    def at_scale(self, scale: float) -> Self:
+        return replace(self, setting=self.setting * scale)

@@ -40,11 +40,11 @@ class ClassIndex:
                 self._outputs_by_term[term].add(output)
 
     def candidates(self, name: str) -> set[int]:
-        """The outputs that have every synonym in `name`."""
+        """Returns the outputs that have every synonym in `name`."""
         return set.intersection(*(self._outputs_by_term[term] for term in _terms(name)))
 
     def outputs_named(self, name: str) -> list[int]:
-        """The candidates, or only those among them that have no other synonym, if any."""
+        """Returns the candidates, or only those that have no other synonym, if there are any."""
         found = sorted(self.candidates(name))
         return [i for i in found if _terms(self._classes[i]) == _terms(name)] or found
 
@@ -53,17 +53,17 @@ class ClassIndex:
 
 
 def outputs_needed(labels: Collection[Label], model: Model) -> int:
-    """The fewest outputs that a model could have for these labels, or 0 without labels."""
+    """Returns the fewest outputs that a model could have for these labels, or 0 without labels."""
     numbers = [label.index for label in labels if label.index is not None]
     if numbers and len(numbers) == len(labels):
         return max(numbers) + model.offset + 1
-    return len(labels) and len(labels) + max(model.offset, 0)
+    return len(labels) + max(model.offset, 0) if labels else 0
 
 
 def match_labels(
     labels: Collection[Label], model: Model, outputs: int, numbered_classes: int | None = None
 ) -> OutputsByLabel:
-    """The output that each label stands for. A label that is unknown or ambiguous is an error.
+    """Returns the output that each label stands for, and refuses an unknown or ambiguous label.
 
     `numbered_classes` is how many classes the data has, if it numbered them by their order.
     """
@@ -138,7 +138,7 @@ def match_labels(
 
 
 def output_names(model: Model, outputs: int, *, needed: bool = False) -> Sequence[str] | None:
-    """A name for each output. ImageNet's stand in where names are `needed` and they fit."""
+    """Returns a name for each output. ImageNet's stand in where names are `needed` and they fit."""
     classes, background = model.classes, max(model.offset, 0)
     if classes is None and needed and outputs - background == IMAGENET_OUTPUTS:
         classes = imagenet_classes()
@@ -158,7 +158,7 @@ def output_names(model: Model, outputs: int, *, needed: bool = False) -> Sequenc
 
 
 def _named_as_imagenet(labels: Collection[Label], outputs: int) -> bool:
-    """A part of ImageNet, such as Imagenette, numbers its own classes from 0."""
+    """Recognises a part of ImageNet, such as Imagenette, which numbers its own classes from 0."""
     if outputs < IMAGENET_OUTPUTS or not all(label.name for label in labels):
         return False
     known = set().union(*map(_terms, imagenet_classes()))
@@ -166,7 +166,7 @@ def _named_as_imagenet(labels: Collection[Label], outputs: int) -> bool:
 
 
 def _numbered_as_all_outputs(labels: Collection[Label], kept: Sequence[int]) -> OutputsByLabel:
-    """Bare numbers that are too high for a subset of classes, and each of which is in it."""
+    """Matches bare numbers that count all of a model's outputs, where only `kept` are scored."""
     numbers = {label: label.index for label in labels if label.name is None and label.index in kept}
     if len(numbers) < len(labels) or all(number in range(len(kept)) for number in numbers.values()):
         return {}
@@ -174,7 +174,7 @@ def _numbered_as_all_outputs(labels: Collection[Label], kept: Sequence[int]) -> 
 
 
 def _spelled_alike(first: str, second: str) -> bool:
-    """Whether one name only adds to the other, as "crane2" and "crane bird" do, or respells it."""
+    """Returns whether one name respells the other or only adds to it, as "crane2" does."""
     for terms in product(_terms(first), _terms(second)):
         fewer, more = sorted((re.findall(r"[^\W\d]+", term) for term in terms), key=len)
         same_letters = SequenceMatcher(None, "".join(fewer), "".join(more)).ratio() >= 0.8
@@ -187,24 +187,24 @@ def _spelled_alike(first: str, second: str) -> bool:
 
 def _by_number(label: Label, model: Model, outputs: int) -> int:
     if label.index is None:
-        background = " If output 0 is a background class, add ,offset=1."
+        hint = " If output 0 is a background class, add ,offset=1."
         raise InputError(
             f"{model.name} has no class names to match {label.name!r} to. Map it by adding "
             ",classes=FILE to the model's name or by naming the folders by class number, or pass "
-            f"--no-labels to measure agreement.{background * (outputs == IMAGENET_OUTPUTS + 1)}"
+            f"--no-labels to measure agreement.{hint if outputs == IMAGENET_OUTPUTS + 1 else ''}"
         )
     if not 0 <= (output := label.index + model.offset) < outputs:
         one_output = " A single output counts as two classes: regression cannot be measured."
         raise InputError(
             f"Label {label.index} would be output {output}, and those of {model.name} are 0 to "
             f"{outputs - 1}. If the labels start at 1, add ,offset=-1 to the model's name."
-            f"{one_output * (outputs == 2)}"
+            f"{one_output if outputs == 2 else ''}"
         )
     return output
 
 
 def _terms(name: str) -> set[str]:
-    """A name's synonyms. In a name such as "n01440764-tench", the id counts as one."""
+    """Splits a name into its synonyms. In "n01440764-tench", the id counts as one."""
     plain = str(int(name)) if name.isdecimal() else plain_name(name)
     if leading_id := WORDNET_ID.match(plain):
         plain = f"{leading_id[0]},{plain[leading_id.end() :]}"
@@ -212,5 +212,5 @@ def _terms(name: str) -> set[str]:
 
 
 def short_name(name: str) -> str:
-    """Without the synonyms that follow commas."""
+    """Returns a class name without the synonyms that follow commas."""
     return name.partition(",")[0]

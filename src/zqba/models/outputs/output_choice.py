@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from zqba.core.errors import InputError
+from zqba.models.trace import is_among
 
 Path = tuple[int | str, ...]  # Keys and positions, from the outside in.
 
@@ -25,18 +26,18 @@ class Hints:
     Attributes:
         named_classes: The numbers of outputs that the model's class names would fit.
         labelled_classes: The number of outputs that the labels need, or 0 without labels.
-        are_features: Whether the network went on to feed these values to a linear layer.
+        features: The vectors that the network went on to feed to a linear layer.
         is_opaque: Whether its layers could not be watched, so that features would go unnoticed.
     """
 
     named_classes: Collection[int] = ()
     labelled_classes: int = 0
-    are_features: Callable[[Tensor], bool] = lambda _: False
+    features: Collection[Tensor] = ()
     is_opaque: bool = False
 
 
 def choose_output(output: Any, count: int, model_name: str, hints: Hints) -> int | str | None:
-    """The position or name of the scores for `count` images, or None if there is nothing else."""
+    """Returns the position or name of the scores for `count` images, or None if they are alone."""
     if _is_one_array(output, count) or not (arrays := _arrays(output)):
         return None
     floats = {path: as_floats(array) for path, array in arrays.items()}
@@ -61,7 +62,7 @@ def choose_output(output: Any, count: int, model_name: str, hints: Hints) -> int
 
 
 def select_output(output: Any, key: int | str | None, model_name: str) -> Any:
-    """The output at that position or of that name. Dots lead into a nested tuple or dict."""
+    """Returns the output at that position or of that name. Dots lead into nested outputs."""
     if key is None:
         return output
     steps = [str(key)] if str(key) in map(str, _members(output)) else str(key).split(".")
@@ -79,7 +80,7 @@ def select_output(output: Any, key: int | str | None, model_name: str) -> Any:
 
 
 def as_floats(array: Any) -> Tensor | None:
-    """A tensor, NumPy array or list as a tensor, or None if it is anything but floats."""
+    """Converts a NumPy array or a list to a tensor. Returns None for anything but floats."""
     try:
         if isinstance(array, list) and any(getattr(row, "ndim", 0) for row in array):
             array = torch.stack([torch.as_tensor(row) for row in array])
@@ -99,25 +100,21 @@ def has_a_row_for_each(values: Tensor, count: int) -> bool:
 def _likeliest(
     shaped: Mapping[Path, Tensor], floats: Mapping[Path, Tensor | None], hints: Hints
 ) -> list[Path]:
-    """Each test narrows the choice, the surest first, unless it would leave nothing."""
-
-    def width(path: Path) -> int:
-        return shaped[path].shape[1]
-
-    def name(path: Path) -> str:
-        return str(_key(path))
-
+    """Narrows the choice by one test after another, but skips a test that would leave nothing."""
+    width = {path: values.shape[1] for path, values in shaped.items()}
+    name = {path: str(_key(path)) for path in shaped}
+    # The surest come first.
     tests: list[Callable[[Path], object]] = [
         lambda path: getattr(floats[path], "ndim", 0),  # A lone number is a loss.
-        lambda path: width(path) in hints.named_classes,
-        lambda path: width(path) == 1 and 2 in hints.named_classes,
-        lambda path: not hints.are_features(shaped[path]),
-        lambda path: not FEATURE_NAMES.search(name(path)) and "aux" not in name(path),
+        lambda path: width[path] in hints.named_classes,
+        lambda path: width[path] == 1 and 2 in hints.named_classes,
+        lambda path: not is_among(shaped[path], hints.features),
+        lambda path: not FEATURE_NAMES.search(name[path]) and "aux" not in name[path],
         lambda path: len(path) == min(map(len, paths)),
-        lambda path: max(width(path), 2) >= hints.labelled_classes,
-        lambda path: width(path) == hints.labelled_classes,
-        lambda path: max(width(path), 2) == hints.labelled_classes,
-        lambda path: "logit" in name(path).lower(),
+        lambda path: max(width[path], 2) >= hints.labelled_classes,
+        lambda path: width[path] == hints.labelled_classes,
+        lambda path: max(width[path], 2) == hints.labelled_classes,
+        lambda path: "logit" in name[path].lower(),
     ]
     paths = list(shaped)
     for test in tests:
@@ -156,6 +153,6 @@ def _is_array(value: Any) -> bool:
 
 
 def _is_one_array(output: Any, count: int) -> bool:
-    """A list with a vector for each image is one array too."""
+    """Returns whether the output is an array, or a list with a vector for each image."""
     rows = isinstance(output, list) and len(output) == count
     return _is_array(output) or (rows and all(getattr(row, "ndim", 0) == 1 for row in output))

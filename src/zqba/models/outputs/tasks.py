@@ -2,39 +2,60 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from zqba.models.model import Model
-from zqba.models.observation import Observation
+from zqba.models.rewrites import operation
+from zqba.models.trace import Trace, is_among
 
 EMBEDDING_NAMES = re.compile(r"(embeds|embeddings?|features|poole[dr]_output|hidden_state)$")
 HEAD_NAMES = ("fc", "classifier", "head", "heads", "last_linear")
 # The widths at which timm's towers of image-text models end in a projection, not in classes.
 EMBEDDING_WIDTHS = (512, 640, 768, 1024, 1280)
+NORMALISATIONS = ("batch_norm", "layer_norm", "group_norm", "rms_norm")
+LAYERS = (*NORMALISATIONS, "linear", "conv1d", "conv2d", "matmul", "mm", "addmm", "einsum")
 
 
-def why_features(model: Model, scores: Tensor, seen: Observation) -> str | None:
-    """Why the scores for one image must be features, as words to follow the model's name."""
+class Task(NamedTuple):
+    """What shows that a model is no single-label classifier. Each reason follows its name."""
+
+    why_features: str | None
+    why_another_task: str | None
+    ends_in_normalisation: bool  # A weaker sign of features, which labels can overrule.
+
+
+def task_of(model: Model, scores: Tensor, trace: Trace, *, adds_up_to_one: bool) -> Task:
+    """Judges a model by its `scores` for one image, and by the pass that gave them."""
+    sources = trace.modules_that_returned(scores)
+    squashed = is_among(scores, trace.sigmoid_outputs) or _script_ends_in_sigmoid(sources, scores)
+    layers = [name for call in trace.calls if (name := operation(call.function)) in LAYERS]
+    return Task(
+        _why_features(model, scores, sources, trace),
+        _why_another_task(model, scores.shape[1], sources, squashed and not adds_up_to_one),
+        ends_in_normalisation=bool(layers) and layers[-1] in NORMALISATIONS,
+    )
+
+
+def _why_features(
+    model: Model, scores: Tensor, sources: Sequence[nn.Module], trace: Trace
+) -> str | None:
     if model.classes is not None and len(model.classes) == scores.shape[1]:
         return None
     if isinstance(model.output, str) and EMBEDDING_NAMES.search(model.output):
         return f"returns {model.output}, an embedding, and has no classifier layer"
-    sources = seen.modules_that_returned(scores)
     if any(_is_image_text_tower(module, scores.shape[1]) for module in sources):
         return "is the image tower of a CLIP model, with embeddings and no classifier layer"
-    if any(map(_lacks_classifier, sources)) and not seen.comes_from_a_linear_layer(scores):
+    if any(map(_lacks_classifier, sources)) and not is_among(scores, trace.linear_outputs):
         return "is a backbone with no classifier layer"
     return None
 
 
-def why_another_task(
-    model: Model, scores: Tensor, seen: Observation, *, adds_up_to_one: bool
+def _why_another_task(
+    model: Model, outputs: int, sources: Sequence[nn.Module], ends_in_sigmoid: bool
 ) -> str | None:
-    """Why the highest score is not the model's answer, and what to do, to follow its name."""
-    sources, several = seen.modules_that_returned(scores), scores.shape[1] > 1
     configs = (getattr(module, "config", None) for module in (model.network, *sources))
     problems = [getattr(config, "problem_type", None) for config in configs]
     if "regression" in problems:
@@ -42,15 +63,12 @@ def why_another_task(
             "is a regression model, as its config says (problem_type), so it has no class to get "
             "right. Choose a classifier."
         )
-    if several and "multi_label_classification" in problems:
+    if outputs > 1 and "multi_label_classification" in problems:
         return (
             "is a multi-label model, as its config says (problem_type), and zqba measures one "
             "class an image. If it does have exactly one, correct problem_type in its config."
         )
-    squashed = seen.comes_from_a_sigmoid(scores) or _script_ends_in_sigmoid(sources, scores)
-    if several and squashed and not adds_up_to_one:
-        return sigmoid_refusal(scores.shape[1])
-    return None
+    return sigmoid_refusal(outputs) if outputs > 1 and ends_in_sigmoid else None
 
 
 def sigmoid_refusal(outputs: int) -> str:
@@ -62,7 +80,7 @@ def sigmoid_refusal(outputs: int) -> str:
 
 
 def _lacks_classifier(module: nn.Module) -> bool:
-    """timm says so. In other networks, people put `nn.Identity` in the place of the last layer."""
+    """Asks timm, or else looks for a last layer that was replaced, as with `nn.Identity`."""
     try:
         classifier: Any = module.get_classifier()  # type: ignore[operator]
     except (AttributeError, TypeError, LookupError):
@@ -90,7 +108,7 @@ def _is_image_text_tower(module: nn.Module, width: int) -> bool:
 
 
 def _script_ends_in_sigmoid(sources: Sequence[nn.Module], scores: Tensor) -> bool:
-    """TorchScript hides its calls, but shows its graph."""
+    """Reads the graph of a TorchScript module, whose calls a trace cannot see."""
     if not ((scores >= 0) & (scores <= 1)).all():
         return False
     # A graph's nodes are valid only while the graph itself is held.

@@ -1,9 +1,4 @@
-"""A faster backward pass for a network's first, strided convolution.
-
-Its gradient has three channels, which leaves a CPU's vector registers nearly empty, and it takes
-a quarter of a ResNet-18's whole pass. The same sums, as a stride-1 convolution with a channel for
-each colour and position within the stride, take a third as long.
-"""
+"""Faster forms, on a CPU, of two kinds of convolution whose weights need no gradient."""
 
 from typing import Any
 
@@ -13,7 +8,7 @@ from torch.nn import functional as F
 
 
 def gradient_weight(weight: Tensor, stride: int, dtype: torch.dtype) -> Tensor:
-    """The weight of that stride-1 convolution."""
+    """Returns the weight of the stride-1 convolution that gives a stem's gradient."""
     height, width = weight.shape[2:]
     padded = F.pad(weight, (0, -width % stride, 0, -height % stride))
     by_position = F.pixel_unshuffle(padded, stride).transpose(0, 1).flip(2, 3)
@@ -21,6 +16,13 @@ def gradient_weight(weight: Tensor, stride: int, dtype: torch.dtype) -> Tensor:
 
 
 class StemConvolution(torch.autograd.Function):
+    """A network's first, strided convolution, with a faster backward pass.
+
+    Its gradient has three channels, which leaves a CPU's vector registers nearly empty, and it
+    takes a quarter of a ResNet-18's whole pass. The same sums, as a stride-1 convolution with a
+    channel for each colour and position within the stride, take a third as long.
+    """
+
     @staticmethod
     def forward(
         context: Any,
@@ -46,6 +48,8 @@ class StemConvolution(torch.autograd.Function):
 
 
 class PointwiseConvolution(torch.autograd.Function):
+    """A 1x1 convolution on small maps, which runs faster with all their pixels in one row."""
+
     @staticmethod
     def forward(
         context: Any, features: Tensor, weight: Tensor, bias: Tensor | None, transposed: Tensor

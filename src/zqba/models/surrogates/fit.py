@@ -15,6 +15,10 @@ UNMEASURED_FIT = (
     "There are too few labelled images to tell whether the surrogates fit these classes, so a "
     "low success rate means nothing here. Give at least 5 images each of two classes or more."
 )
+UNLABELLED_FIT = (
+    "Without labels, nothing shows whether they see what a target does, so a low success rate "
+    "means little."
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,10 @@ class SurrogateFit:
         accuracy: On images that it was not fitted to. None where that cannot be measured.
         images: How many images that accuracy was measured on.
         classes: How many classes it had to choose from.
+
+    Example:
+        >>> zqba.SurrogateFit("resnet18", "head", accuracy=0.9, images=300, classes=3).is_good
+        True
     """
 
     surrogate: str
@@ -38,6 +46,7 @@ class SurrogateFit:
 
     @property
     def is_good(self) -> bool:
+        """Whether the accuracy is at least halfway from guessing to 100%, and more than luck."""
         if self.accuracy is None or self.classes < 2:
             return False
         chance = 1 / self.classes
@@ -47,14 +56,11 @@ class SurrogateFit:
 
 
 def describe_fits(fits: Sequence[SurrogateFit]) -> str:
-    """One sentence that names the surrogates and gives their accuracies."""
+    """Returns a sentence that names the surrogates and gives their accuracies."""
     if all(fit.accuracy is None for fit in fits):
-        names = ", ".join(fit.surrogate for fit in fits)
+        names = f"Surrogates: {', '.join(fit.surrogate for fit in fits)}."
         unlabelled = all(fit.method == "unlabelled" for fit in fits)
-        return f"Surrogates: {names}." + unlabelled * (
-            " Without labels, nothing shows whether they see what a target does, so a low "
-            "success rate means little."
-        )
+        return f"{names} {UNLABELLED_FIT}" if unlabelled else names
     scores = (
         f"{fit.surrogate} {fit.accuracy:.0%} of {fit.images:,}"
         for fit in fits
@@ -64,7 +70,7 @@ def describe_fits(fits: Sequence[SurrogateFit]) -> str:
 
 
 def doubt_about(fits: Sequence[SurrogateFit]) -> str | None:
-    """Why a low success rate would mean nothing, if no surrogate is known to fit the labels."""
+    """Returns a warning if the images have labels and no surrogate is known to fit them."""
     if all(fit.method == "unlabelled" for fit in fits) or any(fit.is_good for fit in fits):
         return None
     return POOR_FIT if any(fit.accuracy is not None for fit in fits) else UNMEASURED_FIT

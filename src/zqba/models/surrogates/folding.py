@@ -1,10 +1,11 @@
 """Faster layers, on prepared copies of their weights: channels last, and batch norm folded in."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
@@ -14,7 +15,9 @@ from zqba.models.surrogates.convolutions import (
     StemConvolution,
     gradient_weight,
 )
-from zqba.models.surrogates.tracing import BatchNorm, Convolution, Trace, convolution_key
+from zqba.models.trace import Call, Trace
+
+Convolutions = Mapping[Call, Call | None]  # Each with the batch norm to fold into it, if any.
 
 SMALL_MAP = 8
 # Calls that ask about a tensor without reading it. "get" is any attribute, such as `.shape`.
@@ -43,7 +46,7 @@ class _Skipped(Tensor):
         return skipped
 
     def claim(self) -> Tensor:
-        """The batch norm's output. It is given out once, as it may then be changed in place."""
+        """Returns the batch norm's output, but only once, as it may then be changed in place."""
         normalised, self._normalised = self._normalised, None
         if normalised is None:
             raise UntracedPathError
@@ -61,33 +64,57 @@ class _Skipped(Tensor):
         raise UntracedPathError
 
 
-def fast_convolutions(trace: Trace, dtype: torch.dtype) -> dict[str, Rewrite]:
-    """Rewrites that run a traced network on prepared copies of its convolution weights."""
-    # In half precision, folding would round the weights a second time.
-    norms = {c: norm for c, norm in trace.foldable().items() if c.weight.element_size() >= 4}
-    prepared = {key: _prepare(c, norms.get(c), dtype) for key, c in trace.convolutions.items()}
-    folded = {key: norms[c].key for key, c in trace.convolutions.items() if c in norms}
+def find_convolutions(trace: Trace) -> Convolutions:
+    """Returns the traced convolutions whose weights can be prepared ahead.
+
+    One is paired with a batch norm if it feeds only that one, which is fed by no other.
+    """
+    convolutions = {c: _key(c.args, c.kwargs) for c in trace.calls if _is_fixed_convolution(c)}
+    norms = {call: _key(call.args, call.kwargs) for call in trace.calls if _is_fixed_norm(call)}
+    uses = Counter([*convolutions.values(), *norms.values()])
+    pairs = [
+        (convolutions[source], norm)
+        for norm in norms
+        if (source := norm.args[0]) in convolutions and source.readers == 1
+    ]
+    together = Counter((key, norms[norm]) for key, norm in pairs)
+    folded = {
+        key: norm
+        for key, norm in pairs
+        if together[key, norms[norm]] == uses[key] == uses[norms[norm]]
+    }
+    distinct = {key: call for call, key in convolutions.items()}
+    return {call: folded.get(key) for key, call in distinct.items()}
+
+
+def fast_convolutions(convolutions: Convolutions, dtype: torch.dtype) -> dict[str, Rewrite]:
+    """Returns rewrites that run those convolutions on prepared copies of their weights."""
+    prepared, folded = {}, {}
+    for convolution, norm in convolutions.items():
+        key = _key(convolution.args, convolution.kwargs)
+        # In half precision, folding would round the weights a second time.
+        if norm and convolution.args[1].element_size() >= 4:
+            folded[key] = _key(norm.args, norm.kwargs)
+        prepared[key] = _prepare(convolution, norm if key in folded else None, dtype)
 
     def convolve(function: Function, *args: Any, **kwargs: Any) -> Any:
-        key = convolution_key(args)
+        key = _key(args, kwargs)
         if (fast := prepared.get(key)) is None:
             return function(*args, **kwargs)
         with torch.autocast(args[0].device.type, enabled=False):
             output = fast(args[0])
         return _Skipped.before(output, folded[key]) if key in folded else output
 
-    def normalise(function: Function, features: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(features, _Skipped) and function is F.batch_norm:
-            norm = BatchNorm.of_call(*args, **kwargs)
-            if norm is not None and norm.key == features.norm_key:
-                return features.claim()
-        return function(features, *args, **kwargs)
+    def normalise(function: Function, *args: Any, **kwargs: Any) -> Any:
+        if args and isinstance(args[0], _Skipped) and args[0].norm_key == _key(args, kwargs):
+            return args[0].claim()
+        return function(*args, **kwargs)
 
     return {"conv2d": convolve, "batch_norm": normalise, "view": _view_any_layout}
 
 
 def rounded_linears(weights: Iterable[Tensor], dtype: torch.dtype, device: torch.device) -> Rewrite:
-    """A rewrite that rounds linear layers' weights once, where autocast would in every pass."""
+    """Returns a rewrite that rounds linear weights once, where autocast would in every pass."""
     rounded = {id(weight): weight.detach().to(dtype) for weight in weights if weight.ndim == 2}
 
     def linear(function: Function, *args: Any, **kwargs: Any) -> Any:
@@ -98,17 +125,35 @@ def rounded_linears(weights: Iterable[Tensor], dtype: torch.dtype, device: torch
     return linear
 
 
+def _key(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Hashable:
+    """Tells one layer's calls from another's, by all their arguments except the input."""
+    settings = *args[1:], *kwargs.values()
+    return tuple(id(value) if isinstance(value, Tensor) else repr(value) for value in settings)
+
+
+def _is_fixed_convolution(call: Call) -> bool:
+    """Returns whether a call is as `nn.Conv2d` makes it, with weights that no pass computes."""
+    if call.function is not F.conv2d or len(call.args) != 7:
+        return False
+    return isinstance(call.args[1], nn.Parameter) and isinstance(call.args[2], nn.Parameter | None)
+
+
+def _is_fixed_norm(call: Call) -> bool:
+    """Returns whether a call is a batch norm with stored statistics and weights."""
+    if call.function is not F.batch_norm or call.kwargs["training"]:
+        return False
+    return not any(isinstance(value, Call) for value in (*call.args[1:], *call.kwargs.values()))
+
+
 @torch.no_grad()
 def _prepare(
-    convolution: Convolution, norm: BatchNorm | None, dtype: torch.dtype
+    convolution: Call, norm: Call | None, dtype: torch.dtype
 ) -> Callable[[Tensor], Tensor]:
-    weight, bias = convolution.weight, convolution.bias
-    geometry = convolution.stride, convolution.padding, convolution.dilation, convolution.groups
+    _, weight, bias, *geometry = convolution.args
     stride, padding, dilation, groups = geometry
     if norm is not None:
-        weight, bias = fuse_conv_bn_weights(
-            weight, bias, norm.mean, norm.variance, norm.eps, norm.weight, norm.bias
-        )
+        settings = (norm.kwargs[name] for name in ("eps", "weight", "bias"))
+        weight, bias = fuse_conv_bn_weights(weight, bias, *norm.args[1:], *settings)
     # The first layer keeps its precision. Rounded, its outputs tie in the max-pool that follows,
     # which sends gradients to other pixels: maps then correlate with fp32's at 0.96, not 0.998.
     is_stem = groups == 1 and weight.shape[1] <= 3
@@ -133,7 +178,7 @@ def _prepare(
 
 
 def _view_any_layout(view: Function, tensor: Tensor, *shape: Any, **kwargs: Any) -> Any:
-    """`x.view(len(x), -1)` is written for the default layout, and fails on channels last."""
+    """Lets `x.view(len(x), -1)`, which fails on channels last, work on a copy."""
     try:
         return view(tensor, *shape, **kwargs)
     except RuntimeError:

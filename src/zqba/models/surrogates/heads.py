@@ -26,7 +26,7 @@ class Head:
 
 
 def fit_head(features: Features, classes: PerImage) -> Head:
-    """Ridge regression in which every class weighs the same, however few images it has.
+    """Fits a head by ridge regression. Every class weighs the same, however few images it has.
 
     `classes` are numbered from 0, and each has at least one image.
     """
@@ -46,7 +46,7 @@ def fit_head(features: Features, classes: PerImage) -> Head:
 
 
 def held_out_predictions(features: Features, classes: PerImage) -> PerImage:
-    """Each image's class, by a head that was fitted without it: stratified cross-validation."""
+    """Predicts each image's class by a head fitted without it, in stratified cross-validation."""
     folds = classes.argsort(stable=True).argsort() % FOLDS
     predictions = torch.full_like(classes, -1)
     for fold in folds.unique():

@@ -22,7 +22,7 @@ PRETRAINED_WEIGHT = 0.1
 
 
 class Objective(Protocol):
-    """It holds no network, so it is fitted once and can then be sent to other processes."""
+    """Gives a surrogate's loss on some pictures. It holds no network, so it is small to send."""
 
     @property
     def fit(self) -> SurrogateFit | None: ...
@@ -34,7 +34,7 @@ class Objective(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class OwnClasses:
-    """For a surrogate whose outputs are the user's classes: the margin of the image's class.
+    """The margin of the image's class, for a surrogate whose outputs are the user's classes.
 
     An image whose label is not in `outputs` is led away from the surrogate's prediction.
     """
@@ -47,13 +47,13 @@ class OwnClasses:
             [self.outputs.get(picture.label, -1) for picture in pictures], dtype=torch.int64
         )
         if unknown := [picture for picture in pictures if picture.label not in self.outputs]:
-            classes[classes < 0] = torch.from_numpy(surrogate.predict(unknown))
+            classes[classes < 0] = surrogate.score(unknown, None).predictions
         return lambda rows, seen: criterion.smooth_margin(seen.logits, classes[rows])
 
 
 @dataclass(frozen=True, eq=False)
 class FittedClasses:
-    """For a surrogate that was trained on other classes.
+    """The objective for a surrogate that was trained on other classes.
 
     It adds the margin under a head that was fitted to the user's classes to how much of the clean
     image's features remains.
@@ -82,16 +82,12 @@ class FittedClasses:
         def loss(rows: slice, seen: Activations) -> PerImage:
             total = (seen.features * anchors[rows].to(seen.features.device)).sum(dim=1)
             if self.with_classifier:
-                total = total + PRETRAINED_WEIGHT * criterion.smooth_margin(
-                    seen.logits, own_classes[rows]
-                )
-            if self.head is None:
-                return total
-            return (
-                total
-                + criterion.smooth_margin(SHARPNESS * self.head(seen.features), classes[rows])
-                / SHARPNESS
-            )
+                margin = criterion.smooth_margin(seen.logits, own_classes[rows])
+                total = total + PRETRAINED_WEIGHT * margin
+            if self.head is not None:
+                scores = SHARPNESS * self.head(seen.features)
+                total = total + criterion.smooth_margin(scores, classes[rows]) / SHARPNESS
+            return total
 
         return loss
 
@@ -108,7 +104,7 @@ class FittedClasses:
 def features_and_classes(
     surrogate: Surrogate, pictures: Sequence[Picture]
 ) -> dict[str, tuple[Features, PerImage]]:
-    """For each picture's digest: its features, and the class that the surrogate itself gives."""
+    """Returns each picture's features and the surrogate's own class for it, by its digest."""
 
     @torch.no_grad()
     def run(inputs: torch.Tensor) -> list[tuple[Features, PerImage]]:

@@ -19,7 +19,7 @@ ATTENTION_DAMPING = 0.5
 
 
 def softened_gradients() -> dict[str, Rewrite]:
-    """Rewrites for one forward pass."""
+    """Returns the rewrites that soften one pass. Each pass needs new ones."""
     depths: dict[Any, float] = {None: -math.inf}
 
     def add(function: Function, *args: Any, **kwargs: Any) -> Any:
@@ -67,7 +67,7 @@ class _SoftBackward(torch.autograd.Function):
 
 
 def _depth(node: Any, depths: dict[Any, float]) -> float:
-    """The longest chain of operations back to the image. A branch lies deeper than its skip.
+    """Counts the longest chain of operations back to the image. A branch is deeper than its skip.
 
     It is minus infinity for what comes from weights alone, such as a position embedding.
     """

@@ -1,29 +1,36 @@
 """A model that attacks may look inside."""
 
 import operator
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from zqba.budget.ssim import WINDOW
 from zqba.core.errors import InputError, describe
 from zqba.core.images import PHOTO_SCALE, Label, Size, size_of
 from zqba.core.tensors import Features, Inputs, Logits, Raster
 from zqba.models.eval_mode import is_observer
-from zqba.models.outputs.scores import Unsquashing, as_logits
+from zqba.models.forward import running
+from zqba.models.outputs.scores import ScoresError, as_logits
 from zqba.models.rewrites import Function, Rewrite, Rewriting
 from zqba.models.runner import Runner
 from zqba.models.runtime import Runtime, bfloat16_pays
 from zqba.models.sources import ModelLike
 from zqba.models.sources.server import is_url
-from zqba.models.surrogates.folding import UntracedPathError, fast_convolutions, rounded_linears
-from zqba.models.surrogates.tracing import Trace
+from zqba.models.surrogates import folding
+from zqba.models.surrogates.last_layers import SoftmaxInputs, source_of
+from zqba.models.trace import Trace
+
+Rewrites = Mapping[str, Rewrite]
 
 USUAL_CROP = 224 / 256
+
+
+class GradientError(InputError):
+    """The backward pass through a surrogate failed."""
 
 
 class Activations(NamedTuple):
@@ -48,17 +55,19 @@ class Surrogate(Runner):
         self._unfolded_sizes: set[Size] = set()
         self._bfloat16 = False
 
-        inputs, self._trace = self._inputs([self.model.preprocessing.frame(sample)]), Trace()
+        inputs, trace = self._inputs([self.model.preprocessing.frame(sample)]), Trace()
         with torch.no_grad():
-            plain = self._scores(inputs, self._trace)
-        self._fast: Mapping[str, Rewrite] = fast_convolutions(self._trace, self._dtype)
-        if not (self._trace.convolutions and self._reproduces(plain, inputs)):
+            self._forward(inputs, trace.recording())
+        self._convolutions = folding.find_convolutions(trace)
+        self._fast = folding.fast_convolutions(self._convolutions, self.model.dtype)
+        if not (self._convolutions and self._fast_layers_agree(inputs)):
             self._fast = {}
-        if runtime.precision == "auto" and self._gains_from_bfloat16():
+        elif runtime.precision == "auto" and self._gains_from_bfloat16():
             self._bfloat16 = True
-            self._fast = fast_convolutions(self._trace, torch.bfloat16) | {
-                "linear": rounded_linears(self.weights, torch.bfloat16, self.device)
-            }
+            self._fast = folding.fast_convolutions(self._convolutions, torch.bfloat16)
+            self._fast["linear"] = folding.rounded_linears(
+                self.weights, torch.bfloat16, self.device
+            )
 
     def record(self) -> dict[str, Any]:
         return super().record() | ({"precision": "bfloat16"} if self._bfloat16 else {})
@@ -72,18 +81,16 @@ class Surrogate(Runner):
         side = min(preprocessing.framed_size((PHOTO_SCALE, PHOTO_SCALE)))
         return max(round(side / USUAL_CROP), WINDOW)
 
-    def logits(self, inputs: Inputs, rewrites: Mapping[str, Rewrite] | None = None) -> Logits:
-        """Scores for inputs that are already framed, from before any closing softmax."""
-        unsquashing = Unsquashing()
-        scores = self._fast_scores(inputs, {**unsquashing.rewrites, **(rewrites or {})})
-        if (logits := unsquashing.behind(scores)) is not None:
-            return self.in_subset(as_logits(logits, probabilities=False))
-        return self.in_subset(self._as_logits(scores))
+    def logits(self, inputs: Inputs, rewrites: Rewrites | None = None) -> Logits:
+        """Returns the logits from before any closing softmax, with `rewrites` applied."""
+        softmax_inputs = SoftmaxInputs()
+        scores = self._fast_scores(inputs, {**softmax_inputs.rewrites, **(rewrites or {})})
+        if (logits := softmax_inputs.behind(scores)) is not None:
+            return self._in_subset(as_logits(logits, probabilities=False))
+        return self._in_subset(self.inspection.scores.as_logits(scores))
 
-    def activations(
-        self, inputs: Inputs, rewrites: Mapping[str, Rewrite] | None = None
-    ) -> Activations:
-        """The logits, and the input of the linear layer that made them.
+    def activations(self, inputs: Inputs, rewrites: Rewrites | None = None) -> Activations:
+        """Returns the logits, and the input of the linear layer that made them.
 
         Where there is no such layer to be seen, the outputs themselves stand in for the features.
         """
@@ -91,91 +98,69 @@ class Surrogate(Runner):
 
         def remember(linear: Function, *args: Any, **kwargs: Any) -> Any:
             output = self._fast.get("linear", operator.call)(linear, *args, **kwargs)
-            if output.ndim == 2 and max(output.shape[1], 2) == self._all_outputs:
+            if output.ndim == 2 and max(output.shape[1], 2) == self.inspection.scores.outputs:
                 calls.append((args[0] if args else kwargs["input"], output))
             return output
 
         logits = self.logits(inputs, {**(rewrites or {}), "linear": remember})
         if (size := size_of(inputs)) not in self._classifier_calls:
-            made = [self.in_subset(as_logits(output, probabilities=False)) for _, output in calls]
-            self._classifier_calls[size] = _source_of(logits, made)
+            made = [self._in_subset(as_logits(output, probabilities=False)) for _, output in calls]
+            self._classifier_calls[size] = source_of(logits, made)
         if (call := self._classifier_calls[size]) is None:
             return Activations(logits, logits)
         return Activations(calls[call][0].float(), logits)
 
     def gradient(self, objective: Tensor, inputs: Tensor) -> Tensor:
-        """With respect to `inputs` alone, so no weight gradient is computed or stored."""
+        """Returns the gradient for `inputs` alone, so none is computed or stored for a weight."""
         try:
             # Gradient checkpointing runs the network again, which must not update batch norm.
-            with self._running():
+            with running(self.model, *self.inspection.modules):
                 return torch.autograd.grad(objective.sum(), inputs)[0]
-        except (RuntimeError, UntracedPathError) as error:
-            raise InputError(
+        except (RuntimeError, folding.UntracedPathError) as error:
+            raise GradientError(
                 f"{self.name} gives no gradients ({describe(error)}). A surrogate must be a torch "
                 "model without no_grad, detach or re-entrant checkpointing."
             ) from error
 
-    def _fast_scores(self, inputs: Inputs, rewrites: Mapping[str, Rewrite]) -> Tensor:
-        """On the prepared layers or, at a size where they do not fit, on the network's own."""
-        if not self._fast or (size := size_of(inputs)) in self._unfolded_sizes:
-            return self._scores(inputs, self._rewritten(rewrites))
-        with suppress(InputError, UntracedPathError):
-            return self._scores(inputs, self._rewritten({**self._fast, **rewrites}))
-        scores = self._scores(inputs, self._rewritten(rewrites))
-        self._unfolded_sizes.add(size)
+    def _fast_scores(self, inputs: Inputs, rewrites: Rewrites) -> Tensor:
+        """Runs the fast layers or, at a size where they fail, the network's own."""
+        if self._fast and size_of(inputs) not in self._unfolded_sizes:
+            with suppress(ScoresError):
+                return self._forward(inputs, self._rewritten({**self._fast, **rewrites}))
+        scores = self._forward(inputs, self._rewritten(rewrites))
+        self._unfolded_sizes.add(size_of(inputs))
         return scores
 
     @contextmanager
-    def _rewritten(self, rewrites: Mapping[str, Rewrite]) -> Iterator[None]:
+    def _rewritten(self, rewrites: Rewrites) -> Iterator[None]:
         autocast = torch.autocast(self.device.type, torch.bfloat16, enabled=self._bfloat16)
         with autocast, Rewriting(rewrites):
             yield
 
-    def _reproduces(self, plain: Tensor, inputs: Inputs) -> bool:
-        """Whether the prepared layers give the network's own scores and gradients.
+    @torch.enable_grad()
+    def _fast_layers_agree(self, inputs: Inputs) -> bool:
+        """Returns whether the fast layers give the network's own scores and gradients.
 
         A trace cannot see everything, and gradient checkpointing reruns layers without rewrites.
         """
 
-        def gradient_under(rewrites: Mapping[str, Rewrite]) -> Tensor:
+        def run(rewrites: Rewrites) -> tuple[Tensor, Tensor]:
             leaf = inputs.detach().requires_grad_()
-            return self.gradient(self._scores(leaf, self._rewritten(rewrites)).amax(dim=1), leaf)
+            scores = self._forward(leaf, self._rewritten(rewrites))
+            return scores, self.gradient(scores.amax(dim=1), leaf)
 
-        with suppress(InputError, UntracedPathError):
-            with torch.no_grad():
-                fast = self._scores(inputs, self._rewritten(self._fast))
-            with torch.enable_grad():
-                expected = gradient_under({})
-                close = (gradient_under(self._fast) - expected).norm() <= 0.05 * expected.norm()
-            tolerance = 1e-4 * max(plain.abs().max().item(), 1)
-            return bool(close) and torch.allclose(fast, plain, rtol=0, atol=tolerance)
-        return False
+        try:
+            (scores, gradient), (fast_scores, fast_gradient) = run({}), run(self._fast)
+        except (ScoresError, GradientError):
+            return False
+        tolerance = 1e-4 * max(scores.abs().max().item(), 1)
+        same_gradient = bool((fast_gradient - gradient).norm() <= 0.05 * gradient.norm())
+        return same_gradient and torch.allclose(fast_scores, scores, rtol=0, atol=tolerance)
 
     def _gains_from_bfloat16(self) -> bool:
-        convolutions = self._trace.convolutions.values()
-        if not (self._fast and convolutions and self._dtype == torch.float32):
+        # Fake quantisation has no bfloat16 kernels.
+        if self.model.dtype != torch.float32 or any(map(is_observer, self.inspection.modules)):
             return False
-        if any(map(is_observer, self._modules)):  # Fake quantisation has no bfloat16 kernels.
-            return False
-        depthwise = any(c.groups > 1 and c.weight.shape[1] == 1 for c in convolutions)
+        layers = (call.args for call in self._convolutions)
+        depthwise = any(groups > 1 and weight.shape[1] == 1 for _, weight, *_, groups in layers)
         return bfloat16_pays(self.device, depthwise=depthwise)
-
-
-@torch.no_grad()
-def _source_of(logits: Logits, candidates: Sequence[Tensor]) -> int | None:
-    """Which layer's output became the logits, up to a softmax or a temperature.
-
-    The last is not always the one: a network may also run an auxiliary classifier. They are
-    counted from the end, because an abandoned pass on folded layers may have left some in front.
-    """
-
-    def centred(scores: Tensor) -> Tensor:
-        return (scores - scores.mean(dim=1, keepdim=True)).flatten()
-
-    likeness = {
-        call: F.cosine_similarity(centred(output), centred(logits), dim=0).item()
-        for call, output in enumerate(candidates, start=-len(candidates))
-        if len(output) == len(logits)
-    }
-    best = max(reversed(likeness), key=likeness.__getitem__, default=0)
-    return best if likeness.get(best, 0) > 0.9 else None

@@ -1,0 +1,109 @@
+"""Finding out, from a few passes on one image, what a model takes and what it returns."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from zqba.core.errors import InputError
+from zqba.core.images import Label
+from zqba.core.tensors import Inputs
+from zqba.models.eval_mode import eval_mode
+from zqba.models.forward import forward, scores_of
+from zqba.models.identity import Identity, identify
+from zqba.models.model import Model
+from zqba.models.outputs.class_subset import with_output_subset
+from zqba.models.outputs.classes import outputs_needed
+from zqba.models.outputs.output_choice import Hints, choose_output
+from zqba.models.outputs.scores import (
+    ForwardError,
+    ScoreFormat,
+    ScoresError,
+    look_like_probabilities,
+    read_scores,
+)
+from zqba.models.outputs.tasks import Task, task_of
+from zqba.models.trace import Trace
+
+
+@dataclass(frozen=True)
+class Inspection:
+    model: Model  # With the channels, output and subset of classes that were found.
+    modules: list[nn.Module]  # All that it calls, also from inside a plain function.
+    scores: ScoreFormat
+    task: Task
+    identity: Identity
+    values_per_pixel: float  # In its largest activation.
+
+
+@torch.no_grad()
+def inspect(model: Model, inputs: Inputs, labels: Collection[Label]) -> Inspection:
+    """Inspects a model on one framed image. The data's `labels` help to pick out its scores."""
+    with eval_mode(model.network) as called:
+        try:
+            model, scores, trace = _first_pass(model, inputs, labels, called)
+        except ForwardError as in_colour:
+            model, scores, trace = _first_pass_in_grey(model, inputs, labels, called, in_colour)
+        modules = list(called)
+    form = ScoreFormat(
+        model.name, max(scores.shape[1], 2), _are_probabilities(model, scores, inputs)
+    )
+    task = task_of(model, scores, trace, adds_up_to_one=form.are_probabilities)
+    identity = identify(model, modules, inputs, trace, form)
+    if task.why_features is None:
+        model = with_output_subset(model, form.outputs)
+    values_per_pixel = max(trace.largest_tensor / inputs[0, 0].numel(), 3)
+    return Inspection(model, modules, form, task, identity, values_per_pixel)
+
+
+def _first_pass(
+    model: Model, inputs: Inputs, labels: Collection[Label], called: Collection[nn.Module]
+) -> tuple[Model, Tensor, Trace]:
+    """Traces a pass, and finds which output holds the scores. `called` fills as the pass runs."""
+    trace = Trace()
+    output = forward(model, inputs, trace.recording())
+    if model.output is None:
+        counts = [len(names) for names in (model.classes, model.own_classes) if names]
+        hints = Hints(
+            named_classes=[n + extra for n in counts for extra in (0, max(model.offset, 0))],
+            labelled_classes=outputs_needed(labels, model),
+            features=trace.linear_inputs,
+            is_opaque=any(isinstance(module, torch.jit.ScriptModule) for module in called),
+        )
+        model = replace(model, output=choose_output(output, len(inputs), model.name, hints))
+    return model, read_scores(output, len(inputs), model.name, model.output), trace
+
+
+def _first_pass_in_grey(
+    model: Model,
+    inputs: Inputs,
+    labels: Collection[Label],
+    called: Collection[nn.Module],
+    in_colour: ForwardError,
+) -> tuple[Model, Tensor, Trace]:
+    """Tries a network that failed on three channels on one. If it fails again, picks the error."""
+    if model.channels or model.remote:
+        raise in_colour
+    try:
+        return _first_pass(replace(model, channels="grey"), inputs, labels, called)
+    except InputError:
+        weights = (w for module in called for w in module.parameters(recurse=False) if w.ndim > 1)
+        first = next(weights, None)
+        if first is not None and first.ndim == 4 and first.shape[1] == 1:
+            raise
+        raise in_colour from in_colour.__cause__
+
+
+def _are_probabilities(model: Model, scores: Tensor, inputs: Inputs) -> bool:
+    """Tries very different images too, since a lone logit may fall in 0..1 on one by chance."""
+    if model.remote and scores.shape[1] > 1:
+        return False  # Only its highest score is used, which is the same either way.
+    if not look_like_probabilities(scores):
+        return False
+    for other in (1 - inputs, inputs.round(), inputs * 0, inputs**0, inputs * 97 % 1):
+        with suppress(ScoresError):  # A model that standardises each image gives NaN for black.
+            if not look_like_probabilities(scores_of(model, other)):
+                return False
+    return True
