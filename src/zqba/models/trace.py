@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_hook
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from zqba.models.eval_mode import hook_lock
@@ -72,10 +72,9 @@ class Trace(TorchFunctionMode):
         outputs, name = _tensors(result), operation(function)
         if not outputs and name != "setitem":  # Such as `.shape`, which reads no values.
             return result
-        given = args, kwargs or {}
-        call = Call(function, *tree_map_only(Tensor, lambda t: self._makers.get(t, t), given))
-        self.calls.append(call)
-        for tensor in (arguments := _tensors(given)):
+        keywords = {key: self._linked(value) for key, value in (kwargs or {}).items()}
+        self.calls.append(call := Call(function, self._linked(args), keywords))
+        for tensor in (arguments := _tensors((args, kwargs))):
             has_version = not (nn.parameter.is_lazy(tensor) or tensor.is_inference())
             self.read[tensor] = tensor._version if has_version else 0
             if tensor in self._makers:
@@ -92,6 +91,12 @@ class Trace(TorchFunctionMode):
         elif name in ("sigmoid", "special_expit", "hardsigmoid"):
             self.sigmoid_outputs += [vector.clone() for vector in _vectors(result)]
         return result
+
+    def _linked(self, value: Any) -> Any:
+        """Replaces activations by the calls that made them, so the trace does not hold them."""
+        if type(value) in (tuple, list):
+            return type(value)(map(self._linked, value))
+        return self._makers.get(value, value) if isinstance(value, Tensor) else value
 
 
 def is_among(values: Tensor, vectors: Iterable[Tensor]) -> bool:
