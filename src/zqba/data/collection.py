@@ -1,13 +1,13 @@
 """A set of images whose ids and labels are known, and whose pixels are read on demand."""
 
+import itertools
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import PIL.Image
 
@@ -16,14 +16,12 @@ from zqba.core.errors import InputError, SetupWarning
 from zqba.core.images import Entry, Label
 from zqba.core.tensors import Raster
 
-
-class Unreadable(NamedTuple):
-    """What a source gives in the place of an image that it could not fetch."""
-
-    reason: str
-
-
 SURELY_SEEN = 8  # A class of which a shuffled sample should have so many is hardly ever missing.
+
+
+class Unreadable(Exception):
+    """Why one image is skipped. A decoder raises it, or a source yields it for the image."""
+
 
 Undecoded = Path | bytes | PIL.Image.Image | Raster | Unreadable
 
@@ -36,15 +34,14 @@ class Images:
         name: What messages and reports call the set.
         entries: The images, in the order of their positions.
         read: Yields the images at the given positions, which are in ascending order.
-        paths: The files and folders that the pixels come from, including those that links lead
-            to. No output may overlap them.
+        paths: The files and folders that the pixels come from. No output may overlap them.
         unreadable: The reason, by position, for each entry that listing already showed to be
             unusable, such as a broken link. These entries have no label, and a job skips them.
         absences: Sentences about images that may be missing, though none can be named as skipped.
         numbered_classes: The number of classes, if the source numbered them by their order, as
             `ImageFolder` does. The numbers then fit only a model with exactly these classes.
         bits: How many bits the data has in 16-bit files that do not declare it.
-        require_full_range: Raises if the set's 16-bit files seem to hold fewer bits.
+        check_depth: Raises if the whole source's 16-bit files seem to hold fewer bits.
     """
 
     name: str
@@ -55,7 +52,7 @@ class Images:
     absences: Sequence[str] = ()
     numbered_classes: int | None = None
     bits: int | None = None
-    require_full_range: Callable[[], None] = lambda: None
+    check_depth: Callable[[], None] = lambda: None
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -66,19 +63,19 @@ class Images:
         return replace(self, absences=(*self.absences, sentence))
 
     def usable_entries(self) -> Sequence[Entry]:
-        """The entries that are not already known to be unreadable."""
+        """Returns the entries that are not already known to be unreadable."""
         if not self.unreadable:
             return self.entries
         return [entry for entry in self.entries if entry.position not in self.unreadable]
 
     def limited(self, count: int) -> Self:
-        """The first `count` images or, where they are sorted by class, the first of each class.
+        """Keeps the first `count` images or, if they are sorted by class, the first of each class.
 
         Unreadable entries stay, so that a limit does not hide that a whole class is missing.
         """
         usable = self.usable_entries()
         labels = [entry.label for entry in usable]
-        is_sorted = sum(1 for _ in groupby(labels)) == len(set(labels))
+        is_sorted = sum(1 for _ in itertools.groupby(labels)) == len(set(labels))
         # A few rows out of order do not make a set mixed, if whole classes would be left out.
         seen, share = set(labels[:count]), count / max(len(labels), 1)
         left_out = (size for label, size in Counter(labels).items() if label not in seen)
@@ -88,25 +85,20 @@ class Images:
         return replace(self, entries=sorted([*chosen, *lost], key=attrgetter("position")))
 
     def of_each_class(self, count: int, candidates: Iterable[Entry]) -> Self:
-        """The first candidate of each class, then the second, and so on until there are `count`."""
-        seen: Counter[Label | None] = Counter()
-
-        def turn(entry: Entry) -> int:
-            seen[entry.label] += 1
-            return seen[entry.label]
-
+        """Keeps the first candidate of each class, then the second, and so on up to `count`."""
+        ranks = defaultdict[Label | None, Iterator[int]](itertools.count)
         usable = (entry for entry in candidates if entry.position not in self.unreadable)
-        chosen = sorted(usable, key=turn)[:count]
+        chosen = sorted(usable, key=lambda entry: next(ranks[entry.label]))[:count]
         return replace(self, entries=sorted(chosen, key=attrgetter("position")))
 
     def sample(self, count: int) -> Self:
-        """Up to `count` images, drawn from the whole set and the same each time."""
+        """Keeps up to `count` images, drawn from the whole set and the same each time."""
         usable = self.usable_entries() or self.entries
         chosen = sorted(seeds.generator(0, "sample").permutation(len(usable))[:count])
         return replace(self, entries=[usable[index] for index in chosen])
 
     def classes(self) -> list[Label]:
-        """The distinct labels. Accuracy on some of the images would mislead: it is all or none."""
+        """Returns the distinct labels. A partly labelled set is refused, as it would mislead."""
         labels = list(dict.fromkeys(entry.label for entry in self.entries if entry.label))
         unlabelled = next((entry for entry in self.usable_entries() if entry.label is None), None)
         if labels and unlabelled:
@@ -117,17 +109,18 @@ class Images:
         return labels
 
     def labelled(self, label_of: Callable[[Entry], Label | None]) -> Self:
-        """The same images with other labels, to which the source's numbering does not apply."""
+        """Gives the images other labels, to which the source's numbering does not apply."""
         entries = [
             entry._replace(label=None if entry.position in self.unreadable else label_of(entry))
             for entry in self.entries
         ]
         return replace(self, entries=entries, numbered_classes=None)
 
-    def unlabelled(self) -> Self:
-        return self.labelled(lambda _: None)
 
-
-def row_id(row: int, label: Label | None) -> str:
-    """An id for an image without a path. Saved under it, the image lands in its class folder."""
-    return f"{row:06d}" if label is None or label.index is None else f"{label.index}/{row:06d}"
+def row_entries(labels: Iterable[Label | None]) -> list[Entry]:
+    """Lists images that have no paths. Saved under its id, each lands in its class's folder."""
+    entries = []
+    for row, label in enumerate(labels):
+        folder = "" if label is None or label.index is None else f"{label.index}/"
+        entries.append(Entry(f"{folder}{row:06d}", label, row))
+    return entries

@@ -3,23 +3,26 @@
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
 from statistics import median_low
 
 from zqba.core.errors import InputError, Skipped
 from zqba.core.images import Picture, Size
 from zqba.data.collection import Images, Undecoded, Unreadable
-from zqba.data.decoding import Decoded, decode
-from zqba.data.sample_range import is_dim
+from zqba.data.decoding import Decoded, decode, peak_of
 
-SIZE_SAMPLE = 15
+SIZE_SAMPLE, DEPTH_SAMPLE = 15, 32
+DIM_PEAKS = range(1, 2**14)  # These would fit in 14 bits. A black image is black at any depth.
 
 
 def readable_pictures(images: Images) -> Iterator[Picture]:
-    """The images that can be read, for a look at a few. A later `Stream` reports the rest."""
+    """Yields the images that can be read, for a look at a few. A `Stream` reports the others."""
     return (found for found in decoded(images) if isinstance(found, Picture))
 
 
 def first_picture(images: Images) -> Picture:
+    """Returns the first image that can be read, and refuses a set that has none."""
     first = next(readable_pictures(images), None) or next(decoded(images))
     if isinstance(first, Skipped):
         raise nothing_readable(images, first)
@@ -27,14 +30,13 @@ def first_picture(images: Images) -> Picture:
 
 
 def sample_sizes(images: Images) -> list[Size]:
-    """The sizes of a few images, which stand for the set."""
-    pictures = readable_pictures(images.sample(SIZE_SAMPLE))
-    sizes = [picture.raster.shape[:2] for picture in pictures]
+    """Returns the sizes of a few images, which stand for the set."""
+    sizes = [picture.raster.shape[:2] for picture in readable_pictures(images.sample(SIZE_SAMPLE))]
     return sizes or [first_picture(images).raster.shape[:2]]
 
 
 def usual_side(images: Images) -> int:
-    """The median short side."""
+    """Estimates the median short side of the images."""
     return median_low(map(min, sample_sizes(images)))
 
 
@@ -42,10 +44,10 @@ def decoded(images: Images, workers: int = 1) -> Iterator[Picture | Skipped]:
     """Yields the picture of each entry, in order, or the reason why there is none."""
     for entry, found in zip(images.entries, _decode_all(images, workers), strict=True):
         if isinstance(found, Unreadable):
-            yield Skipped(entry.id, found.reason)
+            yield Skipped(entry.id, str(found))
             continue
-        if is_dim(found.peak):
-            images.require_full_range()
+        if found.peak in DIM_PEAKS:
+            images.check_depth()
         yield Picture(entry.id, entry.label, found.raster, found.colour_profile)
 
 
@@ -71,3 +73,38 @@ def _undecoded(images: Images) -> Iterator[Undecoded]:
 
 def nothing_readable(images: Images, first: Skipped) -> InputError:
     return InputError(f"No image in {images.name} can be used. {first.id}: {first.reason}.")
+
+
+@dataclass
+class DepthCheck:
+    """Refuses a set whose 16-bit files hold 14 bits or fewer, and would be read as nearly black.
+
+    It is called only when a dim file turns up, and decides once for the whole set.
+    """
+
+    images: Images
+    has_passed: bool = False
+
+    def __call__(self) -> None:
+        images = self.images
+        # TIFF can declare any depth, and a single dark image is too little reason to doubt it.
+        is_one_tiff = len(images) == 1 and images.entries[0].id.lower().endswith((".tif", ".tiff"))
+        if self.has_passed or is_one_tiff:
+            return
+        peaks = dict(_peaks(images.sample(DEPTH_SAMPLE)))
+        if len(peaks) < DEPTH_SAMPLE / 2:  # They are few among 8-bit files, so look for them.
+            peaks |= islice(_peaks(images), DEPTH_SAMPLE)
+        dim = {image_id: peak for image_id, peak in peaks.items() if peak in DIM_PEAKS}
+        if 2 * len(dim) > len(peaks):
+            bits = max(8, (max(dim.values()).bit_length() + 1) // 2 * 2)
+            raise InputError(
+                f"The 16-bit images in {images.name}, such as {next(iter(dim))}, seem to use "
+                f"only {bits} bits, and would be read as dark or black. Say how many bits the "
+                f"data has with --bits {bits}, or pass --bits 16 if the images are that dark."
+            )
+        self.has_passed = True
+
+
+def _peaks(images: Images) -> Iterator[tuple[str, int]]:
+    peaks = zip(images.entries, map(peak_of, _undecoded(images)), strict=True)
+    return ((entry.id, peak) for entry, peak in peaks if peak)

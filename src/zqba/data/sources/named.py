@@ -2,80 +2,73 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import tempfile
+from dataclasses import replace
+from http.client import HTTPException
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from zqba.core.errors import InputError
-from zqba.data import cifar
+from zqba.core.errors import InputError, describe
+from zqba.core.storage.atomic import STAGING_PREFIX
 from zqba.data.collection import Images
-from zqba.data.downloads import Archive, download
-from zqba.data.splits import require_all_shards, shard_groups, split_folders, split_named
+from zqba.data.sources import Request, open_source
+from zqba.data.sources.cifar import open_cifar
+from zqba.data.sources.splits import shards_of, split_folders, split_named, split_shards
 
-SHARD_PATTERNS = "*.parquet", "*/*-?????-of-?????*.parquet"
 
-
-@dataclass(frozen=True)
-class Dataset:
+class Dataset(NamedTuple):
     name: str
     title: str
     classes: int
     held_out: str  # The split that results are reported on.
     sizes: tuple[int, int]  # Of the training split and of that one.
-    folder_pattern: str  # What people call its folder, without case or punctuation.
-    archive: Archive
+    url: str
+    md5: str
+    folder: str  # What the archive unpacks to.
 
 
-DATASETS = {
-    dataset.name: dataset
-    for dataset in (
-        Dataset(
-            "cifar10",
-            "CIFAR-10",
-            10,
-            "test",
-            (50_000, 10_000),
-            r"cifar10(?!0)",
-            cifar.CIFAR10_ARCHIVE,
-        ),
-        Dataset(
-            "cifar100",
-            "CIFAR-100",
-            100,
-            "test",
-            (50_000, 10_000),
-            r"cifar100",
-            cifar.CIFAR100_ARCHIVE,
-        ),
-        Dataset(
-            "tiny-imagenet",
-            "Tiny ImageNet",
-            200,
-            "val",
-            (100_000, 10_000),
-            r"tinyimagenet",
-            Archive(
-                "https://cs231n.stanford.edu/tiny-imagenet-200.zip",
-                "90528d7ca1a48142e341f4ef8d21d0de",
-                "tiny-imagenet-200",
-            ),
-        ),
-    )
-}
+CIFAR10 = Dataset(
+    name="cifar10",
+    title="CIFAR-10",
+    classes=10,
+    held_out="test",
+    sizes=(50_000, 10_000),
+    url="https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz",
+    md5="c58f30108f718f92721af3b95e74349a",
+    folder="cifar-10-batches-py",
+)
+CIFAR100 = CIFAR10._replace(
+    name="cifar100",
+    title="CIFAR-100",
+    classes=100,
+    url="https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz",
+    md5="eb9058c3a382ffc7106e4002c42a8d85",
+    folder="cifar-100-python",
+)
+TINY_IMAGENET = Dataset(
+    name="tiny-imagenet",
+    title="Tiny ImageNet",
+    classes=200,
+    held_out="val",
+    sizes=(100_000, 10_000),
+    url="https://cs231n.stanford.edu/tiny-imagenet-200.zip",
+    md5="90528d7ca1a48142e341f4ef8d21d0de",
+    folder="tiny-imagenet-200",
+)
+DATASETS = {dataset.name: dataset for dataset in (CIFAR10, CIFAR100, TINY_IMAGENET)}
 
 
 def dataset_named(source: object) -> Dataset | None:
-    """A bare name is a dataset's only where no file or folder has it."""
+    """Finds the dataset that a source names, unless a file or folder has that name."""
     if not isinstance(source, str) or Path(source).exists():
         return None
     return DATASETS.get(source.partition(":")[0])
 
 
 def training_split(source: Any) -> Any:
-    """The part of a dataset that may be learned from."""
+    """Returns the training split of a source that has splits, and any other source as it is."""
     if dataset := dataset_named(source):
         if source not in (dataset.name, f"{dataset.name}:train"):
             raise InputError(f"Training on {source} would spoil every test. Give {dataset.name}.")
@@ -86,68 +79,64 @@ def training_split(source: Any) -> Any:
             if split_named(split.name) == "train":
                 return split
         # A lone train.parquet may be a side file of class folders, so it takes a second split.
-        files = (file for pattern in SHARD_PATTERNS for file in folder.glob(pattern))
-        if any(split_named(file.name) in ("val", "test") for file in files):
-            return _shards_in(folder, "train") or source
+        if split_shards(folder).keys() & {"val", "test"}:
+            return shards_of(folder, "train") or source
     return source
 
 
-def open_named(
-    source: str, data: str | os.PathLike[str] | None, open_split: Callable[[Any], Images]
-) -> Images:
-    name, _, split = source.partition(":")
-    dataset = DATASETS[name]
+def open_named(request: Request) -> Images | None:
+    """Lists `NAME:SPLIT` from the folder given as --data, or else from torch's cache."""
+    if (dataset := dataset_named(request.source)) is None:
+        return None
+    name, _, split = request.source.partition(":")
     if split not in ("train", dataset.held_out):
         raise InputError(f"Give a split: {name}:train or {name}:{dataset.held_out}.")
-    if data is None:
-        root = Path(torch.hub.get_dir(), "zqba-datasets")
-        download(dataset.archive, root)
-    elif not (root := Path(data).expanduser()).is_dir():
+    if not (root := request.data or _download(dataset)).is_dir():
         raise InputError(f"--data must be a folder, and {root} is not one.")
-
-    for folder in _folders_of(dataset, root):
-        if folder.name in cifar.LAYOUTS:
-            images = cifar.open_cifar(folder, split)
-        elif found := _folder_in(folder, split) or _shards_in(folder, split):
-            images = open_split(found)
-        else:
+    outer = [path for path in [root, *sorted(root.glob("*/"))] if _is_named(path, dataset)]
+    inner = [path for up in outer for path in sorted(up.glob("*/")) if _is_named(path, dataset)]
+    for folder in [*outer, *inner, root]:
+        images = open_cifar(folder, split)
+        if images is None and (found := _subfolder(folder, split) or shards_of(folder, split)):
+            images = open_source(Request(found, data=request.data))
+        if images is None:
             continue
-        # Unnamed, the folder may well hold one of the other datasets.
-        classes = len({entry.label for entry in images.usable_entries()})
-        if classes == dataset.classes or (classes < dataset.classes and _names(dataset, folder)):
-            return replace(images, name=source)
+        # A folder that is not named after the dataset may well hold one of the others.
+        missing = dataset.classes - len({entry.label for entry in images.usable_entries()})
+        if missing == 0 or (missing > 0 and _is_named(folder, dataset)):
+            return replace(images, name=request.source)
     raise InputError(
-        f"{root} does not hold {source}. It should have the unpacked {dataset.archive.folder}, "
+        f"{root} does not hold {request.source}. It should have the unpacked {dataset.folder}, "
         f"{name}/{split}.parquet or class folders in {name}/{split}. Or leave --data out."
     )
 
 
-def _folders_of(dataset: Dataset, root: Path) -> list[Path]:
-    named = [path for path in [root, *sorted(root.glob("*/"))] if _names(dataset, path)]
-    inner = [
-        path for folder in named for path in sorted(folder.glob("*/")) if _names(dataset, path)
-    ]
-    return [*named, *inner, root]
-
-
-def _names(dataset: Dataset, folder: Path) -> bool:
+def _is_named(folder: Path, dataset: Dataset) -> bool:
+    """Whether a folder's name starts with the dataset's. "CIFAR-100" is not CIFAR-10's."""
     plain = re.sub(r"[\W_]", "", folder.absolute().name.lower())
-    return re.match(dataset.folder_pattern, plain) is not None
+    return re.match(f"{dataset.name.replace('-', '')}(?!0)", plain) is not None
 
 
-def _folder_in(folder: Path, split: str) -> Path | None:
+def _subfolder(folder: Path, split: str) -> Path | None:
     names = ("val", "valid", "validation") if split == "val" else (split,)
     return next((folder / name for name in names if (folder / name).is_dir()), None)
 
 
-def _shards_in(folder: Path, split: str) -> Sequence[Path]:
-    """A split's Parquet files: in the folder, or one level down as Hugging Face nests them."""
-    for pattern in SHARD_PATTERNS:
-        groups = shard_groups(folder.glob(pattern)).values()
-        found = [files for files in groups if split_named(files[0].name) == split]
-        if found:
-            # "train.parquet" is the split itself, and "train_labels.parquet" is not.
-            files = min(found, key=lambda files: len(files[0].name))
-            require_all_shards(files)
-            return files
-    return []
+def _download(dataset: Dataset) -> Path:
+    """Returns the cache of datasets, in which this one appears whole and checked, or not at all."""
+    cache = Path(torch.hub.get_dir(), "zqba-datasets")
+    if (cache / dataset.folder).is_dir():
+        return cache
+    from torchvision.datasets.utils import download_and_extract_archive
+
+    cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=cache) as staging:
+        try:
+            download_and_extract_archive(dataset.url, staging, md5=dataset.md5)
+        except (OSError, HTTPException, RuntimeError) as error:
+            raise InputError(
+                f"Cannot download {dataset.url} ({describe(error)}). Check the connection, or "
+                "give --data a folder that holds the dataset."
+            ) from error
+        Path(staging, dataset.folder).rename(cache / dataset.folder)
+    return cache

@@ -1,15 +1,15 @@
 """Which files are images that zqba reads, which are images in other formats, and which neither."""
 
 import codecs
+import io
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 
 import pi_heif
 import PIL.Image
 
-from zqba.data.exif import open_past_exif
+from zqba.data.decoding.exif import open_past_exif
 
 pi_heif.register_heif_opener()
 
@@ -25,8 +25,6 @@ SUFFIXES_BY_FORMAT = {
     "PPM": (".ppm", ".pgm", ".pbm", ".pnm"),
     "JPEG2000": (".jp2",),
 }
-# Naming the formats keeps Pillow from handing a disguised file to an outside program.
-FORMATS = tuple(SUFFIXES_BY_FORMAT)
 SUFFIXES = tuple(suffix for group in SUFFIXES_BY_FORMAT.values() for suffix in group)
 
 OTHER_IMAGE_SUFFIX = re.compile(
@@ -55,23 +53,29 @@ def has_image_suffix(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
-def has_side_suffix(name: str) -> bool:
-    return name.lower().endswith(SIDE_SUFFIXES)
+def open_file(file: Path | bytes) -> PIL.Image.Image:
+    """Reads a file's header. A HEIF file opens at its primary image, and others at their first."""
+    try:
+        stream = file if isinstance(file, Path) else io.BytesIO(file)
+        # Naming the formats keeps Pillow from handing a disguised file to an outside program.
+        return PIL.Image.open(stream, formats=tuple(SUFFIXES_BY_FORMAT))
+    except Exception:
+        if (image := open_past_exif(file)) is None:
+            raise
+        return image
 
 
 def format_of(path: str | Path) -> str | None:
-    """The format that a file's header shows, if zqba reads it."""
+    """Names the format that a file's header shows, if zqba reads it."""
     try:
-        with PIL.Image.open(path, formats=FORMATS) as image:
+        with open_file(Path(path)) as image:
             return image.format
     except Exception:  # Pillow raises many types for a header that only starts like an image's.
-        with suppress(Exception):
-            return getattr(open_past_exif(Path(path)), "format", None)
-    return None
+        return None
 
 
 def unread_format(path: str | Path) -> str | None:
-    """The reason to skip a file whose suffix is that of an image format that zqba does not read."""
+    """Gives the reason to skip a file whose suffix is that of a format that zqba does not read."""
     suffix = OTHER_IMAGE_SUFFIX.search(os.fspath(path))
     # Raw photos and slides are TIFF files inside, of which Pillow would read only the preview.
     if suffix and format_of(path) in (None, "TIFF"):

@@ -1,7 +1,7 @@
 """Labels that are written as text, in the cells of a table."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from zqba.core.errors import InputError
 from zqba.data.labels import ClassValue, Where, class_values
@@ -18,18 +18,18 @@ BOXES = re.compile(r"(n\d{8}( -?\d+){4} ?)+")
 
 
 def text_values(cells: Sequence[str], where: Where) -> list[ClassValue]:
-    """The class that each cell of a column names. It is None where the cell is blank."""
+    """Reads the class that each cell of a column names, which is None where the cell is blank."""
     distinct = {cell: " ".join(cell.split()) for cell in dict.fromkeys(cells)}
     filled = {text for text in distinct.values() if text.upper() not in BLANKS}
     # "1.5" is a fraction among numbers, and a class's name among words.
     are_numbers = all(map(DECIMAL.fullmatch, filled))
-    if are_numbers and any(map(INTEGER.fullmatch, filled)):
+    others = [text for text in filled if not INTEGER.fullmatch(text)]
+    if len(others) < len(filled) and all(map(MAY_BE_THOUSANDS.fullmatch, others)):
         for cell in filter(MAY_BE_THOUSANDS.fullmatch, distinct):
-            if all(INTEGER.fullmatch(text) or MAY_BE_THOUSANDS.fullmatch(text) for text in filled):
-                raise InputError(
-                    f"{where(cells.index(cell))} is {cell!r}, which may be thousands or a "
-                    "fraction, as in regression. Write class numbers with digits only."
-                )
+            raise InputError(
+                f"{where(cells.index(cell))} is {cell!r}, which may be thousands or a fraction, as "
+                "in regression. Write class numbers with digits only."
+            )
     lists = _lists_of_names(filled)
     parsed = {
         cell: lists.get(text) or _parse(text, are_numbers) if text in filled else None
@@ -58,23 +58,17 @@ def _parse_list(text: str) -> list[object]:
 
 
 def _lists_of_names(labels: Collection[str]) -> dict[str, list[str]]:
-    """Finds the cells that join other cells' labels.
+    """Finds the cells that list several classes, by their parts being other cells' labels.
 
     One name may have commas and spaces too, as "tench, Tinca tinca" does, so those take more
     evidence than bars and semicolons.
     """
 
-    def joined(separator: str) -> dict[str, list[str]]:
-        split = {label: re.split(separator, label) for label in labels}
-        return {label: parts for label, parts in split.items() if len(parts) > 1}
+    def joined(separator: str, enough: Callable[[Iterable[bool]], bool]) -> dict[str, list[str]]:
+        split = {label: re.split(separator, label) for label in labels}.items()
+        return {k: parts for k, parts in split if parts[1:] and enough(p in labels for p in parts)}
 
-    def of_known_labels(separator: str) -> dict[str, list[str]]:
-        found = joined(separator).items()
-        return {label: parts for label, parts in found if all(part in labels for part in parts)}
-
-    barred = joined(r" ?[|;] ?").items()
-    lists = {label: parts for label, parts in barred if any(part in labels for part in parts)}
-    lists |= of_known_labels(", ?")
+    lists = joined(r" ?[|;] ?", any) | joined(", ?", all)
     # "orange", "juice" and "orange juice" may be three classes, but a second case is a pattern.
-    spaced = of_known_labels(" ")
+    spaced = joined(" ", all)
     return lists | spaced if len(spaced) > 1 else lists

@@ -4,33 +4,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from zqba.core.errors import InputError
-from zqba.core.images import Entry, Label
-from zqba.data.collection import Images, row_id
-from zqba.data.downloads import Archive
+from zqba.core.images import Label
+from zqba.data.collection import Images
+from zqba.data.sources.arrays import array_images
 
-Contents = tuple[NDArray[np.uint8], Sequence[int], Sequence[str]]  # Rasters, labels, class names.
-
-CIFAR10_ARCHIVE = Archive(
-    "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz",
-    "c58f30108f718f92721af3b95e74349a",
-    "cifar-10-batches-py",
-)
-CIFAR100_ARCHIVE = Archive(
-    "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz",
-    "eb9058c3a382ffc7106e4002c42a8d85",
-    "cifar-100-python",
-)
-VALUES = 3 * 32 * 32
+Contents = tuple[np.ndarray, Sequence[int], Sequence[str]]  # Pixels, labels and class names.
 
 
-def open_cifar(folder: Path, split: str) -> Images:
-    rasters, indices, names = LAYOUTS[folder.name](folder, split)
-    labels = [Label(names[index], index) for index in indices]
-    entries = [Entry(row_id(row, label), label, row) for row, label in enumerate(labels)]
-    return Images(folder.name, entries, lambda rows: (rasters[row] for row in rows), [folder])
+def open_cifar(folder: Path, split: str) -> Images | None:
+    """Lists a split of an unpacked archive, or returns None if the folder is not named as one."""
+    if folder.name in ("cifar-10-batches-py", "cifar-100-python"):
+        pixels, indices, names = _pickled(folder, split)
+    elif folder.name in ("cifar-10-batches-bin", "cifar-100-binary"):
+        pixels, indices, names = _binary(folder, split)
+    else:
+        return None
+    return array_images(folder, pixels, (Label(names[index], index) for index in indices))
 
 
 def _pickled(folder: Path, split: str) -> Contents:
@@ -55,17 +46,8 @@ def _binary(folder: Path, split: str) -> Contents:
     label_bytes = 1 if is_cifar10 else 2  # The coarse label comes first.
     names = (folder / names_file).read_text(encoding="ascii").split()
     raw = np.frombuffer(b"".join(map(Path.read_bytes, sorted(folder.glob(pattern)))), np.uint8)
-    record = label_bytes + VALUES
+    record = label_bytes + 3 * 32 * 32
     indices = raw[label_bytes - 1 :: record]
     if not raw.size or raw.size % record or indices.max() >= len(names):
         raise InputError(f"{folder / pattern} is missing or damaged. Download the dataset again.")
-    planes = raw.reshape(-1, record)[:, label_bytes:].reshape(-1, 3, 32, 32)
-    return planes.transpose(0, 2, 3, 1), indices.tolist(), names
-
-
-LAYOUTS = {
-    CIFAR10_ARCHIVE.folder: _pickled,
-    CIFAR100_ARCHIVE.folder: _pickled,
-    "cifar-10-batches-bin": _binary,
-    "cifar-100-binary": _binary,
-}
+    return raw.reshape(-1, record)[:, label_bytes:].reshape(-1, 3, 32, 32), indices.tolist(), names

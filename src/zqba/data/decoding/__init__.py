@@ -2,8 +2,7 @@
 
 import io
 import re
-from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +11,12 @@ import PIL.Image
 from PIL import ImageCms
 
 from zqba.budget.ssim import WINDOW
-from zqba.core.errors import InputError, describe
+from zqba.core.errors import describe
 from zqba.core.tensors import Raster
-from zqba.data.bit_depth import to_eight_bits
 from zqba.data.collection import Undecoded, Unreadable
-from zqba.data.exif import open_past_exif, upright
-from zqba.data.formats import FORMATS, unread_format
+from zqba.data.decoding.bit_depth import to_eight_bits
+from zqba.data.decoding.exif import upright
+from zqba.data.decoding.formats import open_file, unread_format
 
 MAX_PIXELS = 120_000_000
 # A model scales an image by its short side, which would make a thin strip enormous.
@@ -29,69 +28,66 @@ FOLDERS = re.compile(r"""(?<=['"])(?:[A-Z]:)?[\\/][^'"]*[\\/]|(?<![\w.])(?:[A-Z]
 class Decoded(NamedTuple):
     raster: Raster
     colour_profile: bytes | None = None  # What an output needs in order to look like the input.
-    peak: int | None = None  # The highest sample of a 16-bit file that does not declare its depth.
+    peak: int = 0  # The highest sample, if this is a 16-bit file that does not declare its depth.
 
 
 def decode(undecoded: Undecoded, bits: int | None) -> Decoded | Unreadable:
     """Decodes one image. `bits` is the depth of 16-bit files that do not declare theirs."""
-    if isinstance(undecoded, Unreadable):
-        return undecoded
     try:
         if isinstance(undecoded, np.ndarray) and undecoded.shape[2:] == (3,):
             _check_size(undecoded.shape[1], undecoded.shape[0])
             return Decoded(undecoded)
-        is_file = isinstance(undecoded, Path | bytes)
-        with open_image(undecoded) as image:
+        with _open(undecoded) as image:
             _check_size(*image.size)
-            reopen = partial(open_image, undecoded) if is_file else None
-            eight_bits, peak = to_eight_bits(image, reopen, bits)
+            eight_bits, peak = to_eight_bits(image, undecoded, bits)
             image.load()  # Some formats have their EXIF and their profile after the pixels.
             profile = image.info.get("icc_profile") or b""
             raster = np.asarray(upright(_to_rgb(eight_bits, profile), image))
             return Decoded(raster, profile if profile[16:20] == b"RGB " else None, peak)
     except Exception as error:  # Pillow's decoders raise many types for damaged files.
-        return unreadable(error)
+        return Unreadable(skip_reason(error))
 
 
-def open_image(
-    undecoded: Path | bytes | PIL.Image.Image | Raster,
-) -> AbstractContextManager[PIL.Image.Image]:
-    """Reads the header. A HEIF file opens at its primary image, and others at their first."""
+def peak_of(undecoded: Undecoded) -> int:
+    """Finds an image's `Decoded.peak`. Of an 8-bit file it reads only the header."""
+    with suppress(Exception), _open(undecoded) as image:  # `decode` reports a file that fails.
+        _check_size(*image.size)
+        return to_eight_bits(image, undecoded, None)[1]
+    return 0
+
+
+def skip_reason(error: Exception) -> str:
+    """Says why an image failed. Reports are passed on, so the reason holds no absolute path."""
+    if isinstance(error, Unreadable):
+        return str(error)
+    if isinstance(error, PIL.UnidentifiedImageError):
+        return "it is not an image, or its header is damaged"
+    if isinstance(error, PIL.Image.DecompressionBombError):
+        return f"it is over the limit of {MAX_PIXELS:,} pixels"
+    # The decoders that are written in C report a failed allocation only in words.
+    if isinstance(error, MemoryError) or re.search("out of memory|allocat", str(error), re.I):
+        return "there is not enough memory to decode it"
+    cause = getattr(error, "strerror", None) or FOLDERS.sub("", describe(error))
+    return f"it could not be read ({cause})"
+
+
+def _open(undecoded: Undecoded) -> AbstractContextManager[PIL.Image.Image]:
+    if isinstance(undecoded, Unreadable):
+        raise undecoded
     if isinstance(undecoded, np.ndarray):
         return nullcontext(PIL.Image.fromarray(undecoded))
     if isinstance(undecoded, PIL.Image.Image):
         return nullcontext(undecoded)
     if isinstance(undecoded, Path) and (reason := unread_format(undecoded)):
-        raise InputError(reason)
-    file = undecoded if isinstance(undecoded, Path) else io.BytesIO(undecoded)
-    try:
-        return PIL.Image.open(file, formats=FORMATS)
-    except (PIL.UnidentifiedImageError, ValueError, TypeError, AttributeError):
-        if (image := open_past_exif(undecoded)) is None:
-            raise
-        return image
-
-
-def unreadable(error: Exception) -> Unreadable:
-    """Says why an image failed. Reports are passed on, so the reason holds no absolute path."""
-    if isinstance(error, InputError):
-        return Unreadable(str(error))
-    if isinstance(error, PIL.UnidentifiedImageError):
-        return Unreadable("it is not an image, or its header is damaged")
-    if isinstance(error, PIL.Image.DecompressionBombError):
-        return Unreadable(f"it is over the limit of {MAX_PIXELS:,} pixels")
-    # The decoders that are written in C report a failed allocation only in words.
-    if isinstance(error, MemoryError) or re.search("out of memory|allocat", str(error), re.I):
-        return Unreadable("there is not enough memory to decode it")
-    cause = getattr(error, "strerror", None) or FOLDERS.sub("", describe(error))
-    return Unreadable(f"it could not be read ({cause})")
+        raise Unreadable(reason)
+    return open_file(undecoded)
 
 
 def _to_rgb(image: PIL.Image.Image, profile: bytes) -> PIL.Image.Image:
+    """Converts CMYK through its profile, and flattens transparency on white."""
     if image.mode == "CMYK" and profile[16:20] == b"CMYK":
         srgb = ImageCms.createProfile("sRGB")
-        transform = ImageCms.buildTransform(io.BytesIO(profile), srgb, "CMYK", "RGB")
-        image = transform.apply(image)
+        image = ImageCms.buildTransform(io.BytesIO(profile), srgb, "CMYK", "RGB").apply(image)
     if image.has_transparency_data:
         white = PIL.Image.new("RGBA", image.size, "white")
         image = PIL.Image.alpha_composite(white, image.convert("RGBA"))
@@ -99,11 +95,10 @@ def _to_rgb(image: PIL.Image.Image, profile: bytes) -> PIL.Image.Image:
 
 
 def _check_size(width: int, height: int) -> None:
+    size = f"it is {width}x{height}"
     if min(width, height) < WINDOW:
-        raise InputError(f"it is {width}x{height}, smaller than SSIM's {WINDOW}x{WINDOW} window")
+        raise Unreadable(f"{size}, smaller than SSIM's {WINDOW}x{WINDOW} window")
     if width * height > MAX_PIXELS:
-        raise InputError(f"it is {width}x{height}, over the limit of {MAX_PIXELS:,} pixels")
+        raise Unreadable(f"{size}, over the limit of {MAX_PIXELS:,} pixels")
     if max(width, height) > MAX_ASPECT_RATIO * min(width, height):
-        raise InputError(
-            f"it is {width}x{height}, over the limit of {MAX_ASPECT_RATIO}:1 on the aspect ratio"
-        )
+        raise Unreadable(f"{size}, over the limit of {MAX_ASPECT_RATIO}:1 on the aspect ratio")

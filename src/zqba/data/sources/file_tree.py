@@ -7,36 +7,26 @@ from pathlib import Path
 
 from zqba.core.errors import InputError
 from zqba.core.storage.atomic import is_system_file
-from zqba.data import formats
-from zqba.data.locations import Locations
+from zqba.data.decoding import formats
+from zqba.data.labels.metadata import METADATA_NAMES
 
 # Python's own tools for making and removing folders recurse, and fail near 1,000 levels.
 MAX_DEPTH = 100
-METADATA_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 
 
 class FileTree:
     """The contents of a folder, by relative path and in path order.
 
     Links are followed, as datasets are often assembled from them, but not round a loop.
-
-    Attributes:
-        files: The images, and the files and folders that are in `unreadable`.
-        unreadable: The reason for each position in `files` that cannot be read.
-        empty_folders: Those at the top, where class folders are.
-        metadata: The tables that Hugging Face's `imagefolder` would take labels from.
-        parquet: The other Parquet files.
-        locations: The folder, and all that the links among `files` lead to.
     """
 
     def __init__(self, root: Path) -> None:
-        self.root = root
-        self.files: list[str] = []
-        self.unreadable: dict[int, str] = {}
-        self.empty_folders: list[str] = []
+        self.files: list[str] = []  # The images, and the files and folders in `unreadable`.
+        self.unreadable: dict[int, str] = {}  # The reason, by position in `files`.
+        self.empty_folders: list[str] = []  # Those at the top, where class folders are.
         self.metadata: list[str] = []
         self.parquet: list[Path] = []
-        self.locations = Locations([root])
+        self.links: list[str] = []  # The whole paths of those that lead to any of `files`.
         try:
             self._add_folder(root, "", ())
         except OSError as error:
@@ -67,7 +57,7 @@ class FileTree:
             except OSError as error:
                 self._skip(relative, f"it could not be opened ({error.strerror})")
             if child.is_symlink() and len(self.files) > listed:
-                self.locations.add(child.path)
+                self.links.append(child.path)
 
     def _add_file(self, file: os.DirEntry[str], relative: str) -> None:
         has_image_suffix = formats.has_image_suffix(file.name)
@@ -75,7 +65,7 @@ class FileTree:
             self.metadata.append(relative)
         elif file.name.lower().endswith(".parquet"):
             self.parquet.append(Path(file))
-        elif formats.has_side_suffix(file.name):
+        elif file.name.lower().endswith(formats.SIDE_SUFFIXES):
             return
         elif not file.is_file():
             # Its name cannot show whether a broken link led to an image or to a class folder.

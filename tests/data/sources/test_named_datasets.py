@@ -4,7 +4,6 @@ import http.server
 import pickle
 import shutil
 import threading
-from dataclasses import replace
 
 import numpy as np
 import PIL.Image
@@ -14,8 +13,7 @@ from torchvision.datasets import CIFAR10, CIFAR100
 
 from zqba import InputError
 from zqba.core.images import Label
-from zqba.data import cifar, open_images
-from zqba.data.downloads import Archive
+from zqba.data import open_images
 from zqba.data.sources.named import DATASETS, training_split
 
 RASTERS = np.random.default_rng(0).integers(256, size=(4, 32, 32, 3), dtype=np.uint8)
@@ -63,8 +61,8 @@ def test_other_pickles_are_never_opened(pickled, monkeypatch):
 
 
 def test_the_archives_are_torchvisions():
-    for ours, theirs in ((cifar.CIFAR10_ARCHIVE, CIFAR10), (cifar.CIFAR100_ARCHIVE, CIFAR100)):
-        assert ours[1:] == (theirs.tgz_md5, theirs.base_folder)
+    for ours, theirs in ((DATASETS["cifar10"], CIFAR10), (DATASETS["cifar100"], CIFAR100)):
+        assert (ours.md5, ours.folder) == (theirs.tgz_md5, theirs.base_folder)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +146,7 @@ def test_a_download_is_checked_and_happens_once(tmp_path, monkeypatch):
 
     def publish(server, md5):
         url = f"http://127.0.0.1:{server.server_port}/tiny.zip"
-        moved = replace(DATASETS["tiny-imagenet"], archive=Archive(url, md5, "tiny-imagenet-200"))
+        moved = DATASETS["tiny-imagenet"]._replace(url=url, md5=md5)
         monkeypatch.setitem(DATASETS, "tiny-imagenet", moved)
 
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:

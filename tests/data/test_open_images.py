@@ -155,3 +155,9 @@ def test_every_sample_format_is_read_as_a_viewer_shows_it(shared):
             assert means == pytest.approx(np.array(expected["quadrant_mean_rgb"]), abs=2), name
         if expected["pillow_mode"] in ("RGB", "RGBA"):
             assert (found[name].colour_profile is not None) == expected["icc"], name
+
+
+def test_a_list_of_labels_is_refused_for_a_source_that_has_its_own(tmp_path):
+    save(tmp_path / "cat/a.png")
+    with pytest.raises(InputError, match="bring their own labels"):
+        open_images(tmp_path, labels=[0])

@@ -1,0 +1,102 @@
+"""From labels as sources store them to one class for each image."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from zqba.core.errors import InputError
+from zqba.core.images import Label
+
+ClassValue = int | str | None  # A class's number or name, or no label.
+Where = Callable[[int], str]  # Says where the label at an index is, to begin a sentence.
+
+ONE_CLASS = "Give each image one class, or pass --no-labels to measure agreement."
+
+
+def to_label(value: ClassValue, names: Mapping[int, str]) -> Label | None:
+    """Joins a class number with its name in `names`. A name made of digits is a class number."""
+    name = names.get(value) if isinstance(value, int) else None
+    return None if value is None else _label(value, name)
+
+
+@lru_cache(maxsize=2**16)  # So that the images of a class share one object.
+def _label(value: int | str, name: str | None) -> Label:
+    if isinstance(value, str):
+        return Label(index=int(value)) if value.isdecimal() else Label(value)
+    # A name that only repeats the number would not be found among a model's class names.
+    repeats_number = name is not None and name.isdecimal() and int(name) == value
+    return Label(None if repeats_number else name, value)
+
+
+def count_numbered(folders: Sequence[str]) -> int | None:
+    """Gives `Images.numbered_classes` for sorted folders. Those named 0, 1 and 2 need no order."""
+    own_numbers = all(name.isdecimal() and int(name) == i for i, name in enumerate(folders))
+    return None if own_numbers else len(folders)
+
+
+def listed_values(labels: Any, count: int, where: Where) -> list[ClassValue]:
+    """Reads a list, an array or a data frame that has a label for each of `count` images."""
+    if isinstance(labels, Mapping | set) or not hasattr(labels, "__len__"):
+        raise InputError("Give the labels as a list, in the order of the images.")
+    if len(labels) != count:
+        raise InputError(f"There are {count} images and {len(labels)} labels. Give one label each.")
+    # Iterating over a data frame would give the names of its columns.
+    return class_values(labels.to_numpy() if hasattr(labels, "to_numpy") else labels, where)
+
+
+def class_values(labels: Iterable[Any], where: Where) -> list[ClassValue]:
+    """Reduces numbers, names, arrays of one element and one-hot rows to class numbers and names.
+
+    The labels of a multi-label or a regression task are refused.
+    """
+    values: list[Any] = [label if type(label) is int else plain_value(label) for label in labels]
+    rows = [value for value in values if value is not None]
+    widths = {len(row) if isinstance(row, list) else 0 for row in rows}
+    # Only the whole set shows whether [0, 1] is a one-hot row or a list of two classes.
+    has_rows = len(widths) == 1 and min(widths) > 1
+    is_one_hot = has_rows and all(row.count(0) + row.count(1) == len(row) for row in rows)
+    read = _marked_class if is_one_hot else _class_value
+    return [None if value is None else read(value, i, where) for i, value in enumerate(values)]
+
+
+def plain_value(label: Any) -> Any:
+    """Turns arrays and tensors into Python's own values, and unwraps a list of one."""
+    label = label.tolist() if hasattr(label, "tolist") else label
+    if isinstance(label, list | tuple | set):
+        return plain_value(next(iter(label))) if len(label) == 1 else list(label)
+    return label.decode(errors="replace") if isinstance(label, bytes) else label
+
+
+def _marked_class(marks: list[Any], row: int, where: Where) -> int:
+    if marks.count(1) != 1:
+        raise InputError(
+            f"{where(row)} marks {marks.count(1)} classes, so the labels are multi-label, not "
+            f"one-hot. {ONE_CLASS}"
+        )
+    return marks.index(1)
+
+
+def _class_value(value: Any, row: int, where: Where) -> ClassValue:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
+        return int(value)
+    if isinstance(value, float) and math.isnan(value):
+        raise InputError(f"{where(row)} is NaN. Fill it in, or remove the image.")
+    if isinstance(value, float):
+        cause = "a fraction, as in regression, and not a class"
+    elif isinstance(value, list) and any(isinstance(v, float) and v % 1 for v in value):
+        cause = "a row of fractions, as in regression or soft labels, and not a class"
+    elif isinstance(value, list):
+        cause = f"a list of {len(value)} labels, as in multi-label classification"
+    else:
+        cause = "not a class number or name"
+    raise InputError(f"{where(row)} is {value!r:.60}, which is {cause}. {ONE_CLASS}")
+
+
+def second_label(place: object, name: object) -> InputError:
+    return InputError(
+        f"{place} gives {name!r} a second, different label, as in multi-label classification. "
+        f"{ONE_CLASS}"
+    )

@@ -1,0 +1,85 @@
+"""A Hugging Face dataset, and the layout of its images, which Parquet files share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from zqba.core.errors import InputError
+from zqba.core.images import plain_name
+from zqba.data.collection import Images, Undecoded, Unreadable, row_entries
+from zqba.data.labels import count_numbered
+from zqba.data.labels.columns import Table
+from zqba.data.sources import Request
+from zqba.data.sources.locations import locations
+
+PATH_COLUMNS = (
+    *("image", "img", "image path", "img path", "file name", "filename"),
+    *("file path", "filepath", "path", "file"),
+)
+BYTES, TEXT = (pa.binary(), pa.large_binary()), (pa.string(), pa.large_string())
+
+
+def open_hugging_face(request: Request) -> Images | None:
+    """Lists a dataset as it is stored. A transform that was set on it is for training only."""
+    if not hasattr(dataset := request.source, "with_format"):
+        return None
+    if isinstance(dataset, dict) or not hasattr(dataset, "__len__"):
+        raise InputError("Give one whole split of the dataset, such as dataset['test'].")
+    arrow, schema = dataset.with_format("arrow"), dataset.features.arrow_schema
+    column = image_column("This dataset", schema)
+    table = Table.from_arrow("this dataset", schema, lambda keys: arrow.select_columns(keys)[:])
+    labels = table.labels(column) if request.use_labels else []
+    from_folders = labels and dataset.info.builder_name == "imagefolder"
+
+    def read(rows: Sequence[int]) -> Iterator[Undecoded]:
+        return (stored_image(arrow[row][column][0], Path) for row in rows)
+
+    files = [file["filename"] for file in dataset.cache_files]
+    files += (path for chunk in dataset.data.column(column).chunks for path in stored_paths(chunk))
+    return Images(
+        name=dataset.info.dataset_name or "Dataset",
+        entries=row_entries(labels or [None] * len(dataset)),
+        read=read,
+        paths=locations(files),
+        numbered_classes=count_numbered(table.class_names.get("label", ()))
+        if from_folders
+        else None,
+    )
+
+
+def image_column(source: str, schema: pa.Schema) -> str:
+    """Finds the column of encoded images or, where there is none, the column of their paths."""
+    structs = [field for field in schema if pa.types.is_struct(field.type)]
+    names: list[str] = [f.name for f in structs if f.type.get_field_index("bytes") >= 0]
+    names = names or [f.name for f in structs if f.type.get_field_index("path") >= 0]
+    for kinds in (BYTES, TEXT):
+        plain = {plain_name(field.name): field.name for field in schema if field.type in kinds}
+        names = names or [plain[name] for name in PATH_COLUMNS if name in plain][:1]
+    if len(names) != 1:
+        raise InputError(
+            f"{source} needs exactly one image column, and has {len(names)}. That is a struct with "
+            "a 'bytes' or 'path' field, or bytes or paths in a column named 'image'. Its columns "
+            f"are {', '.join(schema.names)}."
+        )
+    return names[0]
+
+
+def stored_image(cell: pa.Scalar, locate: Callable[[str], Undecoded]) -> Undecoded:
+    """Returns the bytes in a cell or, if it has only a path, the file that `locate` finds."""
+    value = cell.as_py()
+    value = value.get("bytes") or value.get("path") if isinstance(value, dict) else value
+    if not value:
+        return Unreadable("its row holds no image")
+    return locate(value) if isinstance(value, str) else value
+
+
+def stored_paths(cells: pa.Array) -> list[str]:
+    """Lists the paths in the cells that have no bytes. No bytes are copied."""
+    if pa.types.is_struct(cells.type):
+        fields = dict(zip((field.name for field in cells.type), cells.flatten(), strict=True))
+        if "path" not in fields:
+            return []
+        cells = fields["path"]
+        cells = cells.filter(fields["bytes"].is_null()) if "bytes" in fields else cells
+    return list(filter(None, cells.to_pylist())) if cells.type in TEXT else []

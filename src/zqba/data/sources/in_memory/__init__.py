@@ -1,0 +1,170 @@
+"""Images that are already Python objects: arrays, tensors, Pillow images and torch datasets."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import PIL.Image
+import torch
+
+from zqba.core.errors import InputError
+from zqba.core.images import Entry, Label
+from zqba.data.collection import Images, Undecoded, Unreadable, row_entries
+from zqba.data.decoding import skip_reason
+from zqba.data.labels import (
+    ClassValue,
+    class_values,
+    count_numbered,
+    listed_values,
+    plain_value,
+    to_label,
+)
+from zqba.data.sources import Request
+from zqba.data.sources.arrays import channels_last, to_raster
+from zqba.data.sources.folder import path_id
+from zqba.data.sources.hugging_face import open_hugging_face
+from zqba.data.sources.in_memory.introspection import (
+    class_names,
+    image_of,
+    listed_labels,
+    source_files,
+)
+from zqba.data.sources.in_memory.randomness import random_state_kept, require_repeatable
+from zqba.data.sources.in_memory.wrappers import unwrap
+from zqba.data.sources.locations import locations
+
+
+class _Part(NamedTuple):
+    """The items that one of a source's datasets contributes."""
+
+    read: Callable[[int], Undecoded]  # Given a row of the dataset.
+    values: Sequence[ClassValue]  # The items' labels, in this dataset's own numbering.
+    names: Mapping[int, str]
+    numbered_classes: int | None
+    paths: Sequence[Path]
+    unreadable: Mapping[int, str]  # By row.
+
+
+def open_in_memory(request: Request) -> Images:
+    """Lists one image, a batch, an indexable set of images or (image, label) pairs, or a loader."""
+    source = request.source
+    if isinstance(source, np.ndarray | torch.Tensor) and source.ndim != 4:
+        channels_last(np.broadcast_to(0, source.shape))  # A stack of grey images is ambiguous.
+        source = [source]
+    source = [source] if isinstance(source, PIL.Image.Image) else source
+    with random_state_kept():  # Trying the user's samplers and transforms draws random numbers.
+        datasets, rows = unwrap(source)
+        given: Sequence[ClassValue] = [] if request.use_labels else [None] * len(rows)
+        if request.use_labels and request.labels is not None:
+            given = listed_values(request.labels, len(rows), "Label {}".format)
+        keys, positions, parts = list(map(id, datasets)), defaultdict(list), {}
+        for position, key in enumerate(keys):
+            positions[key].append(position)
+        for key, own in positions.items():
+            values = [given[position] for position in own] if given else []
+            parts[key] = _open_part(datasets[own[0]], [rows[position] for position in own], values)
+
+    names, numbered_classes = _shared_names(list(parts.values()))
+    labels = {key: iter(_renumbered(part, names)) for key, part in parts.items()}
+    entries = row_entries(next(labels[key]) for key in keys)
+    if ids := _path_ids(source):
+        entries = [Entry(ids[position], label, position) for _, label, position in entries]
+    reasons = (parts[key].unreadable.get(row) for key, row in zip(keys, rows, strict=True))
+    readers = [parts[key].read for key in keys]
+    return Images(
+        name=type(source).__name__,
+        entries=entries,
+        read=lambda wanted: (readers[position](rows[position]) for position in wanted),
+        paths=list(dict.fromkeys(path for part in parts.values() for path in part.paths)),
+        unreadable={position: reason for position, reason in enumerate(reasons) if reason},
+        numbered_classes=None if given else numbered_classes,
+    )
+
+
+def _open_part(dataset: Any, rows: Sequence[int], values: Sequence[ClassValue]) -> _Part:
+    """Lists some rows of a dataset, with its own labels unless others are given as `values`."""
+    if (images := open_hugging_face(Request(dataset, use_labels=not values))) is not None:
+        labels = [entry.label or Label() for entry in images.entries]
+        names = {x.index: x.name for x in set(labels) if x.name and x.index is not None}
+        chosen = (labels[row] for row in rows)
+        values = values or [x.name if x.index is None else x.index for x in chosen]
+        read, count = images.read, images.numbered_classes
+        return _Part(lambda row: next(read([row])), values, names, count, images.paths, {})
+    require_repeatable(dataset, rows)
+    unreadable: dict[int, str] = {}
+    if not values:
+        stored = listed_labels(dataset, rows) or _read_labels(dataset, rows, unreadable)
+        kind = type(dataset).__name__
+        values = class_values(stored, lambda i: f"The label of item {rows[i]} of this {kind}")
+    names = class_names(dataset, rows, values)
+    in_order = sorted(names.values())
+    count = count_numbered(in_order) if names == dict(enumerate(in_order)) else None
+    paths = locations(source_files(dataset))
+    return _Part(partial(_read_image, dataset), values, names, count, paths, unreadable)
+
+
+def _read_labels(dataset: Any, rows: Sequence[int], unreadable: dict[int, str]) -> list[Any]:
+    """Reads each item for its label, and notes in `unreadable` those whose files are damaged."""
+    labels: list[Any] = [None] * len(rows)
+    for index, row in enumerate(rows):
+        try:
+            item = dataset[row]
+        except OSError as error:
+            unreadable[row] = skip_reason(error)
+            continue
+        if not isinstance(item, tuple | list) or len(item) < 2:  # It is a set of bare images.
+            break
+        labels[index] = plain_value(item[1])
+    return labels
+
+
+def _read_image(dataset: Any, row: int) -> Undecoded:
+    try:
+        image = image_of(dataset[row])
+    except OSError as error:
+        return Unreadable(skip_reason(error))
+    if isinstance(image, Mapping):
+        raise InputError("Each item must be an image or an (image, label) pair, not a dict.")
+    if isinstance(image, str | os.PathLike):
+        return Path(image)
+    return image if isinstance(image, PIL.Image.Image) else to_raster(image)
+
+
+def _shared_names(parts: Sequence[_Part]) -> tuple[Mapping[int, str], int | None]:
+    """Chooses one numbering for joined datasets, and returns it with its `numbered_classes`.
+
+    A part that has every class lends its numbers to the others. Where there is none and the
+    numberings clash, there are no numbers, so that no model is scored by a wrong one.
+    """
+    pairs = {pair for part in parts for pair in part.names.items()}
+    all_names = {name for _, name in pairs}
+    complete = [part for part in parts if set(part.names.values()) == all_names]
+    if complete and all(part.names == complete[0].names for part in complete):
+        return complete[0].names, complete[0].numbered_classes
+    return dict(pairs) if len(pairs) == len(all_names) == len(dict(pairs)) else {}, None
+
+
+def _renumbered(part: _Part, names: Mapping[int, str]) -> list[Label | None]:
+    """Gives each of a part's labels the number that its class has in `names`, or only its name."""
+    labels = {value: to_label(value, names) for value in set(part.values)}
+    if part.names != names:
+        numbers = {name: number for number, name in names.items()}
+        for own, name in part.names.items():
+            labels[own] = to_label(numbers[name], names) if name in numbers else Label(name)
+    return [labels[value] for value in part.values]
+
+
+def _path_ids(source: Any) -> list[str]:
+    """Names a list of distinct paths, each from the folder that holds them all."""
+    items = source if isinstance(source, list | tuple) else ()
+    given = (image for image in map(image_of, items) if isinstance(image, str | os.PathLike))
+    # Without "..", so that an id stays inside an output folder.
+    paths = [Path(os.path.normpath(Path(path).absolute())) for path in given]
+    if not paths or len(set(paths)) < len(items):
+        return []
+    root = os.path.commonpath([path.parent for path in paths])
+    return [path_id(path.relative_to(root).as_posix()) for path in paths]
