@@ -1,13 +1,11 @@
 """What `zqba train` writes: weights with their network, classes and preprocessing."""
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,11 +22,20 @@ CHECKPOINT = TensorFormat(
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
-    """A trained network.
+    """A network that `zqba.train` trained. It can be given wherever a model can, as can its file.
 
     Attributes:
-        classes: A name for each output, unless the data only numbered them.
-        training: The settings, and the accuracy on the validation split after each epoch.
+        spec: Which network it is (`spec.network`), and its number of outputs (`spec.outputs`).
+        weights: The state dict from the epoch that did best on the held-out images.
+        preprocessing: The resize, crop and normalisation that it was trained with.
+        classes: A name for each output, or None if the data only numbered them.
+        training: The settings of the training, and under "validation_accuracy" the accuracy on
+            the held-out images after each epoch.
+
+    Example:
+        >>> checkpoint = zqba.train("photos", "resnet9", epochs=1, progress=False)
+        >>> checkpoint.spec.network, list(checkpoint.classes)
+        ('resnet9', ['cat', 'dog', 'fox'])
     """
 
     spec: NetworkSpec
@@ -38,7 +45,23 @@ class Checkpoint:
     training: Mapping[str, Any]
 
     def model(self) -> Model:
-        return Model(with_weights(self.spec, self.weights), self.preprocessing, self.classes)
+        """Builds the network and loads the weights into it.
+
+        Returns:
+            The network, in eval mode on the CPU, with its preprocessing and class names.
+
+        Raises:
+            InputError: If a weight is missing, is left over or has the wrong shape.
+
+        Example:
+            >>> zqba.train("photos", "resnet9", epochs=1, progress=False).model().classes
+            ('cat', 'dog', 'fox')
+        """
+        with torch.device("meta"):
+            network = self.spec.build()
+        require_fit(network, self.weights, self.spec.network)
+        network.to_empty(device="cpu").load_state_dict(self.weights, strict=False)
+        return Model(network.eval(), self.preprocessing, self.classes)
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
@@ -48,13 +71,8 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
         "classes": checkpoint.classes,
         "training": checkpoint.training,
     }
-    metadata = {key: json.dumps(value, default=_plain) for key, value in contents.items()}
+    metadata = {key: json.dumps(value) for key, value in contents.items()}
     CHECKPOINT.write(path, checkpoint.weights, metadata)
-
-
-def _plain(value: Any) -> Any:
-    """A setting that was given as a path or a NumPy number, in a form that JSON has."""
-    return value.tolist() if isinstance(value, np.generic | np.ndarray) else os.fspath(value)
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
@@ -66,15 +84,6 @@ def load_checkpoint(path: Path) -> Checkpoint:
             json.loads(metadata["classes"]),
             json.loads(metadata["training"]),
         )
-
-
-def with_weights(spec: NetworkSpec, weights: Mapping[str, Tensor]) -> torch.nn.Module:
-    """The network in eval mode. Every weight must be there, and no other."""
-    with torch.device("meta"):
-        network = spec.build()
-    require_fit(network, weights, spec.network)
-    network.to_empty(device="cpu").load_state_dict(weights, strict=False)
-    return network.eval()
 
 
 def require_fit(network: torch.nn.Module, weights: Mapping[str, Tensor], network_name: str) -> None:

@@ -84,3 +84,12 @@ def test_a_transformers_model_takes_weights_with_a_new_head(tmp_path):
     model, images = load_model(f"{tmp_path},weights={tmp_path}/tuned.pth"), torch.rand(2, 3, 32, 32)
     assert model.classes is None
     assert torch.equal(model.network(images).logits, tuned(images).logits)
+
+
+def test_stated_preprocessing_does_not_hide_a_lack_of_memory(tmp_path, monkeypatch):
+    save_classifier(tmp_path)
+    monkeypatch.setattr(
+        transformers.AutoImageProcessor, "from_pretrained", lambda *_, **__: bytearray(2**60)
+    )
+    with pytest.raises(MemoryError, match="while loading"):
+        load_model(f"{tmp_path},size=24,mean=0,std=1")

@@ -16,7 +16,8 @@ from support import export_onnx
 
 import zqba
 from zqba import InputError
-from zqba.models.sources import connection, load_model
+from zqba.models.sources import load_model
+from zqba.models.sources.server import connection
 
 TOKEN = "s3cr3t-t0ken"
 RUNTIME = """
@@ -159,6 +160,27 @@ def test_retry_after_is_honoured(stub, data, as_date):
     stub.faults.append(busy)
     evaluate(stub.url, data)
     assert stub.requests[1][0] - stub.requests[0][0] >= 1
+
+
+def test_the_wait_doubles_unless_retry_after_replaces_it(stub, monkeypatch):
+    monkeypatch.setattr(connection, "FIRST_WAIT", 5)
+    network, waits = load_model(stub.url).network, []
+    monkeypatch.setattr(time, "sleep", waits.append)
+    stub.faults += [lambda r: r.answer(503)] * 2 + [lambda r: r.answer(503, Retry_After=2)]
+    network(torch.zeros(1, 3, 24, 24))
+    assert [wait for wait in waits if wait > 0.1] == pytest.approx([5, 10, 2], abs=0.9)
+
+
+def test_a_reply_that_does_not_announce_its_length_is_limited_too(stub, monkeypatch):
+    def unannounced(request):
+        request.send_response(200)
+        request.end_headers()
+        request.wfile.write(bytes(2000))
+
+    monkeypatch.setattr(connection, "MAX_REPLY_BYTES", 1000)
+    stub.faults.append(unannounced)
+    with pytest.raises(InputError, match="over the limit"):
+        load_model(stub.url).network(torch.zeros(1, 3, 24, 24))
 
 
 @pytest.mark.skipif(not hasattr(time, "tzset"), reason="the time zone cannot be changed")

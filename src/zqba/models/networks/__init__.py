@@ -15,7 +15,7 @@ class Architecture:
     stride: int = 32  # By how much it shrinks an image before its classifier.
     has_small_stem: bool = False  # Whether it has a variant for CIFAR, with a stride of 8.
     is_depthwise: bool = False
-    rate_share: float = 1  # Of the usual learning rates.
+    rate_share: float = 1  # The share of the usual learning rates at which it trains.
 
 
 PAPER_NETWORKS = {
@@ -34,7 +34,7 @@ NETWORKS = PAPER_NETWORKS | {"resnet9": Architecture("ResNet-9", None, stride=8)
 
 
 def network_named(name: str) -> str:
-    """The key in `NETWORKS`, however the name is spelled: `mobilenet_v2` and `ResNet-18` do."""
+    """Returns the key in `NETWORKS` for any spelling, such as `mobilenet_v2` or `ResNet-18`."""
     for key, architecture in NETWORKS.items():
         if _letters(name) in (_letters(key), _letters(architecture.summary)):
             return key

@@ -24,7 +24,7 @@ class NetworkSpec:
 
     @classmethod
     def for_images(cls, network: str, outputs: int, side: int) -> "NetworkSpec":
-        """As in the paper, the ResNets change their stem for CIFAR and not for Tiny ImageNet."""
+        """Gives a ResNet the small stem for CIFAR and not for Tiny ImageNet, as the paper does."""
         return cls(network, outputs, NETWORKS[network].has_small_stem and side <= LARGEST_THUMBNAIL)
 
     @property
@@ -32,7 +32,7 @@ class NetworkSpec:
         return SMALL_STEM_STRIDE if self.small_stem else NETWORKS[self.network].stride
 
     def build(self) -> nn.Module:
-        """With random weights, from torch's global generator."""
+        """Builds the network with random weights, which it draws from torch's global generator."""
         from torchvision.models import get_model
         from torchvision.ops import SqueezeExcitation
 

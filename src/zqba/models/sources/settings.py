@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,35 +13,51 @@ from zqba.core.images import Size
 from zqba.data.text_files import read_text
 from zqba.models.model import Model
 from zqba.models.preprocessing import IMAGENET, Preprocessing, channels_named
+from zqba.models.sources.weights import with_weights_from
 
 T = TypeVar("T")
 Settings = Mapping[str, str]
 
 PREPROCESSING_KEYS = ("size", "crop", "interpolation", "mean", "std", "range")
+KEYS = (*PREPROCESSING_KEYS, "channels", "classes", "offset", "name", "output", "weights")
 SERVER_KEYS = ("batch", "rate", "timeout", "retries", "token")
-MODEL_KEYS = ("channels", "classes", "offset", "name", "output", "weights")
-KEYS = (*PREPROCESSING_KEYS, *MODEL_KEYS, *SERVER_KEYS)
 MAX_SIDE, MAX_NUMBER = 8192, 10**6
-# The second half passes over a name such as `run,lr=0.1/model.onnx`, but not over `weights=`.
+# A comma before `key=`, unless it is in a model's path, as in `run,lr=0.1/model.onnx`.
 DIVIDER = re.compile(
     r",\s*(weights|[A-Za-z_-]+(?!\s*=[^,]*[/\\][^,]*\.(?:onnx|pt2|safetensors|py:)))\s*="
+)
+# A password may hold a slash or a comma, and `pathlib` leaves a URL only one of its slashes.
+WITH_PASSWORD = re.compile(r"(?i)(?:://|https?:/)(?:[^/]*@|[^/:]*:(?!\d+/(?:.*/)?v2/).*@)")
+URL_FORM = (
+    "A server's URL is http(s)://HOST/v2/models/NAME, with no password or query. "
+    "Put a token in the environment variable ZQBA_TOKEN."
 )
 
 
 def split_settings(specification: str) -> tuple[str, Settings]:
-    """Only a comma before `key=` divides, so a path or a list of numbers may hold others."""
-    source, *parts = DIVIDER.split(specification)
-    settings = dict(zip(map(str.lower, parts[::2]), parts[1::2], strict=True))
-    if unknown := settings.keys() - KEYS:
-        raise InputError(f"A model has no setting {min(unknown)}=. It has {', '.join(KEYS)}.")
-    return source, settings
+    """Returns the model's name and its settings. A path or a value may hold commas of its own."""
+    # This comes first, since other messages, and a model's name, repeat what was given.
+    if WITH_PASSWORD.search(specification):
+        raise InputError(URL_FORM)
+    name, *parts = DIVIDER.split(specification)
+    return name, dict(zip(map(str.lower, parts[::2]), map(str.strip, parts[1::2]), strict=True))
+
+
+def require_known(settings: Settings, own: Collection[str]) -> None:
+    """Refuses a setting unless every model has it, or it is one of this source's `own`."""
+    known = dict.fromkeys([*KEYS, *own])
+    for key in settings:
+        if key not in known:
+            hint = "That is for a server." if key in SERVER_KEYS else f"It has {', '.join(known)}."
+            raise InputError(f"This model has no setting {key}=. {hint}")
 
 
 def setting(settings: Settings, key: str, parse: Callable[[str], T], default: T) -> T:
+    """Parses one setting, and names it in the message if its value is wrong."""
     if key not in settings:
         return default
     try:
-        return parse(settings[key].strip())
+        return parse(settings[key])
     except InputError:
         raise
     except (ValueError, TypeError, LookupError) as error:
@@ -49,7 +65,9 @@ def setting(settings: Settings, key: str, parse: Callable[[str], T], default: T)
 
 
 def with_settings(model: Model, settings: Settings) -> Model:
-    """What is stated replaces what the model brought, and the rest stays."""
+    """Replaces what the model brought with whatever the settings state, and keeps the rest."""
+    if "weights" in settings:
+        model = with_weights_from(model, settings["weights"], model.name)
     own = model.preprocessing
     white = setting(settings, "range", positive, 1.0)
     # A model's own mean and std are for 0..1 already, as are ImageNet's.
@@ -63,7 +81,7 @@ def with_settings(model: Model, settings: Settings) -> Model:
     preprocessing = replace(
         own,
         resize=setting(settings, "size", _size, own.resize),
-        # The model's own crop went with its own size.
+        # The model's own crop was meant for its own size, so a new size removes it.
         crop=setting(settings, "crop", _size, None if "size" in settings else own.crop),
         interpolation=settings.get("interpolation", own.interpolation),
         mean=mean,
@@ -81,7 +99,7 @@ def with_settings(model: Model, settings: Settings) -> Model:
         channels=channels,
         output=setting(settings, "output", _position_or_name, model.output),
         offset=setting(settings, "offset", int, model.offset),
-        name=settings.get("name", model.name),
+        name=settings.get("name") or model.name,
     )
 
 
@@ -112,10 +130,9 @@ def _colour(imagenet: Any, white: float, text: str) -> Any:
 
 
 def _class_names(text: str) -> Any:
-    """A JSON list or index-to-name object, a file of either or of lines, or names with commas."""
-    path = Path(text).expanduser()
+    """Reads names with commas, a JSON list or index-to-name object, or a file of JSON or lines."""
     if not text.startswith(("[", "{")) and ("," not in text or text.endswith((".txt", ".json"))):
-        text = read_text(path).strip()
+        text = read_text(Path(text).expanduser()).strip()
         if not text.startswith(("[", "{")):
             lines = [line.strip() for line in text.splitlines()]
             if not all(lines):

@@ -1,0 +1,54 @@
+"""What the sources share: recognising and hashing files, and explaining a library's errors."""
+
+import hashlib
+import os
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from zqba.core.errors import InputError, describe
+from zqba.models.memory import is_out_of_memory
+
+CONFIG_FILE = "config.json"  # Of a model that transformers or timm saved.
+
+
+def has_config_file(folder: Path) -> bool:
+    return (folder / CONFIG_FILE).is_file()
+
+
+def is_weight_file(path: Path) -> bool:
+    return path.suffix.lower() in (".pt", ".pth", ".tar", ".ckpt", ".bin", ".pkl")
+
+
+def is_torchscript(path: Path) -> bool:
+    """Looks at the names in the archive, so that nothing is unpickled to find out."""
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return any(name.partition("/")[2] == "constants.pkl" for name in archive.namelist())
+    return False
+
+
+def existing_file(name: str | os.PathLike[str], contents: str = "the model") -> Path:
+    if not (path := Path(name).expanduser()).is_file():
+        raise InputError(f"{path} does not exist. Give the path of {contents}.")
+    return path
+
+
+def digest(files: Iterable[Path], *details: str | None) -> str:
+    """Hashes the files' bytes and any details, so that a later run can tell if a model changed."""
+    whole = hashlib.sha256(repr(details).encode())
+    for path in files:
+        with path.open("rb") as file:
+            whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()
+
+
+@contextmanager
+def as_input_error(problem: str, fix: str) -> Iterator[None]:
+    """Blames the input for whatever a library raises, unless it ran out of memory."""
+    try:
+        yield
+    except Exception as error:  # The libraries' errors have no narrower common base.
+        if isinstance(error, InputError) or is_out_of_memory(error):
+            raise
+        raise InputError(f"{problem} ({describe(error)}). {fix}") from error
