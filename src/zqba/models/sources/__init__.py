@@ -29,7 +29,7 @@ ModelLike = str | os.PathLike[str] | Model | Checkpoint | Network
 # applied to its result, except for any that it lists in `OWN_SETTINGS` and applies itself.
 SOURCES: dict[str | Callable[[Path], bool], str] = {
     "*://*": "server",
-    "timm:*": "timm_config",
+    "timm:*": "timm_models",
     "torchvision:*": "torchvision_models",
     "hf:*": "hugging_face",
     has_config_file: "hugging_face",

@@ -7,7 +7,7 @@ from torch import nn
 from torch.optim.swa_utils import AveragedModel
 
 from zqba.models.model import UNSTATED, Model
-from zqba.models.sources.timm_config import timm_model
+from zqba.models.sources.timm_models import timm_model
 from zqba.models.sources.weights import with_weights_from
 
 # Each passes images unchanged to its `module`, and only matters to training.

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from zqba.core.errors import InputError
 from zqba.models.model import Model
-from zqba.models.sources import timm_config
+from zqba.models.sources import timm_models
 from zqba.models.sources.common import CONFIG_FILE, as_input_error
 from zqba.models.sources.hugging_face.processors import quiet_transformers, with_processor
 from zqba.models.sources.metadata import class_names, read_config
@@ -26,7 +26,7 @@ def load(name: str, settings: Settings) -> Model:
             place, file = "hf-hub", Path(hf_hub_download(name, CONFIG_FILE))
     config = read_config(file, name)
     if "architecture" in config and config.get("model_type") in (None, "timm_wrapper"):
-        return timm_config.load(f"timm:{place}:{name}", settings)
+        return timm_models.load(f"timm:{place}:{name}", settings)
     return _load_transformers(name, settings)
 
 
