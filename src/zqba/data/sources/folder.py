@@ -81,4 +81,6 @@ def path_entries(files: Sequence[str]) -> list[Entry]:
 
 def path_id(relative: str) -> str:
     """Spells out the bytes of a path that are not valid Unicode, which results could not store."""
+    if relative.isascii():
+        return relative
     return os.fsencode(relative).decode(errors="backslashreplace")

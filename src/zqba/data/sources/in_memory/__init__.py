@@ -46,7 +46,7 @@ class _Part(NamedTuple):
     names: Mapping[int, str]
     numbered_classes: int | None
     paths: Sequence[Path]
-    unreadable: Mapping[int, str]  # By row.
+    unreadable: Mapping[int, str]  # By the item's place in `values`.
 
 
 def open_in_memory(request: Request) -> Images:
@@ -73,14 +73,13 @@ def open_in_memory(request: Request) -> Images:
     entries = row_entries(next(labels[key]) for key in keys)
     if ids := _path_ids(source):
         entries = [Entry(ids[position], label, position) for _, label, position in entries]
-    reasons = (parts[key].unreadable.get(row) for key, row in zip(keys, rows, strict=True))
-    readers = [parts[key].read for key in keys]
+    readers = {key: part.read for key, part in parts.items()}
     return Images(
         name=type(source).__name__,
         entries=entries,
-        read=lambda wanted: (readers[position](rows[position]) for position in wanted),
+        read=lambda wanted: (readers[keys[position]](rows[position]) for position in wanted),
         paths=list(dict.fromkeys(path for part in parts.values() for path in part.paths)),
-        unreadable={position: reason for position, reason in enumerate(reasons) if reason},
+        unreadable={positions[k][i]: why for k in parts for i, why in parts[k].unreadable.items()},
         numbered_classes=None if given else numbered_classes,
     )
 
@@ -114,7 +113,7 @@ def _read_labels(dataset: Any, rows: Sequence[int], unreadable: dict[int, str]) 
         try:
             item = dataset[row]
         except OSError as error:
-            unreadable[row] = skip_reason(error)
+            unreadable[index] = skip_reason(error)
             continue
         if not isinstance(item, tuple | list) or len(item) < 2:  # It is a set of bare images.
             break
