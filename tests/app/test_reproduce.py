@@ -3,12 +3,15 @@ import json
 import shutil
 
 import pytest
+from support import STORED
 
 import zqba
-from zqba.app.paper import published
-from zqba.app.paper import reproduction as lab
+from zqba.app.paper import published, reproduction
 from zqba.app.paper.claims import _is_lower
 from zqba.app.paper.experiments import queries_to_match
+from zqba.app.paper.profiles import PROFILES
+from zqba.app.paper.reproduction import Reproduction
+from zqba.app.paper.trials import one_query_trial
 
 
 @pytest.fixture(scope="module")
@@ -57,13 +60,37 @@ def test_a_second_run_redoes_only_what_is_missing(smoke, shared, monkeypatch, ru
     before = (smoke / "index.html").read_bytes()
     steps = sorted((smoke / "steps").iterdir())
     next(s for s in steps if "attack" in json.loads(s.read_text())["question"]).unlink()
-    redone, run = [], lab.Reproduction._run
-    monkeypatch.setattr(lab.Reproduction, "_run", lambda *both: redone.append(both) or run(*both))
+    redone, run = [], Reproduction._run
+    monkeypatch.setattr(Reproduction, "_run", lambda *both: redone.append(both) or run(*both))
     for name in ("train", "take_maps"):
-        monkeypatch.setattr(lab, name, None)
+        monkeypatch.setattr(reproduction, name, None)
     run_command(f"reproduce --profile smoke --data {shared} -o {smoke}")
     assert len(redone) == 1
     assert (smoke / "index.html").read_bytes() == before
+
+
+def test_a_step_that_was_cut_short_is_redone(smoke, shared):
+    trial = one_query_trial("cifar10", "square")
+    before = Reproduction(PROFILES["smoke"], smoke, shared, 0, None).measure(trial)
+    for step in (smoke / "steps").iterdir():
+        if '"attack": "square"' in (text := step.read_text()) and '"queries": 1,' in text:
+            step.write_text(text[:-10])
+    assert Reproduction(PROFILES["smoke"], smoke, shared, 0, None).measure(trial) == before
+
+
+def test_a_folder_that_0_3_0_began_goes_on_without_redoing_its_steps(shared, tmp_path, monkeypatch):
+    """It has one model, a tiny network that no ResNet could load, and two steps measured on it."""
+    folder = shutil.copytree(STORED / "reproduction-0.3", tmp_path / "paper")
+
+    def train(dataset, network, **options):
+        raise InterruptedError(f"{network} on {dataset}")
+
+    monkeypatch.setattr(reproduction, "train", train)
+    with pytest.raises(InterruptedError, match="mobilenetv2 on cifar10"):
+        zqba.reproduce("smoke", folder, data=shared)
+    stored = Reproduction(PROFILES["smoke"], folder, shared, 0, None)
+    assert stored.clean_accuracy("cifar10", "resnet18") == pytest.approx(100 / 12)
+    assert stored.measure(one_query_trial("cifar10", "square")).right_after == "000010010000"
 
 
 def test_other_settings_and_other_folders_are_refused(smoke, shared, tmp_path):

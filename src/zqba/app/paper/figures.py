@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from zqba.app.api.perturb import perturb
 from zqba.app.paper import experiments
 from zqba.app.paper.reproduction import Reproduction
-from zqba.app.paper.trials import PAPER_ATTACKS, REFERENCE_NETWORK, Maps
+from zqba.app.paper.trials import PAPER_ATTACKS, REFERENCE_NETWORK, BankSpec
 from zqba.attacks.selection import random_other_map
 from zqba.core import defaults
 from zqba.data import readable_pictures
@@ -18,13 +18,13 @@ from zqba.models.networks import PAPER_NETWORKS
 EXAMPLES = {"cifar10": 3, "tiny-imagenet": 3}
 
 
-def weights(lab: Reproduction) -> Figure:
+def weights(reproduction: Reproduction) -> Figure:
     figure = Figure(figsize=(9, 6.5), layout="constrained")
     columns = figure.subplots(2, 2, sharex=True, sharey="row").T
     for attack, (accuracy, ssim) in zip(PAPER_ATTACKS, columns, strict=True):
         lines = product(enumerate(experiments.SWEPT_NETWORKS), (False, True))
         for (colour, network), noise in lines:
-            points = experiments.weight_sweep(lab, network, attack, noise=noise)
+            points = experiments.weight_sweep(reproduction, network, attack, noise=noise)
             if noise and not points:
                 continue
             remark = ", noise maps" if noise else ", white-box" if points else ": not run"
@@ -41,19 +41,20 @@ def weights(lab: Reproduction) -> Figure:
     return figure
 
 
-def examples(lab: Reproduction) -> Figure:
-    figure = Figure(figsize=(8, 10.5), layout="constrained")
+def examples(reproduction: Reproduction) -> Figure:
+    figure, seed = Figure(figsize=(8, 10.5), layout="constrained"), reproduction.seed
     rows = iter(figure.subplots(sum(EXAMPLES.values()), 3 + len(PAPER_ATTACKS)))
     for dataset, count in EXAMPLES.items():
-        bank = lab.bank(Maps(dataset, REFERENCE_NETWORK, "guided"))
-        sources = {p.digest: p.raster for p in readable_pictures(lab.bank_images(dataset))}
-        images = lab.test_images(dataset, count)
+        bank = reproduction.bank(BankSpec(dataset, REFERENCE_NETWORK, "guided"))
+        originals = readable_pictures(reproduction.bank_images(dataset))
+        sources = {picture.digest: picture.raster for picture in originals}
+        images = reproduction.test_images(dataset, count)
         attacked = [
-            perturb(images, attack=attack, bank=bank, seed=lab.seed, progress=False).images
+            perturb(images, attack=attack, bank=bank, seed=seed, progress=False).images
             for attack in PAPER_ATTACKS
         ]
         for picture, *versions in zip(readable_pictures(images), *attacked, strict=True):
-            index = random_other_map(bank, picture, lab.seed)
+            index = random_other_map(bank, picture, seed)
             values = bank.maps[index].permute(1, 2, 0).numpy()
             panels = {
                 "Original image": sources[bank.source_digests[index]],
@@ -69,18 +70,17 @@ def examples(lab: Reproduction) -> Figure:
     return figure
 
 
-def queries_needed(lab: Reproduction) -> Figure:
+def queries_needed(reproduction: Reproduction) -> Figure:
     figure = Figure(figsize=(11, 3.8), layout="constrained")
     for axes, dataset in zip(figure.subplots(1, len(DATASETS)), DATASETS.values(), strict=True):
-        accuracies = experiments.square_accuracies(lab, dataset.name)
+        accuracies = experiments.square_accuracies(reproduction, dataset.name)
         axes.plot(accuracies, "k", label="square")
         axes.set_xscale("symlog", linthresh=1, linscale=0.4)
-        for colour, trial in enumerate(experiments.zero_query_rivals(dataset.name)):
-            outcome = lab.measure(trial)
-            assert outcome is not None
-            axes.axhline(outcome.accuracy, color=f"C{colour}", linestyle="--", label=trial.attack)
-            if (needed := experiments.queries_to_match(accuracies, outcome.accuracy)) is not None:
-                axes.plot(needed, outcome.accuracy, f"C{colour}o")
+        for colour, attack in enumerate(experiments.RIVALS):
+            accuracy = experiments.rival_accuracy(reproduction, dataset.name, attack)
+            axes.axhline(accuracy, color=f"C{colour}", linestyle="--", label=attack)
+            if (needed := experiments.queries_to_match(accuracies, accuracy)) is not None:
+                axes.plot(needed, accuracy, f"C{colour}o")
         axes.set(
             title=dataset.title, xlabel="Queries an image", xlim=(0, None), ylabel="Accuracy (%)"
         )

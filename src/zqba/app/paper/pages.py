@@ -8,24 +8,22 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from zqba.app.paper.profiles import Profile
-from zqba.app.paper.tables import WHITE_BOX, Row, Table
+from zqba.app.paper.tables import WHITE_BOX, Table
 from zqba.core.storage.atomic import staged_file
 from zqba.evaluation.reports.templates import render
 
 PAGE = "index.html"
-LEGEND = f"{WHITE_BOX} White-box: the maps come from the target itself."
 
 
 def write_table(table: Table, profile: Profile, folder: Path) -> None:
-    def line(cells: Row) -> str:
-        return f"| {' | '.join(cells)} |"
-
-    rule = "|---" * len(table.header) + "|"
-    marked = any(WHITE_BOX in cell for row in table.rows for cell in row)
-    note = " ".join(filter(None, (profile.warning, table.note, LEGEND * marked)))
-    lines = [f"## {table.title}", "", note, "", line(table.header), rule]
+    """Writes the table as Markdown and as CSV."""
+    note = f"{profile.warning} {table.note}".strip()
+    if any(WHITE_BOX in cell for row in table.rows for cell in row):
+        note += f" {WHITE_BOX} White-box: the maps come from the target itself."
+    header, *rows = (f"| {' | '.join(cells)} |" for cells in (table.header, *table.rows))
+    lines = f"## {table.title}", "", note, "", header, "|---" * len(table.header) + "|", *rows, ""
     with staged_file(folder / f"{table.name}.md") as staging:
-        staging.write_text("\n".join([*lines, *map(line, table.rows), ""]), encoding="utf-8")
+        staging.write_text("\n".join(lines), encoding="utf-8")
     with (
         staged_file(folder / f"{table.name}.csv") as staging,
         staging.open("w", encoding="utf-8", newline="") as file,

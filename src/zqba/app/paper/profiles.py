@@ -1,4 +1,4 @@
-"""How much of the paper is redone, and at what size."""
+"""How much of the paper is redone, and at what size. Folders store a digest of its `repr`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -3,6 +3,8 @@
 Tuples follow the order of `DATASETS` or of `PAPER_NETWORKS`, which is the paper's.
 """
 
+from zqba.core.defaults import Selection
+
 PARAMETERS = {
     "mobilenetv2": 3.3,
     "efficientnet-b2": 8.7,
@@ -80,7 +82,7 @@ MAP_KINDS = {
     "gradcam": ((90.58, 0.83), (58.61, 0.88), (43.39, 0.89)),
     "fullgrad": ((91.77, 0.86), (60.89, 0.89), (46.43, 0.94)),
 }
-SELECTIONS = {
+SELECTIONS: dict[Selection, tuple[tuple[float, float], ...]] = {
     "least-similar-rmse": ((78.46, 0.95), (41.97, 0.95), (31.28, 0.95)),
     "least-similar-ssim": ((83.80, 0.95), (48.32, 0.95), (30.33, 0.95)),
     "least-similar-pearson": ((78.68, 0.95), (42.30, 0.95), (31.24, 0.95)),

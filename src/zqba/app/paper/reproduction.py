@@ -1,7 +1,6 @@
-"""Training, taking maps and measuring on demand. Whatever is finished is kept on disk."""
+"""Training the paper's networks, taking their maps and measuring the attacks on them."""
 
 import hashlib
-import json
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
@@ -16,7 +15,7 @@ from zqba.app.api.bank import bank as take_maps
 from zqba.app.api.evaluate import evaluate
 from zqba.app.api.train import train
 from zqba.app.paper.profiles import Profile
-from zqba.app.paper.trials import GAUSSIAN, Maps, Outcome, Trial
+from zqba.app.paper.trials import GAUSSIAN, BankSpec, Outcome, Trial
 from zqba.attacks import ATTACKS
 from zqba.attacks.banks.bank import Bank
 from zqba.attacks.banks.storage import load_bank
@@ -25,14 +24,13 @@ from zqba.core.criterion import MISCLASSIFICATION, Criterion
 from zqba.core.errors import InputError
 from zqba.core.images import Picture
 from zqba.core.progress import say
-from zqba.core.storage.atomic import staged_file
+from zqba.core.resuming import Journal
 from zqba.core.storage.locking import UNFINISHED
 from zqba.core.tensors import PerImage
 from zqba.data import Images, Stream, first_picture, open_images
 from zqba.data.sources.named import DATASETS
-from zqba.evaluation.results import correctness
 from zqba.models.checkpoints import load_checkpoint
-from zqba.models.outputs.classes import OutputsByLabel, match_labels
+from zqba.models.outputs.classes import match_labels
 from zqba.models.runner import Scored
 from zqba.models.runtime import Runtime
 from zqba.models.target import Target
@@ -41,18 +39,24 @@ LOADED_TARGETS = 8
 
 
 class Reproduction:
+    """The models, banks and measurements in one folder. Each is made when first asked for."""
+
     def __init__(
         self, profile: Profile, folder: Path, data: Path | None, seed: int, device: str | None
     ) -> None:
         self.profile, self.seed = profile, seed
         self.outcomes: dict[Trial, Outcome] = {}
-        self._folder, self._data, self._runtime = folder, data, Runtime(device)
+        self._folder, self._data, self._device = folder, data, device
         self.images = cache(self._open)
         self._digest = cache(self._checkpoint_digest)
         self._target = lru_cache(LOADED_TARGETS)(self._load_target)
 
     def has(self, dataset: str, network: str) -> bool:
         return (dataset, network) in self.profile.epochs
+
+    def covers(self, trial: Trial) -> bool:
+        """Tells whether the profile trains the trial's target and surrogate."""
+        return all(self.has(*model) for model in _models(trial))
 
     def checkpoint(self, dataset: str, network: str) -> Path:
         path = self._folder / "models" / f"{dataset}-{network}.safetensors"
@@ -66,29 +70,27 @@ class Reproduction:
                 epochs=self.profile.epochs[dataset, network],
                 limit=self.profile.training_images,
                 seed=self.seed,
-                device=self._runtime.device,
+                device=self._device,
             )
         if load_checkpoint(path).training["epochs"] != self.profile.epochs[dataset, network]:
             raise InputError(f"{path} was trained for other epochs than this profile's. Move it.")
         return path
 
     def bank_images(self, dataset: str) -> Images:
-        """Training images, so that no map has seen an image that is attacked."""
+        """Returns training images, so that no map has seen an image that is attacked."""
         return self.images(dataset, "train").limited(self.profile.bank_images)
 
     def test_images(self, dataset: str, count: int | None) -> Images:
         return open_images(self.images(dataset, DATASETS[dataset].held_out), limit=count)
 
-    def bank(self, maps: Maps) -> Bank:
+    def bank(self, maps: BankSpec) -> Bank:
         if maps.kind == GAUSSIAN:
             real = self.bank(replace(maps, kind="guided"))
-            noise = seeds.generator(self.seed, GAUSSIAN).standard_normal(
-                real.maps.shape, np.float32
-            )
-            provenance: dict[str, Any] = {"surrogates": []}
-            return replace(real, kind=GAUSSIAN, maps=torch.from_numpy(noise), provenance=provenance)
+            random = seeds.generator(self.seed, GAUSSIAN)
+            noise = torch.from_numpy(random.standard_normal(real.maps.shape, np.float32))
+            return replace(real, kind=GAUSSIAN, maps=noise, provenance={"surrogates": []})
         path = self._folder / "banks" / f"{maps.dataset}-{maps.network}-{maps.kind}.safetensors"
-        surrogate, _ = self._target(maps.dataset, maps.network)
+        surrogate = self._target(maps.dataset, maps.network)
         if path.exists() and surrogate.identity.matches((stored := load_bank(path)).identities[0]):
             return stored
         say(f"Taking {maps.kind} maps from {maps.network} on {maps.dataset}")
@@ -102,40 +104,36 @@ class Reproduction:
             steps=self.profile.learning_steps,
             limit=10 * self.profile.bank_images,
             seed=self.seed,
-            device=self._runtime.device,
+            device=self._device,
         )
         return load_bank(path)
 
     def clean_accuracy(self, dataset: str, network: str) -> float | None:
-        """In %, on the whole test set. None where the profile leaves the network out."""
+        """Returns the accuracy on the whole test set in %, or None if the profile lacks it."""
 
         def compute() -> float:
             say(f"Scoring {network} on {dataset}")
-            target, outputs = self._target(dataset, network)
+            target = self._target(dataset, network)
+            images = self.test_images(dataset, self.profile.clean_images)
+            outputs = match_labels(images.classes(), target.model, target.outputs)
             correct = [
                 target.score(pictures, torch.tensor([outputs[p.label] for p in pictures])).correct
-                for pictures in Stream(self.test_images(dataset, self.profile.clean_images))
+                for pictures in Stream(images)
             ]
             return 100 * float(torch.cat(correct).double().mean())
 
         if not self.has(dataset, network):
             return None
-        accuracy: float = self._kept([dataset, network, self._digest(dataset, network)], compute)
-        return accuracy
+        return float(self._cached([dataset, network, self._digest(dataset, network)], compute))
 
-    def measure(self, trial: Trial) -> Outcome | None:
-        """None where the profile leaves the target or the surrogate out."""
-        models = [(trial.dataset, trial.target)]
-        models += [(trial.maps.dataset, trial.maps.network)] if trial.maps else []
-        if not all(self.has(*model) for model in models):
-            return None
+    def measure(self, trial: Trial) -> Outcome:
+        """Runs a trial that the profile `covers`, unless its outcome is already stored."""
         if not ATTACKS[trial.attack].keeps_budget:
             trial = replace(trial, min_ssim=0.0, max_linf=255)  # One step serves every budget.
         if trial not in self.outcomes:
             # With the weights in its key, a step is redone when a model is trained again.
-            question = asdict(trial) | {"models": [self._digest(*model) for model in models]}
-            fields = self._kept(question, lambda: asdict(self._run(trial)))
-            self.outcomes[trial] = Outcome(**fields)
+            key = asdict(trial) | {"models": [self._digest(*model) for model in _models(trial)]}
+            self.outcomes[trial] = Outcome(**self._cached(key, lambda: asdict(self._run(trial))))
         return self.outcomes[trial]
 
     def _run(self, trial: Trial) -> Outcome:
@@ -146,10 +144,9 @@ class Reproduction:
         # Only a long query attack is slow enough to be worth resuming part-way.
         is_long = trial.queries is not None and trial.queries > 1
         output = self._folder / UNFINISHED / "query-attack" if is_long else None
-        target, _ = self._target(trial.dataset, trial.target)
         run = evaluate(
             self.test_images(trial.dataset, count),
-            target,  # type: ignore[arg-type, unused-ignore]
+            self._target(trial.dataset, trial.target),  # type: ignore[arg-type, unused-ignore]
             attack=trial.attack,
             bank=bank,
             surrogate=self.checkpoint(maps.dataset, maps.network) if maps else None,
@@ -162,13 +159,13 @@ class Reproduction:
             select=trial.select,
             queries=trial.queries,
             seed=self.seed,
-            device=self._runtime.device,
+            device=self._device,
             progress=False,
         )
         if output:
             shutil.rmtree(output)
         (result,) = run.results
-        before, after = correctness(run.rows)
+        before, after = (run.rows[column].to_numpy() for column in ("clean_correct", "correct"))
         failed = run.rows["queries"].to_numpy()[~after].tolist()
         return Outcome(
             images=result.images,
@@ -177,19 +174,13 @@ class Reproduction:
             ssim=result.ssim_mean,
             ssim_min=result.ssim_min,
             white_box=result.white_box,
-            right_before=_as_digits(before),
-            right_after=_as_digits(after),
+            right_before="".join(map(str, before.astype(int))),
+            right_after="".join(map(str, after.astype(int))),
             queries_to_fail=sorted(failed) if trial.queries else [],
         )
 
-    def _kept(self, question: object, compute: Callable[[], Any]) -> Any:
-        name = hashlib.sha256(json.dumps(question).encode()).hexdigest()[:16]
-        path = self._folder / "steps" / f"{name}.json"
-        if not path.exists():
-            answer = compute()
-            with staged_file(path) as staging:
-                staging.write_text(json.dumps({"question": question, "answer": answer}))
-        return json.loads(path.read_text())["answer"]
+    def _cached(self, key: object, compute: Callable[[], Any]) -> Any:
+        return Journal(self._folder / "steps").cached_json(key, compute)
 
     def _checkpoint_digest(self, dataset: str, network: str) -> str:
         with self.checkpoint(dataset, network).open("rb") as file:
@@ -198,18 +189,19 @@ class Reproduction:
     def _open(self, dataset: str, split: str) -> Images:
         return open_images(f"{dataset}:{split}", data=self._data)
 
-    def _load_target(self, dataset: str, network: str) -> tuple[Target, OutputsByLabel]:
-        images, path = self.test_images(dataset, None), self.checkpoint(dataset, network)
-        target = _RememberingTarget(path, first_picture(images).raster, self._runtime)
-        return target, match_labels(images.classes(), target.model, target.outputs)
+    def _load_target(self, dataset: str, network: str) -> Target:
+        sample = first_picture(self.test_images(dataset, None)).raster
+        return _CachingTarget(self.checkpoint(dataset, network), sample, Runtime(self._device))
 
 
-def _as_digits(flags: np.ndarray) -> str:
-    return "".join("01"[flag] for flag in flags.tolist())
+def _models(trial: Trial) -> list[tuple[str, str]]:
+    """Returns the dataset and network of the trial's target, and of any surrogate."""
+    surrogates = [(trial.maps.dataset, trial.maps.network)] if trial.maps else []
+    return [(trial.dataset, trial.target), *surrogates]
 
 
-class _RememberingTarget(Target):
-    """Dozens of trials share their clean images, whose scoring would be half of all the work."""
+class _CachingTarget(Target):
+    """Scores clean images once. Dozens of trials share them, and they would be half the work."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

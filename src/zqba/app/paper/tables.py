@@ -1,28 +1,30 @@
 """Tables 1 to 6, and the figures' numbers. A cell is accuracy in %, with mean SSIM in brackets."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
-from itertools import product
-from operator import add
-from typing import cast
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import torch
 
 from zqba.app.paper import experiments, published
 from zqba.app.paper.reproduction import Reproduction
-from zqba.app.paper.trials import GAUSSIAN, PAPER_ATTACKS, REFERENCE_NETWORK, Trial, paper_trial
-from zqba.core.defaults import Selection
+from zqba.app.paper.trials import (
+    GAUSSIAN,
+    PAPER_ATTACKS,
+    REFERENCE_NETWORK,
+    Trial,
+    one_query_trial,
+    paper_trial,
+    transfer_trials,
+)
 from zqba.data.sources.named import DATASETS
 from zqba.models.networks import PAPER_NETWORKS
 from zqba.models.networks.spec import NetworkSpec
 
-Row = Sequence[str]
-
-NOT_RUN, WHITE_BOX, PAPER = "not run", "†", "paper"
-NOISE_MAPS = "noise maps"
+NOT_RUN, WHITE_BOX = "not run", "†"
 TITLES = [dataset.title for dataset in DATASETS.values()]
-REFERENCE = PAPER_NETWORKS[REFERENCE_NETWORK].summary
+NAMES = {network: architecture.summary for network, architecture in PAPER_NETWORKS.items()}
+REFERENCE = NAMES[REFERENCE_NETWORK]
+REFERENCE_TRIALS = [paper_trial(dataset) for dataset in DATASETS]
 
 
 @dataclass(frozen=True)
@@ -30,24 +32,27 @@ class Table:
     name: str
     title: str
     note: str
-    header: Row
-    rows: Sequence[Row]
+    header: Sequence[str]
+    rows: list[Sequence[str]] = field(default_factory=list)
+
+    def add(self, *cells: str) -> None:
+        """Adds a row. Any cells that it lacks at the end were not run."""
+        self.rows.append([*cells, *[NOT_RUN] * (len(self.header) - len(cells))])
 
 
-def clean_accuracy(lab: Reproduction) -> Table:
-    def rows() -> Iterator[Row]:
-        for network, architecture in PAPER_NETWORKS.items():
-            printed = map(_number, published.CLEAN[network])
-            yield architecture.summary, PAPER, str(published.PARAMETERS[network]), *printed
-            measured = (_number(lab.clean_accuracy(dataset, network)) for dataset in DATASETS)
-            yield "", "ours", f"{counted_parameters(network):.2f}", *measured
-
+def clean_accuracy(reproduction: Reproduction) -> Table:
     note = (
         "Parameters are counted as the paper does: for the unchanged 1000-class network, in units "
         "of 2^20, and for the WideResNet with 10 classes, in millions."
     )
     header = "Network", "", "Parameters", *TITLES
-    return Table("table-1", "Table 1: clean accuracy", note, header, list(rows()))
+    table = Table("table-1", "Table 1: clean accuracy", note, header)
+    for network, name in NAMES.items():
+        printed = map(_cell, published.CLEAN[network])
+        table.add(name, "paper", str(published.PARAMETERS[network]), *printed)
+        measured = (_cell(reproduction.clean_accuracy(dataset, network)) for dataset in DATASETS)
+        table.add("", "ours", f"{counted_parameters(network):.2f}", *measured)
+    return table
 
 
 def counted_parameters(network: str) -> float:
@@ -56,155 +61,131 @@ def counted_parameters(network: str) -> float:
         return sum(p.numel() for p in NetworkSpec(network, outputs).build().parameters()) / unit
 
 
-def across_networks(lab: Reproduction) -> Table:
-    def rows() -> Iterator[Row]:
-        for dataset, by_target in published.ACROSS_NETWORKS.items():
-            for target, printed in by_target.items():
-                name = f"{DATASETS[dataset].title}, {PAPER_NETWORKS[target].summary}"
-                clean = published.CLEAN[target][list(DATASETS).index(dataset)]
-                marks = (WHITE_BOX * (source == target) for source in PAPER_NETWORKS)
-                yield name, PAPER, _number(clean), "", *map(add, map(_number, printed), marks)
-                if not lab.has(dataset, target):
-                    yield "", "ours", *[NOT_RUN] * (len(PAPER_NETWORKS) + 2)
-                    continue
-                for attack in PAPER_ATTACKS:
-                    own = paper_trial(dataset, target, attack)
-                    trials = [
-                        paper_trial(dataset, target, attack, source) for source in PAPER_NETWORKS
-                    ]
-                    cells = _cells(lab, [own.with_maps(GAUSSIAN), *trials])
-                    yield "", attack, _clean(lab, own), *cells
-
+def across_networks(reproduction: Reproduction) -> Table:
     note = (
         "A column for each network that gave the maps. `zqba-released` takes plain gradients from "
         "MobileNetV2 and EfficientNet-B2, as the released code does."
     )
-    sources = (architecture.summary for architecture in PAPER_NETWORKS.values())
-    header = "Target", "", "Clean", NOISE_MAPS.capitalize(), *sources
-    return Table("table-2", "Table 2: maps from other networks", note, header, list(rows()))
-
-
-def across_datasets(lab: Reproduction) -> Table:
-    def rows() -> Iterator[Row]:
-        for network, printed in published.ACROSS_DATASETS.items():
-            yield PAPER_NETWORKS[network].summary, PAPER, *map(_number, printed)
-            if not lab.has("tiny-imagenet", network):
-                yield "", "ours", *[NOT_RUN] * len(printed)
+    header = "Target", "", "Clean", "Noise maps", *NAMES.values()
+    table = Table("table-2", "Table 2: maps from other networks", note, header)
+    for column, dataset in enumerate(DATASETS):
+        for target, printed in published.ACROSS_NETWORKS[dataset].items():
+            name, clean = f"{TITLES[column]}, {NAMES[target]}", published.CLEAN[target][column]
+            cells = (_cell(a, white_box=s == target) for s, a in zip(NAMES, printed, strict=True))
+            table.add(name, "paper", _cell(clean), "", *cells)
+            if not reproduction.has(dataset, target):
+                table.add("", "ours")
                 continue
-            attacked = (paper_trial(dataset, network, "zqba") for _, dataset in published.TRANSFERS)
-            yield "", "ours, clean", *(_clean(lab, trial) for trial in attacked)
             for attack in PAPER_ATTACKS:
-                trials = [
-                    paper_trial(dataset, network, attack, source=source)
-                    for source, dataset in published.TRANSFERS
-                ]
-                yield from _with_control(lab, attack, trials)
+                trials = {s: paper_trial(dataset, target, s).with_attack(attack) for s in NAMES}
+                own = trials[target]
+                measured = _measured(reproduction, [own.with_maps(GAUSSIAN), *trials.values()])
+                table.add("", attack, *_clean(reproduction, [own]), *measured)
+    return table
 
+
+def across_datasets(reproduction: Reproduction) -> Table:
     note = (
         "Maps come from the same architecture, trained on the first dataset, and are resized to "
         "the second. Noise maps are resized in the same way."
     )
     transfers = (" → ".join(DATASETS[name].title for name in pair) for pair in published.TRANSFERS)
-    header = "Network", "", *transfers
-    return Table("table-3", "Table 3: maps from other datasets", note, header, list(rows()))
+    table = Table("table-3", "Table 3: maps from other datasets", note, ("Network", "", *transfers))
+    for network, printed in published.ACROSS_DATASETS.items():
+        table.add(NAMES[network], "paper", *map(_cell, printed))
+        if not reproduction.has("tiny-imagenet", network):
+            table.add("", "ours")
+            continue
+        attacked = [paper_trial(dataset, network) for _, dataset in published.TRANSFERS]
+        table.add("", "ours, clean", *_clean(reproduction, attacked))
+        _add_attacks(table, reproduction, transfer_trials(network))
+    return table
 
 
-def baselines(lab: Reproduction) -> Table:
-    def rows() -> Iterator[Row]:
-        yield "Clean", PAPER, *map(_number, published.CLEAN[REFERENCE_NETWORK])
-        yield "", "ours", *(_clean(lab, experiments.reference_trial(d, "zqba")) for d in DATASETS)
-        for attack, name in {"square": "Square, 1 query", "zoo": "ZOO, 1 query"}.items():
-            yield name, PAPER, *map(_number, published.BASELINES[attack])
-            yield (
-                "",
-                "ours",
-                *_cells(lab, [experiments.one_query_trial(d, attack) for d in DATASETS]),
-            )
-        yield (
-            "ZQBA, 0 queries",
-            PAPER,
-            *(_number(a) + WHITE_BOX for a in published.BASELINES["zqba"]),
-        )
-        yield from _ours(lab, experiments.reference_trial, control=True)
-
+def baselines(reproduction: Reproduction) -> Table:
     note = (
         "Square and ZOO run at the paper's epsilon, 8 levels on CIFAR and 4 on Tiny ImageNet, with "
         "no floor on SSIM. Queries are counted at the target. The paper's figure for ZOO on Tiny "
         "ImageNet is above its own clean accuracy, and so may be from another model."
     )
     title = f"Table 4: against query attacks, on {REFERENCE}"
-    return Table("table-4", title, note, ("Attack", "", *TITLES), list(rows()))
+    table = Table("table-4", title, note, ("Attack", "", *TITLES))
+    table.add("Clean", "paper", *map(_cell, published.CLEAN[REFERENCE_NETWORK]))
+    table.add("", "ours", *_clean(reproduction, REFERENCE_TRIALS))
+    for attack, name in {"square": "Square, 1 query", "zoo": "ZOO, 1 query"}.items():
+        trials = [one_query_trial(dataset, attack) for dataset in DATASETS]
+        table.add(name, "paper", *map(_cell, published.BASELINES[attack]))
+        table.add("", "ours", *_measured(reproduction, trials))
+    printed = (_cell(accuracy, white_box=True) for accuracy in published.BASELINES["zqba"])
+    table.add("ZQBA, 0 queries", "paper", *printed)
+    _add_attacks(table, reproduction, REFERENCE_TRIALS)
+    return table
 
 
-def map_kinds(lab: Reproduction) -> Table:
-    def rows() -> Iterator[Row]:
-        for kind, printed in published.MAP_KINDS.items():
-            yield kind, PAPER, *(_pair(*pair) + WHITE_BOX for pair in printed)
-            trial_for = partial(experiments.reference_trial, kind=kind)
-            yield from _ours(lab, trial_for, control=kind == "guided")
-
+def map_kinds(reproduction: Reproduction) -> Table:
     note = "A heat map is repeated over the three channels, and then treated as any other map."
-    title = f"Table 5: kinds of map, on {REFERENCE}"
-    return Table("table-5", title, note, ("Maps", "", *TITLES), list(rows()))
+    table = Table("table-5", f"Table 5: kinds of map, on {REFERENCE}", note, ("Maps", "", *TITLES))
+    for kind, printed in published.MAP_KINDS.items():
+        table.add(kind, "paper", *(_cell(a, f"{ssim:.2f}", white_box=True) for a, ssim in printed))
+        trials = [trial.with_maps(kind) for trial in REFERENCE_TRIALS]
+        _add_attacks(table, reproduction, trials, noise=kind == "guided")
+    return table
 
 
-def selections(lab: Reproduction) -> Table:
-    def rows() -> Iterator[Row]:
-        for select, printed in published.SELECTIONS.items():
-            yield select, PAPER, *(_pair(*pair) + WHITE_BOX for pair in printed)
-            trial_for = partial(experiments.reference_trial, select=cast(Selection, select))
-            yield from _ours(lab, trial_for, control=select == "random")
-
+def selections(reproduction: Reproduction) -> Table:
     note = (
         "Most and least mean similarity for all three metrics. On CIFAR the paper's SSIM rows run "
         "opposite to its RMSE rows, so it may mean the metric's value."
     )
     title = f"Table 6: selecting the map, on {REFERENCE}"
-    return Table("table-6", title, note, ("Selection", "", *TITLES), list(rows()))
+    table = Table("table-6", title, note, ("Selection", "", *TITLES))
+    for way, printed in published.SELECTIONS.items():
+        table.add(way, "paper", *(_cell(a, f"{ssim:.2f}", white_box=True) for a, ssim in printed))
+        trials = [replace(trial, select=way) for trial in REFERENCE_TRIALS]
+        _add_attacks(table, reproduction, trials, noise=way == "random")
+    return table
 
 
-def weights(lab: Reproduction) -> Table:
-    def rows() -> Iterator[Row]:
-        for network in experiments.SWEPT_NETWORKS:
-            for attack, noise in product(PAPER_ATTACKS, (False, True)):
-                points = experiments.weight_sweep(lab, network, attack, noise=noise)
-                if not points:
-                    yield (
-                        PAPER_NETWORKS[network].summary,
-                        "ours",
-                        *[NOT_RUN] * len(lab.profile.weights),
-                    )
-                    break
-                cells = (_pair(p.accuracy, p.ssim, 3) + WHITE_BOX * (not noise) for p in points)
-                yield PAPER_NETWORKS[network].summary, _line(attack, noise), *cells
-
+def weights(reproduction: Reproduction) -> Table:
     note = (
         "With the budget off, as a mean over the three datasets. The paper prints no values for "
         "this figure, only that 0.4 is the largest weight with SSIM of 0.95."
     )
-    header = "Network", "", *map(str, lab.profile.weights)
-    return Table("figure-3", "Figure 3: the weight of the map", note, header, list(rows()))
+    header = "Network", "", *map(str, reproduction.profile.weights)
+    table = Table("figure-3", "Figure 3: the weight of the map", note, header)
+    for network in experiments.SWEPT_NETWORKS:
+        if not all(reproduction.has(dataset, network) for dataset in DATASETS):
+            table.add(NAMES[network], "ours")
+            continue
+        for attack in PAPER_ATTACKS:
+            for line, noise in {attack: False, f"{attack}, noise maps": True}.items():
+                points = experiments.weight_sweep(reproduction, network, attack, noise=noise)
+                cells = (_cell(p.accuracy, f"{p.ssim:.3f}", white_box=not noise) for p in points)
+                table.add(NAMES[network], line, *cells)
+    return table
 
 
-def queries_needed(lab: Reproduction) -> Table:
-    def cell(trial: Trial) -> str:
-        outcome = lab.measure(trial)
-        assert outcome is not None
-        accuracies = experiments.square_accuracies(lab, trial.dataset)
-        needed = experiments.queries_to_match(accuracies, outcome.accuracy)
-        count = f"over {lab.profile.queries}" if needed is None else needed
-        return f"{count} ({outcome.accuracy:.1f}%)"
+def queries_needed(reproduction: Reproduction) -> Table:
+    profile = reproduction.profile
+    square = {dataset: experiments.square_accuracies(reproduction, dataset) for dataset in DATASETS}
 
-    by_attack = zip(*map(experiments.zero_query_rivals, DATASETS), strict=True)
-    clean = (f"0 ({experiments.square_accuracies(lab, dataset)[0]:.1f}%)" for dataset in DATASETS)
-    rows = [("none", *clean), *((trials[0].attack, *map(cell, trials)) for trials in by_attack)]
+    def cell(dataset: str, attack: str) -> str:
+        accuracy = experiments.rival_accuracy(reproduction, dataset, attack)
+        needed = experiments.queries_to_match(square[dataset], accuracy)
+        count = f"over {profile.queries}" if needed is None else needed
+        return f"{count} ({accuracy:.1f}%)"
+
     note = (
         f"Queries an image until Square brings {REFERENCE} down to the accuracy in brackets, on "
-        f"{lab.profile.query_images:,} images. All attacks keep the default budget, and the "
-        f"surrogate is {PAPER_NETWORKS[experiments.QUERY_PLOT_SURROGATE].summary}."
+        f"{profile.query_images:,} images. All attacks keep the default budget, and the "
+        f"surrogate is {NAMES[experiments.RIVALS_SURROGATE]}."
     )
     title = "Not in the paper: the queries that Square needs to match each attack"
-    return Table("figure-queries", title, note, ("Attack", *TITLES), rows)
+    table = Table("figure-queries", title, note, ("Attack", *TITLES))
+    table.add("none", *(f"0 ({accuracies[0]:.1f}%)" for accuracies in square.values()))
+    for attack in experiments.RIVALS:
+        table.add(attack, *(cell(dataset, attack) for dataset in DATASETS))
+    return table
 
 
 TABLES = (
@@ -213,40 +194,30 @@ TABLES = (
 )
 
 
-def _ours(
-    lab: Reproduction, trial_for: Callable[[str, str], Trial], *, control: bool
-) -> Iterator[Row]:
+def _add_attacks(
+    table: Table, reproduction: Reproduction, trials: Sequence[Trial], *, noise: bool = True
+) -> None:
+    """Adds a row for each of the paper's attacks, followed by its control with `noise` maps."""
     for attack in PAPER_ATTACKS:
-        rows = _with_control(lab, attack, [trial_for(dataset, attack) for dataset in DATASETS])
-        yield from rows if control else [next(rows)]
+        own = [trial.with_attack(attack) for trial in trials]
+        table.add("", attack, *_measured(reproduction, own))
+        if noise:
+            controls = [trial.with_maps(GAUSSIAN) for trial in own]
+            table.add("", f"{attack}, noise maps", *_measured(reproduction, controls))
 
 
-def _with_control(lab: Reproduction, attack: str, trials: Sequence[Trial]) -> Iterator[Row]:
-    yield "", attack, *_cells(lab, trials)
-    yield "", _line(attack, noise=True), *_cells(lab, [t.with_maps(GAUSSIAN) for t in trials])
+def _measured(reproduction: Reproduction, trials: Sequence[Trial]) -> list[str]:
+    found = (reproduction.measure(t) if reproduction.covers(t) else None for t in trials)
+    return [_cell(o.accuracy, f"{o.ssim:.3f}", o.white_box) if o else NOT_RUN for o in found]
 
 
-def _line(attack: str, noise: bool) -> str:
-    return f"{attack}, {NOISE_MAPS}" if noise else attack
+def _clean(reproduction: Reproduction, trials: Sequence[Trial]) -> list[str]:
+    found = (reproduction.measure(t) if reproduction.covers(t) else None for t in trials)
+    return [_cell(outcome.clean_accuracy) if outcome else NOT_RUN for outcome in found]
 
 
-def _cells(lab: Reproduction, trials: Sequence[Trial]) -> list[str]:
-    return [
-        _pair(outcome.accuracy, outcome.ssim, 3) + WHITE_BOX * outcome.white_box
-        if (outcome := lab.measure(trial))
-        else NOT_RUN
-        for trial in trials
-    ]
-
-
-def _clean(lab: Reproduction, trial: Trial) -> str:
-    outcome = lab.measure(trial)
-    return _number(outcome.clean_accuracy if outcome else None)
-
-
-def _pair(accuracy: float, ssim: float, digits: int = 2) -> str:
-    return f"{accuracy:.2f} ({ssim:.{digits}f})"
-
-
-def _number(value: float | None) -> str:
-    return NOT_RUN if value is None else f"{value:.2f}"
+def _cell(accuracy: float | None, ssim: str = "", white_box: bool = False) -> str:
+    if accuracy is None:
+        return NOT_RUN
+    text = f"{accuracy:.2f} ({ssim})" if ssim else f"{accuracy:.2f}"
+    return text + WHITE_BOX if white_box else text

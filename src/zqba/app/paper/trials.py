@@ -1,8 +1,12 @@
-"""One measurement: what is asked, and what comes back."""
+"""One measurement: what is asked, and what comes back.
+
+A finished measurement is stored under its trial's fields, so their names and order are a format.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from zqba.app.paper import published
 from zqba.core import defaults
 
 RELEASED = "zqba-released"
@@ -14,7 +18,7 @@ UNGUIDED_WHEN_RELEASED = ("mobilenetv2", "efficientnet-b2")
 
 
 @dataclass(frozen=True)
-class Maps:
+class BankSpec:
     dataset: str
     network: str
     kind: str
@@ -25,7 +29,7 @@ class Trial:
     dataset: str
     target: str
     attack: str
-    maps: Maps | None = None
+    maps: BankSpec | None = None
     weight: float = defaults.WEIGHT
     select: defaults.Selection = "random"
     min_ssim: float = defaults.MIN_SSIM
@@ -37,12 +41,19 @@ class Trial:
         assert self.maps is not None
         # Noise is the same whichever network it stands in for, and is measured once.
         network = self.target if kind == GAUSSIAN else self.maps.network
-        return replace(self, maps=Maps(self.maps.dataset, network, kind))
+        return replace(self, maps=BankSpec(self.maps.dataset, network, kind))
+
+    def with_attack(self, attack: str) -> "Trial":
+        """Switches to one of `PAPER_ATTACKS`, with the maps that it takes from this network."""
+        assert self.maps is not None
+        unguided = attack == RELEASED and self.maps.network in UNGUIDED_WHEN_RELEASED
+        trial = self.with_maps("gradient") if unguided and self.maps.kind == "guided" else self
+        return replace(trial, attack=attack)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """Accuracies are in %."""
+    """What a trial found. Accuracies are in %."""
 
     images: int
     clean_accuracy: float
@@ -54,16 +65,20 @@ class Outcome:
     right_after: str
     queries_to_fail: Sequence[int]  # For each image that a query attack left misclassified.
 
-    @property
-    def drop(self) -> float:
-        return self.clean_accuracy - self.accuracy
-
 
 def paper_trial(
-    dataset: str, target: str, attack: str, surrogate: str | None = None, source: str | None = None
+    dataset: str, target: str = REFERENCE_NETWORK, surrogate: str = "", source: str = ""
 ) -> Trial:
-    """With maps from the target itself, unless another network or source dataset is named."""
-    surrogate = surrogate or target
-    unguided = attack == RELEASED and surrogate in UNGUIDED_WHEN_RELEASED
-    maps = Maps(source or dataset, surrogate, "gradient" if unguided else "guided")
-    return Trial(dataset, target, attack, maps)
+    """Attacks with the target's own guided maps, or those of another network or source dataset."""
+    maps = BankSpec(source or dataset, surrogate or target, "guided")
+    return Trial(dataset, target, "zqba", maps)
+
+
+def transfer_trials(network: str) -> list[Trial]:
+    """Returns the trials of one row of Table 3."""
+    return [paper_trial(to, network, source=source) for source, to in published.TRANSFERS]
+
+
+def one_query_trial(dataset: str, attack: str) -> Trial:
+    epsilon = published.EPSILON[dataset]
+    return Trial(dataset, REFERENCE_NETWORK, attack, min_ssim=0.0, max_linf=epsilon, queries=1)
