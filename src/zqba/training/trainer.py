@@ -51,8 +51,8 @@ class Trainer:
 
     def __init__(self, config: TrainingConfig, examples: Examples, device: torch.device) -> None:
         self._config, self._examples, self._device = config, examples, device
-        self.settings = {**asdict(config), "images": examples.digest}
-        self.settings["blueprint"] = self.settings.pop("spec")  # Its name in stored files.
+        fields = asdict(config)  # Stored files call the network's spec its blueprint.
+        self.settings = {"blueprint": fields.pop("spec"), **fields, "images": examples.digest}
         _seed_torch(seeds.generator(config.seed, "weights"))
         self._network = config.spec.build().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimisers = _optimisers(self._network, config.bfloat16)

@@ -20,10 +20,12 @@ DIGESTED_MAPS = 32  # Enough to tell banks apart without reading all of a large 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bank:
-    """Maps, and what is known of where each came from.
+    """The maps that an attack adds to images, and a record of where they came from.
+
+    `zqba.bank` makes one and `zqba.load_bank` opens one. Its length is the number of maps.
 
     Attributes:
-        kind: How the maps were made: a value of `--maps`.
+        kind: How the maps were made: a value of `maps` in `zqba.bank`, such as "guided".
         maps: Shaped (N, 3, H, W), and memory-mapped where they come from a file.
         labels: For each map, the class of its image, or the class that it was learned for.
         source_digests: For each of the paper's maps, the digest of its image's pixels.
@@ -33,6 +35,11 @@ class Bank:
         keys: Where several learned maps have no label, a row for each to choose it by.
         thumbnails: For each of the paper's maps, its image at 32 px, to select by similarity.
             A file holds them only if that was asked for.
+
+    Example:
+        >>> bank = zqba.bank("photos", "model.py:build", limit=3, progress=False)
+        >>> bank.kind, len(bank)
+        ('guided', 3)
     """
 
     kind: str
@@ -53,17 +60,23 @@ class Bank:
 
     @property
     def identities(self) -> list[Identity]:
-        """Those of the surrogates that it was made from."""
+        """What identifies each surrogate, to tell whether a target is one of them."""
         return [Identity.from_record(surrogate) for surrogate in self.provenance["surrogates"]]
 
     @property
     def digest(self) -> str:
+        """A short hash that tells this bank from others."""
         sample = self.maps[:: len(self) // DIGESTED_MAPS + 1].contiguous().numpy()
         keys = None if self.keys is None else self.keys.tolist()
         rest = json.dumps([list(map(str, self.labels)), self.source_digests, self.scale, keys])
         return hashlib.sha256(sample.tobytes() + rest.encode()).hexdigest()[:16]
 
     def record(self) -> dict[str, Any]:
-        """What a run or a manifest keeps about this bank."""
+        """Returns the kind, shape, digest and provenance as plain JSON, as a run stores them.
+
+        Example:
+            >>> zqba.bank("photos", "model.py:build", limit=3, progress=False).record()["kind"]
+            'guided'
+        """
         shape, provenance = list(self.maps.shape), shareable_json(self.provenance)
         return {"kind": self.kind, "shape": shape, "digest": self.digest, **provenance}

@@ -52,6 +52,8 @@ fullgrad_maps = partial(_heat_maps, "FullGrad")
 
 
 class _Classifier(nn.Module):
+    """A copy of a surrogate's network that returns plain logits, as the library expects."""
+
     def __init__(self, surrogate: Surrogate) -> None:
         super().__init__()
         network, self._name = surrogate.model.network, surrogate.name
@@ -61,7 +63,7 @@ class _Classifier(nn.Module):
                 f"Heat maps need a convolutional torch module, and {self._name} is not one. "
                 "Use --maps guided or gradient."
             )
-        self._output, self._kept = surrogate.model.output, surrogate.model.output_subset
+        self._output, self._subset = surrogate.model.output, surrogate.model.output_subset
         self.network = copy.deepcopy(network).float().eval().requires_grad_(False)
 
     def forward(self, normalised: Tensor) -> Logits:
@@ -69,11 +71,12 @@ class _Classifier(nn.Module):
         with eval_mode(self.network), uncompiled():
             output = self.network(normalised)
         scores = read_scores(output, len(normalised), self._name, self._output)
-        return as_logits(scores[:, list(self._kept)] if self._kept else scores, probabilities=False)
+        scores = scores[:, list(self._subset)] if self._subset else scores
+        return as_logits(scores, probabilities=False)
 
     @torch.no_grad()
     def last_stage(self, normalised: Tensor) -> nn.Module:
-        """The last convolutional part whose output has more than one pixel to tell apart."""
+        """Finds the last convolutional part whose output has more than one pixel to tell apart."""
         calls: Counter[nn.Module] = Counter()
 
         def note(module: nn.Module, _inputs: Any, output: Any) -> None:

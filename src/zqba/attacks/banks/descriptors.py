@@ -15,7 +15,7 @@ RIDGE = 10.0
 
 
 def describe(pixels: Pixels) -> Tensor:
-    """Per image: colour, and edges in several directions, in each cell of a grid; and a 1."""
+    """Returns a row for each image: the colour and edges in each cell of a grid, and a 1."""
     thumbnails = resize(pixels.contiguous().float(), (SIDE, SIDE))
     cells = torch.from_numpy(_cell_means(thumbnails.contiguous().numpy()))
     return F.pad(cells.flatten(1), (0, 1), value=1)
@@ -23,7 +23,10 @@ def describe(pixels: Pixels) -> Tensor:
 
 @compiled
 def _cell_means(thumbnails: np.ndarray) -> np.ndarray:
-    """Of each colour, and of the root of each grey value's distance from a neighbour's."""
+    """Averages each colour, and the root of each grey value's distance from its neighbours'.
+
+    torch takes over twice as long, and this runs on every unlabelled image that is attacked.
+    """
     cell = SIDE // GRID
     means = np.zeros((len(thumbnails), 3 + len(EDGE_OFFSETS), GRID, GRID))
     grey = np.empty((SIDE, 3 * SIDE), np.float32)  # Thrice over, so that neighbours wrap round.
@@ -48,7 +51,7 @@ def _cell_means(thumbnails: np.ndarray) -> np.ndarray:
 
 
 def fit_keys(descriptors: Tensor, groups: Tensor) -> Tensor:
-    """A key for each group, by ridge regression, that scores highest on that group's images."""
+    """Fits a key for each group, by ridge regression, that scores highest on its images."""
     gram = descriptors.T @ descriptors + RIDGE * torch.eye(descriptors.shape[1])
     keys: Tensor = torch.linalg.solve(gram, descriptors.T @ F.one_hot(groups).double())
     return keys.T.float().contiguous()

@@ -10,7 +10,7 @@ from zqba.models.surrogates.surrogate import Surrogate
 def gradient_maps(
     surrogate: Surrogate, inputs: Inputs, rewrites: Mapping[str, Rewrite] | None = None
 ) -> Maps:
-    """The gradient of each image's top logit with respect to its pixels."""
+    """Returns the gradient of each image's top logit with respect to its pixels."""
     inputs = inputs.detach().requires_grad_()
     top_logits = surrogate.logits(inputs, rewrites).max(dim=1).values
     return surrogate.gradient(top_logits, inputs)

@@ -15,7 +15,7 @@ from zqba.attacks.banks.gradient import gradient_maps
 from zqba.core.errors import InputError
 from zqba.core.tensors import Inputs, Maps
 from zqba.models.rewrites import Function, operation
-from zqba.models.surrogates.surrogate import Surrogate
+from zqba.models.surrogates.surrogate import GradientError, Surrogate
 
 RECTIFIERS = (
     *("relu", "relu6", "leaky_relu", "prelu", "elu", "celu", "selu", "softplus"),
@@ -26,9 +26,9 @@ CLAMPS = ("hardtanh", "clamp", "clamp_min", "clip")
 
 
 def guided_maps(surrogate: Surrogate, inputs: Inputs) -> Maps:
-    with suppress(InputError):
+    with suppress(GradientError):
         return _guided_maps(surrogate, inputs, lean=True)
-    # The network may edit an activation's output, as in `relu6(x + 3).div_(6)`.
+    # The network may overwrite the output that `_GuidedClamp` needs, as in `relu6(x + 3).div_(6)`.
     return _guided_maps(surrogate, inputs, lean=False)
 
 
@@ -64,7 +64,7 @@ def _guided_maps(surrogate: Surrogate, inputs: Inputs, *, lean: bool) -> Maps:
 
 
 def _ceiling(activation: Function, *args: Any, **kwargs: Any) -> float | None:
-    """Infinity for any spelling of ReLU, 6 for any of ReLU6, and otherwise None."""
+    """Returns infinity for any spelling of ReLU, 6 for any of ReLU6, and otherwise None."""
     if operation(activation) not in CLAMPS:
         return {"relu": math.inf, "relu6": 6}.get(operation(activation))
     low = args[0] if args else kwargs.get("min", kwargs.get("min_val"))
@@ -75,7 +75,7 @@ def _ceiling(activation: Function, *args: Any, **kwargs: Any) -> float | None:
 
 
 class _GuidedClamp(torch.autograd.Function):
-    """Its output shows where it let values through, so no copy of its input is kept."""
+    """Guided ReLU or ReLU6 that saves memory: its output alone shows where values passed."""
 
     @staticmethod
     def forward(context: Any, features: Tensor, clamp: Function, ceiling: float) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 
 from zqba.attacks.banks.bank import Bank
 from zqba.attacks.banks.descriptors import best_key, describe, fit_keys
-from zqba.attacks.banks.optimising import Lesson, Opinion, optimise_patterns
+from zqba.attacks.banks.optimising import CleanPredictions, LearningSet, optimise_patterns
 from zqba.budget import Budget
 from zqba.core import seeds
 from zqba.core.errors import InputError
@@ -43,7 +43,7 @@ def learn_bank(
     progress: bool,
     journal: Journal,
 ) -> Bank:
-    """One pattern for all images or, where classes have enough images, two for each class.
+    """Learns one pattern for all images or, where classes have enough images, two for each class.
 
     Of those two, one is for images labelled as that class and one for images that look like it.
     """
@@ -58,14 +58,15 @@ def learn_bank(
         labels += [picture.label for picture in pictures]
         chunks.append(stack(framing.frame(picture.raster) for picture in pictures))
     pixels = torch.cat(chunks)
-    opinions = [_opinion(surrogate, pixels, file_size) for surrogate in surrogates]
+    predictions = [_predict(surrogate, pixels, file_size) for surrogate in surrogates]
     digest = hashlib.sha256(as_lines(pixels).data).hexdigest()
-    lesson = Lesson(pixels, file_size, opinions, budget, defences, digest)
+    data = LearningSet(pixels, file_size, predictions, budget, defences, digest)
 
     classes, groups = _large_classes(labels)
     assignments = [groups] if classes else []
     if not classes:
-        _, groups = _large_classes(opinions[0].classes.tolist())
+        _, groups = _large_classes(predictions[0].classes.tolist())
+    # Images without a label are grouped by their looks, as they will be when they are attacked.
     keys = None
     if groups.max() > 0:
         descriptors = torch.cat([describe(chunk) for chunk in chunks])
@@ -78,7 +79,7 @@ def learn_bank(
     random = seeds.generator(seed, "learning")
     with progress_bar("Learning", steps * len(assignments), visible=progress) as advance:
         maps = torch.cat(
-            [optimise_patterns(lesson, a, steps, random, advance, journal) for a in assignments]
+            [optimise_patterns(data, a, steps, random, advance, journal) for a in assignments]
         )
     return Bank(
         kind="learned",
@@ -103,7 +104,7 @@ def learn_bank(
 
 
 def _sizes(images: Images, scale: int) -> tuple[Size, Size]:
-    """The size that surrogates take the images to have, and the size to learn at."""
+    """Returns the size that surrogates take the images to have, and the size to learn at."""
     sizes = sample_sizes(images)
     short_side = min(median_low(map(min, sizes)), scale)
     if len(set(sizes)) > 1:
@@ -112,7 +113,7 @@ def _sizes(images: Images, scale: int) -> tuple[Size, Size]:
 
 
 @torch.no_grad()
-def _opinion(surrogate: Surrogate, pixels: Pixels, file_size: Size) -> Opinion:
+def _predict(surrogate: Surrogate, pixels: Pixels, file_size: Size) -> CleanPredictions:
     # A model that does not resize may work at the files' size alone.
     size = size_of(pixels) if surrogate.model.preprocessing.resize else file_size
 
@@ -124,11 +125,13 @@ def _opinion(surrogate: Surrogate, pixels: Pixels, file_size: Size) -> Opinion:
     typical_margin = max((scores[:, 0] - scores[:, 1]).mean().item(), 1e-6)
     sample = slice(None, None, len(pixels) // MIRROR_SAMPLE + 1)
     unchanged = logits(pixels[sample].flip(3)).argmax(dim=1) == classes[sample, 0]
-    return Opinion(surrogate, classes[:, 0], typical_margin, bool(unchanged.float().mean() > 0.7))
+    return CleanPredictions(
+        surrogate, classes[:, 0], typical_margin, bool(unchanged.float().mean() > 0.7)
+    )
 
 
 def _large_classes(classes: Sequence[T | None]) -> tuple[list[T], PerImage]:
-    """The classes with enough images, and each image's position among them, or -1.
+    """Returns the classes with enough images, and each image's position among them, or -1.
 
     There are none unless there are several, and together they hold most of the images.
     """

@@ -31,8 +31,8 @@ ZOOM, SHIFT, LEAST_SHIFT_PIXELS = 0.1, 0.035, 2.25
 
 
 @dataclass(frozen=True)
-class Opinion:
-    """What a surrogate makes of the clean images."""
+class CleanPredictions:
+    """The class that a surrogate gives each clean image, and how firmly it does so."""
 
     surrogate: Surrogate
     classes: PerImage
@@ -41,28 +41,28 @@ class Opinion:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class LearningSet:
     """All that patterns are learned from."""
 
     pixels: Pixels
     file_size: Size  # That of the images before they were shrunk to `pixels`.
-    opinions: Sequence[Opinion]
+    predictions: Sequence[CleanPredictions]
     budget: Budget
     defences: Sequence[Defence]
     digest: str  # Of the pixels.
 
 
 def optimise_patterns(
-    lesson: Lesson,
+    data: LearningSet,
     groups: PerImage,
     steps: int,
     random: np.random.Generator,
     advance: Callable[[int], None],
     journal: Journal,
 ) -> Maps:
-    """A pattern for each group number, to flip that group's images. Group -1 is left out."""
-    learner = _Learner(lesson, groups, steps, random)
-    key = f"{lesson.digest} {groups.tolist()} {random.bit_generator.state}"
+    """Learns a pattern for each group number, to flip its images. Group -1 is left out."""
+    learner = _PatternLearner(data, groups, steps, random)
+    key = f"{data.digest} {groups.tolist()} {random.bit_generator.state}"
     for first in range(0, steps, STEPS_PER_SAVE):
         stretch = range(steps)[first : first + STEPS_PER_SAVE]
         learner.restore(journal.cached(f"{key} {first}", partial(learner.take, stretch)))
@@ -70,13 +70,13 @@ def optimise_patterns(
     return unit(_smoothed(learner.weights.detach())).cpu()
 
 
-class _Learner:
+class _PatternLearner:
     def __init__(
-        self, lesson: Lesson, groups: PerImage, steps: int, random: np.random.Generator
+        self, data: LearningSet, groups: PerImage, steps: int, random: np.random.Generator
     ) -> None:
-        self._lesson, self._groups, self._steps, self._random = lesson, groups, steps, random
-        self._size = size = size_of(lesson.pixels)
-        self._device = device = lesson.opinions[0].surrogate.device
+        self._data, self._groups, self._steps, self._random = data, groups, steps, random
+        self._size = size = size_of(data.pixels)
+        self._device = device = data.predictions[0].surrogate.device
         self._repeats = min(size) > TILE
         tile = (TILE, TILE) if self._repeats else size
         start = _start(int(groups.max()) + 1, tile, self._repeats, random)
@@ -89,10 +89,10 @@ class _Learner:
         shift = max(SHIFT, LEAST_SHIFT_PIXELS / min(size))
         # Surrogates and defences take turns.
         self._turns = [
-            (opinion, Gradients(opinion.surrogate, jitter, lesson.file_size, defence))
-            for opinion in lesson.opinions
-            for jitter in [Jitter(ZOOM, shift, opinion.survives_mirroring)]
-            for defence in lesson.defences or (None,)
+            (predicted, Gradients(predicted.surrogate, jitter, data.file_size, defence))
+            for predicted in data.predictions
+            for jitter in [Jitter(ZOOM, shift, predicted.survives_mirroring)]
+            for defence in data.defences or (None,)
         ]
 
     def take(self, steps: range) -> Arrays:
@@ -115,8 +115,8 @@ class _Learner:
     def _step(self, step: int) -> None:
         random, weights = self._random, self.weights
         chosen = torch.from_numpy(random.choice(self._grouped, self._batch_size, replace=False))
-        clean = self._lesson.pixels[chosen]
-        projection = Projection(self._lesson.budget, clean, self._device)
+        clean = self._data.pixels[chosen]
+        projection = Projection(self._data.budget, clean, self._device)
         patterns = _smoothed(weights).index_select(0, self._groups[chosen].to(self._device))
         if self._repeats:
             patterns = patterns.roll(random.integers(TILE, size=2).tolist(), (2, 3))
@@ -125,8 +125,8 @@ class _Learner:
         self._strengths[chosen] = strength
         inputs = projection.inputs(projection.fitted_change(direction, strength))
 
-        opinion, gradients = self._turns[step % len(self._turns)]
-        loss = partial(_saturating, opinion.classes[chosen], opinion.typical_margin / 2)
+        predicted, gradients = self._turns[step % len(self._turns)]
+        loss = partial(_saturating, predicted.classes[chosen], predicted.typical_margin / 2)
         pull = gradients.of(loss, inputs, [random] * len(chosen))
         (gradient,) = torch.autograd.grad(inputs, weights, pull)
         # Normalised, every surrogate has the same say whatever the scale of its logits.
@@ -136,12 +136,12 @@ class _Learner:
 
 
 def _saturating(classes: PerImage, scale: float, rows: slice, seen: Activations) -> PerImage:
-    """Images that have clearly flipped stop pulling, which leaves the pattern to the rest."""
+    """Returns a loss that fades for images that have flipped, so the pattern serves the rest."""
     return F.softplus(MISCLASSIFICATION.smooth_margin(seen.logits, classes[rows]) / scale)
 
 
 def _start(count: int, tile: Size, repeats: bool, random: np.random.Generator) -> Maps:
-    """Noise and, for a repeated tile, a diagonal colour wave.
+    """Draws the first weights: noise and, for a repeated tile, a diagonal colour wave.
 
     Tiles that start from noise alone settle on one texture or another. The strongest of them
     are diagonal stripes, and this start steers towards them.

@@ -1,5 +1,7 @@
 """Laying a learned bank's patterns over images."""
 
+from functools import cache
+
 from zqba.attacks.banks.bank import Bank
 from zqba.attacks.banks.descriptors import best_key, describe
 from zqba.core.images import Batch, Label, Size, resize, scaled_size, size_of
@@ -7,7 +9,7 @@ from zqba.core.tensors import Maps
 
 
 def tiled(patterns: Maps, size: Size) -> Maps:
-    """The patterns repeated to fill `size`, with one copy in the centre."""
+    """Repeats the patterns to fill `size`, with one copy in the centre."""
     periods = size_of(patterns)
     if periods == size:
         return patterns
@@ -17,24 +19,24 @@ def tiled(patterns: Maps, size: Size) -> Maps:
 
 
 def lay_patterns(bank: Bank, batch: Batch) -> Maps:
-    """Each image's pattern, as large relative to the image as when it was learned."""
+    """Returns each image's pattern, as large relative to the image as when it was learned."""
     assert bank.scale is not None
     patterns = bank.maps[_choose(bank, batch)]
     return resize(tiled(patterns, scaled_size(batch.size, bank.scale)), batch.size)
 
 
 def _choose(bank: Bank, batch: Batch) -> list[int]:
-    """The pattern of the image's class or, failing that, the one that its looks select."""
+    """Picks the pattern of each image's class or, failing that, the one that its looks select."""
     general = [index for index, label in enumerate(bank.labels) if label is None]
 
-    def of_class(label: Label) -> int | None:
-        matches = (i for i, own in enumerate(bank.labels) if own and own.same_class(label))
-        return next(matches, None)
+    @cache
+    def of_class(label: Label | None) -> int | None:
+        same = (i for i, own in enumerate(bank.labels) if own and label and own.same_class(label))
+        return next(same, None)
 
-    by_label = {label: of_class(label) for label in {p.label for p in batch.pictures} if label}
-    owns = [by_label.get(picture.label) if picture.label else None for picture in batch.pictures]
-    by_looks = [0] * len(batch.pictures)
-    if bank.keys is not None and None in owns:
+    by_class = [of_class(picture.label) for picture in batch.pictures]
+    by_looks = [0] * len(by_class)
+    if bank.keys is not None and None in by_class:
         by_looks = best_key(describe(batch.pixels), bank.keys).tolist()
-    choices = zip(owns, by_looks, strict=True)
+    choices = zip(by_class, by_looks, strict=True)
     return [general[fallback] if own is None else own for own, fallback in choices]

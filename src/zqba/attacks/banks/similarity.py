@@ -24,7 +24,7 @@ def negative_rmse(images: Pixels, others: Pixels) -> Tensor:
 
 
 def pearson(images: Pixels, others: Pixels) -> Tensor:
-    """A flat image correlates with nothing."""
+    """Returns the correlations of the pixel values, which are 0 for a flat image."""
     count = images[0].numel()
     sums = [_centred(pixels).sum(IMAGE_AXES, dtype=torch.float64) for pixels in (images, others)]
     covariance = count * _products(images, others) - torch.outer(*sums)
@@ -41,7 +41,7 @@ def _squares(pixels: Pixels) -> Tensor:
 
 
 def _products(images: Pixels, others: Pixels) -> Tensor:
-    """Exact, whatever the batch: one centred plane's sum never outgrows float32's whole numbers."""
+    """Returns all dot products exactly: a centred plane's sum is a whole number in float32."""
     ours, theirs = (_centred(pixels).flatten(2).transpose(0, 1) for pixels in (images, others))
     return (ours @ theirs.mT).sum(0, dtype=torch.float64)
 

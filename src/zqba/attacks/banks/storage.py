@@ -16,10 +16,20 @@ BANK = TensorFormat("bank", 1, "Make one with `zqba bank`.")
 
 
 def save_bank(bank: Bank, path: str | os.PathLike[str], *, thumbnails: bool = False) -> None:
-    """Writes the bank atomically. Another bank at `path` is kept, and any other file is refused.
+    """Writes a bank to a safetensors file, either whole or not at all.
 
     Args:
+        bank: The bank to write.
+        path: The file. A different bank that is already there is kept beside it, renamed.
         thumbnails: Also store a 32 px copy of each source image, to select maps by similarity.
+
+    Raises:
+        InputError: If `path` holds anything but a bank.
+        OSError: If the file cannot be written.
+
+    Example:
+        >>> bank = zqba.bank("photos", "model.py:build", limit=3, progress=False)
+        >>> zqba.save_bank(bank, "three-maps.safetensors")
     """
     classes = {label: number for number, label in enumerate(dict.fromkeys(bank.labels))}
     contents = {
@@ -38,7 +48,22 @@ def save_bank(bank: Bank, path: str | os.PathLike[str], *, thumbnails: bool = Fa
 
 
 def load_bank(path: str | os.PathLike[str]) -> Bank:
-    """Opens a bank. Its maps are read from disk as they are used."""
+    """Opens a bank that this or any earlier version of zqba wrote.
+
+    Args:
+        path: The safetensors file.
+
+    Returns:
+        The bank. Its maps stay on disk, and are read as they are used.
+
+    Raises:
+        InputError: If the file is missing, damaged, too large or from a later version of zqba.
+
+    Example:
+        >>> _ = zqba.bank("photos", "model.py:build", limit=2, output="two-maps.safetensors")
+        >>> len(zqba.load_bank("two-maps.safetensors"))
+        2
+    """
     with BANK.reading(Path(path).expanduser()) as (tensors, metadata):
         classes = [fields and Label(**fields) for fields in json.loads(metadata["classes"])]
         labels = [classes[number] for number in json.loads(metadata["map_classes"])]
@@ -63,6 +88,6 @@ def load_bank(path: str | os.PathLike[str]) -> Bank:
 
 
 def shipped_bank(short_side: int) -> Bank:
-    """The learned bank that comes with zqba for images of about this size."""
+    """Opens the learned bank that comes with zqba for images of about this size."""
     name = "thumbnails" if short_side <= LARGEST_THUMBNAIL else "photos"
     return load_bank(Path(__file__).with_name(f"{name}.safetensors"))
