@@ -76,3 +76,18 @@ def test_a_new_criterion_decides_accuracy_and_what_is_attacked(folder):
     assert usual.results[0].clean_accuracy == pytest.approx(1 / 3)
     assert top_two.worst_case[0].accuracy == pytest.approx(2 / 3)
     assert top_two.results[0].queries == 4 * 5
+
+
+def test_a_new_source_of_models_gets_the_users_settings(folder):
+    rows = zqba.load_run(folder / "colour").rows.to_pylist()
+    clean = read_pngs(folder / "photos")
+    for row in rows:
+        assert row["label"] == ["cat", "dog", "fox"].index(row["image"].partition("/")[0])
+        assert row["clean_prediction"] == clean[row["image"]].mean(axis=(0, 1)).argmax()
+    assert len(rows) == 3 * 6
+
+
+def test_a_new_source_of_images_gives_the_run_that_the_folder_does(folder):
+    zipped, unpacked = (zqba.load_run(folder / name).rows for name in ("zipped", "stripes"))
+    order = [("attack", "ascending"), ("image", "ascending")]
+    assert zipped.sort_by(order) == unpacked.sort_by(order)
