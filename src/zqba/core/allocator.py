@@ -2,19 +2,20 @@
 
 glibc hands large freed blocks back to the kernel, which zeroes them again for the next batch.
 On a CPU that is a fifth of the time of a small network's pass. malloc's settings cannot be read
-or put back, so only the command changes them. A Python caller's process keeps its own.
+or put back, so only the command changes them. A Python call sets some heap aside while it runs.
 """
 
 import ctypes
 import platform
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 # From malloc.h, and the highest values that glibc's own tuning gives them.
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
 USUAL_TRIM_BYTES, USUAL_MMAP_BYTES, USUAL_MAPPINGS = 2**26, 2**25, 2**16
 KEPT_BYTES = 2**31 - 1
+RESERVED_BLOCKS = 9  # Eight leave 256 MB, which is room for all the activations of a batch.
 SECONDS_BETWEEN_RELEASES = 2
 
 _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -30,21 +31,37 @@ def tune_for_command() -> None:
 
 @contextmanager
 def reusing_memory(*, of_any_size: bool = False) -> Iterator[None]:
-    """Makes malloc keep what is freed inside the block, if `tune_for_command` was called.
+    """Makes malloc keep memory that is freed inside this context, to use it again.
 
     Blocks over 32 MB fragment the heap, so ask for `of_any_size` only where work repeats exactly.
+    That needs a change of settings, so it has no effect without `tune_for_command`.
     """
-    if (libc := _LIBC) is None or not _may_tune:
+    with ExitStack() as undo:
+        if _LIBC is not None and _may_tune:
+            _LIBC.mallopt(M_MMAP_THRESHOLD, USUAL_MMAP_BYTES)
+            _LIBC.mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
+            _LIBC.mallopt(M_MMAP_MAX, 0 if of_any_size else USUAL_MAPPINGS)
+            undo.callback(_LIBC.mallopt, M_TRIM_THRESHOLD, USUAL_TRIM_BYTES)
+            undo.callback(_LIBC.mallopt, M_MMAP_MAX, USUAL_MAPPINGS)
+        elif _LIBC is not None:
+            undo.callback(_LIBC.free, _reserve_heap(_LIBC))
         yield
-        return
-    libc.mallopt(M_MMAP_THRESHOLD, USUAL_MMAP_BYTES)
-    libc.mallopt(M_TRIM_THRESHOLD, KEPT_BYTES)
-    libc.mallopt(M_MMAP_MAX, 0 if of_any_size else USUAL_MAPPINGS)
-    try:
-        yield
-    finally:
-        libc.mallopt(M_TRIM_THRESHOLD, USUAL_TRIM_BYTES)
-        libc.mallopt(M_MMAP_MAX, USUAL_MAPPINGS)
+
+
+def _reserve_heap(libc: ctypes.CDLL) -> int:
+    """Leaves a gap in the heap, and returns the block above it, which the caller must free.
+
+    glibc shrinks the heap only from its top, so the gap stays until then. Pages that nothing
+    writes to take no memory.
+    """
+    libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+    size = USUAL_MMAP_BYTES - 2**17
+    # glibc maps large blocks one by one, until it has seen one of that size freed.
+    libc.free(libc.malloc(size))
+    *gap, top = sorted(libc.malloc(size) or 0 for _ in range(RESERVED_BLOCKS))
+    for block in gap:
+        libc.free(block)
+    return top
 
 
 def release_gaps() -> None:

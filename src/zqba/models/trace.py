@@ -68,13 +68,14 @@ class Trace(TorchFunctionMode):
     def __torch_function__(
         self, function: Function, _types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        result = function(*args, **(kwargs or {}))
+        kwargs = kwargs or {}
+        result = function(*args, **kwargs)
         outputs, name = _tensors(result), operation(function)
         if not outputs and name != "setitem":  # Such as `.shape`, which reads no values.
             return result
-        keywords = {key: self._linked(value) for key, value in (kwargs or {}).items()}
+        keywords = {key: self._linked(value) for key, value in kwargs.items()}
         self.calls.append(call := Call(function, self._linked(args), keywords))
-        for tensor in (arguments := _tensors((args, kwargs))):
+        for tensor in (arguments := _tensors([*args, *kwargs.values()])):
             has_version = not (nn.parameter.is_lazy(tensor) or tensor.is_inference())
             self.read[tensor] = tensor._version if has_version else 0
             if tensor in self._makers:
@@ -108,8 +109,11 @@ def is_among(values: Tensor, vectors: Iterable[Tensor]) -> bool:
     return any(torch.equal(vector.flatten().float().cpu(), flat) for vector in vectors)
 
 
-def _tensors(tree: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+def _tensors(value: Any) -> list[Tensor]:
+    """Finds the tensors in a call's arguments or result, several times faster than a pytree."""
+    if isinstance(value, tuple | list):
+        return [tensor for member in value for tensor in _tensors(member)]
+    return [value] if isinstance(value, Tensor) else []
 
 
 def _vectors(tree: Any) -> list[Tensor]:
@@ -119,7 +123,8 @@ def _vectors(tree: Any) -> list[Tensor]:
     """
     plain = (
         tensor[:1] if tensor.ndim == 2 and tensor.shape[1] > 1 else tensor
-        for tensor in _tensors(tree)
-        if tensor.is_floating_point() and not tensor.is_nested and tensor.layout == torch.strided
+        for tensor in tree_leaves(tree)
+        if isinstance(tensor, Tensor) and tensor.is_floating_point()
+        if not tensor.is_nested and tensor.layout == torch.strided
     )
     return [tensor for tensor in plain if sum(side > 1 for side in tensor.shape) <= 1]
