@@ -6,6 +6,7 @@ import multiprocessing
 import sys
 import threading
 import warnings
+import weakref
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
@@ -163,6 +164,27 @@ def test_a_wrapped_network_is_a_target_and_a_surrogate_in_eval_mode(net, wrapper
         )
     torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-3)
     assert [getattr(each, "training", None) for each in (wrapped, network)] == modes
+
+
+def test_inspecting_a_network_keeps_no_activation_alive():
+    alive = []
+
+    def network(images):
+        early = weakref.ref(features := images * 2)
+        features = torch.cat([features, images], dim=1).relu()
+        alive.append(early() is not None)
+        return features.mean((2, 3))
+
+    Target(network, RASTERS[0], Runtime())
+    assert alive
+    assert not any(alive)
+
+
+def test_a_lazy_module_is_a_target_and_is_identified():
+    network = nn.Sequential(nn.LazyConv2d(4, 3), nn.Flatten(), nn.LazyLinear(3))
+    target = Target(network, RASTERS[0], Runtime())
+    assert torch.equal(target.logits_of(RASTERS), network(INPUTS))
+    assert target.identity == identity_of(network)
 
 
 def test_a_target_that_exits_is_an_error(net):

@@ -63,16 +63,17 @@ def _hold(module: nn.Module) -> None:
     # A frozen TorchScript module has no mode, and a compiled one shows that of the module inside.
     if getattr(module, "training", False) and "_orig_mod" not in module._modules:
         changes["training"] = False
-    if changes:
-        _originals[module] = {name: getattr(module, name) for name in changes}
-        _assign(module, changes)
+    _originals[module] = {name: getattr(module, name) for name in changes}
+    for name, value in changes.items():
+        setattr(module, name, value)
 
 
 def _release(module: nn.Module) -> None:
     _users[module] -= 1
     if not _users[module]:
         del _users[module]
-        _assign(module, _originals.pop(module, {}))
+        for name, value in _originals.pop(module, {}).items():
+            setattr(module, name, value)
 
 
 def _observer_copies(module: nn.Module) -> dict[str, Any]:
@@ -84,8 +85,3 @@ def _observer_copies(module: nn.Module) -> dict[str, Any]:
     if "observer_enabled" in copies and calibrated:
         copies["observer_enabled"] = torch.zeros_like(copies["observer_enabled"])
     return copies
-
-
-def _assign(module: nn.Module, values: dict[str, Any]) -> None:
-    for name, value in values.items():
-        setattr(module, name, value)

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +13,7 @@ from zqba.core.images import Label
 from zqba.core.tensors import Inputs
 from zqba.models.eval_mode import eval_mode
 from zqba.models.forward import forward, scores_of
-from zqba.models.identity import Identity, identify
+from zqba.models.identity import Identity, identify, weights_of
 from zqba.models.model import Model
 from zqba.models.outputs.class_subset import with_output_subset
 from zqba.models.outputs.classes import outputs_needed
@@ -42,15 +43,21 @@ class Inspection:
 def inspect(model: Model, inputs: Inputs, labels: Collection[Label]) -> Inspection:
     """Inspects a model on one framed image. The data's `labels` help to pick out its scores."""
     with eval_mode(model.network) as called:
+        first_pass = partial(_first_pass, inputs=inputs, labels=labels, called=called)
         try:
-            model, scores, trace = _first_pass(model, inputs, labels, called)
+            model, scores, trace = first_pass(model)
         except ForwardError as in_colour:
-            model, scores, trace = _first_pass_in_grey(model, inputs, labels, called, in_colour)
+            if model.channels or model.remote:
+                raise
+            try:  # A network is grey if it takes one channel and not three.
+                model, scores, trace = first_pass(replace(model, channels="grey"))
+            except InputError as in_grey:
+                error = in_grey if _starts_with_one_channel(called) else in_colour
+                raise error from error.__cause__
         modules = list(called)
-    form = ScoreFormat(
-        model.name, max(scores.shape[1], 2), _are_probabilities(model, scores, inputs)
-    )
-    task = task_of(model, scores, trace, adds_up_to_one=form.are_probabilities)
+    probabilities = _are_probabilities(model, scores, inputs)
+    form = ScoreFormat(model.name, max(scores.shape[1], 2), probabilities)
+    task = task_of(model, scores, trace, adds_up_to_one=probabilities)
     identity = identify(model, modules, inputs, trace, form)
     if task.why_features is None:
         model = with_output_subset(model, form.outputs)
@@ -76,24 +83,9 @@ def _first_pass(
     return model, read_scores(output, len(inputs), model.name, model.output), trace
 
 
-def _first_pass_in_grey(
-    model: Model,
-    inputs: Inputs,
-    labels: Collection[Label],
-    called: Collection[nn.Module],
-    in_colour: ForwardError,
-) -> tuple[Model, Tensor, Trace]:
-    """Tries a network that failed on three channels on one. If it fails again, picks the error."""
-    if model.channels or model.remote:
-        raise in_colour
-    try:
-        return _first_pass(replace(model, channels="grey"), inputs, labels, called)
-    except InputError:
-        weights = (w for module in called for w in module.parameters(recurse=False) if w.ndim > 1)
-        first = next(weights, None)
-        if first is not None and first.ndim == 4 and first.shape[1] == 1:
-            raise
-        raise in_colour from in_colour.__cause__
+def _starts_with_one_channel(modules: Collection[nn.Module]) -> bool:
+    first = next((weight for weight in weights_of(modules) if weight.ndim > 1), None)
+    return first is not None and first.ndim == 4 and first.shape[1] == 1
 
 
 def _are_probabilities(model: Model, scores: Tensor, inputs: Inputs) -> bool:

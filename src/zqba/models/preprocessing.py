@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
 import numpy as np
 import PIL.Image
@@ -126,10 +126,9 @@ IMAGENET = Preprocessing(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 
 def channels_named(name: object) -> Channels:
     plain = str(name).lower().replace("gray", "grey")
-    known: tuple[Channels, ...] = get_args(Channels)
-    if plain not in known:
+    if plain not in get_args(Channels):
         raise InputError(f"channels is rgb, bgr or grey, not {name!r}.")
-    return known[known.index(plain)]
+    return cast(Channels, plain)
 
 
 def grey_statistics(preprocessing: Preprocessing) -> tuple[float, float]:

@@ -75,9 +75,6 @@ class Runner:
         labels = predictions if labels is None else labels
         return Scored(logits, predictions, labels, criterion.is_correct(logits, labels))
 
-    def predict(self, pictures: Sequence[Picture]) -> np.ndarray:
-        return self.classes_of([picture.raster for picture in pictures])
-
     def classes_of(self, rasters: Sequence[Raster]) -> np.ndarray:
         return self.logits_of(rasters).argmax(dim=1).numpy()
 

@@ -29,8 +29,6 @@ class Runtime:
     def __post_init__(self) -> None:
         require_positive("--batch-size", self.batch_size)
         require_choice("--precision", self.precision, Precision)
-        if self.batch_size is not None:  # It may be one of NumPy's integers.
-            object.__setattr__(self, "batch_size", int(self.batch_size))
 
 
 def choose_device(requested: str | None) -> torch.device:

@@ -1,11 +1,11 @@
 """Scoring a model on some of its classes, as is usual for ImageNet-A, ImageNet-R and Imagenette."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from zqba.core.errors import InputError
 from zqba.models.model import Model
 from zqba.models.outputs.classes import ClassIndex, output_names, short_name
+from zqba.models.sources.metadata import class_names
 
 
 def with_output_subset(model: Model, outputs: int) -> Model:
@@ -13,7 +13,12 @@ def with_output_subset(model: Model, outputs: int) -> Model:
     background = max(model.offset, 0)
     if model.output_subset or model.classes is None or len(model.classes) >= outputs - background:
         return model
-    recorded = model.own_classes or _recorded_classes(model.network)
+    # A live network from timm or transformers carries its own names.
+    id2label = getattr(getattr(model.network, "config", None), "id2label", None)
+    config = getattr(model.network, "pretrained_cfg", None)
+    recorded = model.own_classes or class_names(
+        config if isinstance(config, dict) else {"id2label": id2label}
+    )
     fits = recorded is not None and len(recorded) in (outputs, outputs - background)
     names = output_names(replace(model, classes=recorded if fits else None), outputs, needed=True)
     if names is None or len(model.classes) < 2:
@@ -38,12 +43,3 @@ def with_output_subset(model: Model, outputs: int) -> Model:
     # A background class has been left out with the rest, so labels no longer skip it.
     classes, offset = [names[output] for output in kept], min(model.offset, 0)
     return replace(model, classes=classes, output_subset=tuple(kept), offset=offset)
-
-
-def _recorded_classes(network: object) -> Sequence[str] | None:
-    """The names that a live network from transformers or timm carries."""
-    names = getattr(getattr(network, "config", None), "id2label", None)
-    if isinstance(names, dict) and not str(names.get(0)).startswith("LABEL_"):
-        return [names[output] for output in sorted(names)]
-    config = getattr(network, "pretrained_cfg", None)
-    return config.get("label_names") if isinstance(config, dict) else None

@@ -18,6 +18,10 @@ IMAGENET_OUTPUTS = 1000
 WORDNET_ID = re.compile(r"n\d{8}")
 
 
+class LabelError(InputError):
+    """The data's labels, or a list of class names, do not fit the model's outputs."""
+
+
 @cache
 def imagenet_classes(subset: str = "imagenet-1k") -> tuple[str, ...]:
     from timm.data.imagenet_info import ImageNetInfo
@@ -76,7 +80,7 @@ def match_labels(
 
     def by_order(label: Label) -> int:
         if numbered_classes and numbered_classes + model.offset < outputs:
-            raise InputError(
+            raise LabelError(
                 f"The data numbers its {numbered_classes} classes in their order, and {model.name} "
                 f"has {outputs} outputs, so a class that the data lacks would shift the rest. "
                 "Give the model's classes the data's names with ,classes=FILE, or if output 0 is "
@@ -117,18 +121,18 @@ def match_labels(
                 warnings.warn(message, SetupWarning, stacklevel=1)
                 return output
             if not found:
-                raise InputError(
+                raise LabelError(
                     f"{model.name} has no class named {label.name!r}, and the one with its number "
                     f"is {index.listed([output])}. If they are the same class, give one the "
                     "other's name, in the data or with classes=. If not, leave its images out."
                 )
         if found:
-            choices = index.listed(found)
-            raise InputError(
-                f"{model.name} has more than one class named {label.name!r}: {choices}. "
-                "Name the folder by the number or WordNet id of the one you mean."
+            raise LabelError(
+                f"{model.name} has more than one class named {label.name!r}: "
+                f"{index.listed(found)}. Name the folder by the number or WordNet id of the one "
+                "you mean."
             )
-        raise InputError(
+        raise LabelError(
             f"{model.name} has no class named {label.name!r}. Map it by naming the folder after "
             f"one of the model's classes (such as {short_name(classes[0])!r}) or its "
             "number, or pass --no-labels to measure agreement."
@@ -145,7 +149,7 @@ def output_names(model: Model, outputs: int, *, needed: bool = False) -> Sequenc
     if classes is None:
         return None
     if len(classes) not in (outputs, outputs - background):
-        raise InputError(
+        raise LabelError(
             f"{model.name} has {outputs} outputs but {len(classes)} class names. List them all, "
             "or if the first output is a background class, add ,offset=1 to the model's name."
         )
@@ -188,14 +192,14 @@ def _spelled_alike(first: str, second: str) -> bool:
 def _by_number(label: Label, model: Model, outputs: int) -> int:
     if label.index is None:
         hint = " If output 0 is a background class, add ,offset=1."
-        raise InputError(
+        raise LabelError(
             f"{model.name} has no class names to match {label.name!r} to. Map it by adding "
             ",classes=FILE to the model's name or by naming the folders by class number, or pass "
             f"--no-labels to measure agreement.{hint if outputs == IMAGENET_OUTPUTS + 1 else ''}"
         )
     if not 0 <= (output := label.index + model.offset) < outputs:
         one_output = " A single output counts as two classes: regression cannot be measured."
-        raise InputError(
+        raise LabelError(
             f"Label {label.index} would be output {output}, and those of {model.name} are 0 to "
             f"{outputs - 1}. If the labels start at 1, add ,offset=-1 to the model's name."
             f"{one_output if outputs == 2 else ''}"

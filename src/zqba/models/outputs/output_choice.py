@@ -21,19 +21,12 @@ FEATURE_NAMES = re.compile(r"embed|pool|feat|hidden|latent|token", re.IGNORECASE
 
 @dataclass(frozen=True)
 class Hints:
-    """What is known besides the outputs themselves.
+    """What is known about a network besides its outputs."""
 
-    Attributes:
-        named_classes: The numbers of outputs that the model's class names would fit.
-        labelled_classes: The number of outputs that the labels need, or 0 without labels.
-        features: The vectors that the network went on to feed to a linear layer.
-        is_opaque: Whether its layers could not be watched, so that features would go unnoticed.
-    """
-
-    named_classes: Collection[int] = ()
-    labelled_classes: int = 0
-    features: Collection[Tensor] = ()
-    is_opaque: bool = False
+    named_classes: Collection[int] = ()  # The numbers of outputs that its class names would fit.
+    labelled_classes: int = 0  # The number of outputs that the labels need.
+    features: Collection[Tensor] = ()  # The vectors that it fed to a linear layer.
+    is_opaque: bool = False  # Whether it hides its layers, so that features would go unnoticed.
 
 
 def choose_output(output: Any, count: int, model_name: str, hints: Hints) -> int | str | None:

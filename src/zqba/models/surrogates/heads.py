@@ -11,7 +11,6 @@ from zqba.core.tensors import Features, Logits, PerImage
 # For each image, on features of unit length. So strong a ridge keeps a head near the differences
 # between the classes' means, which other networks share, and away from this one's quirks.
 RIDGE = 0.01
-FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +42,3 @@ def fit_head(features: Features, classes: PerImage) -> Head:
     weight = rows.T @ solution if few_images else solution
     lead = shares @ (centred @ weight * targets).sum(dim=1)
     return Head(centre.float(), (weight / lead.clamp(min=1e-12)).float())
-
-
-def held_out_predictions(features: Features, classes: PerImage) -> PerImage:
-    """Predicts each image's class by a head fitted without it, in stratified cross-validation."""
-    folds = classes.argsort(stable=True).argsort() % FOLDS
-    predictions = torch.full_like(classes, -1)
-    for fold in folds.unique():
-        held_out = folds == fold
-        known, renumbered = classes[~held_out].unique(return_inverse=True)
-        head = fit_head(features[~held_out], renumbered)
-        predictions[held_out] = known[head(features[held_out]).argmax(dim=1)]
-    return predictions
