@@ -1,12 +1,16 @@
-"""Runs every `zqba` command and every Python block of the manual, a page at a time.
+"""Runs every `zqba` command and Python block of the manual, and the examples in the docstrings.
 
 A command after a `$` prompt is only shown, since it needs a cluster, a large download or hours.
 """
 
+import doctest
+import inspect
 import logging
 import re
 import runpy
+import shutil
 import sys
+from functools import cached_property
 
 import numpy as np
 import pytest
@@ -20,10 +24,11 @@ import zqba
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 PETS = "cat", "dog", "fox"
 MODEL_FILE = f"""
-import torch, zqba
+import zqba
+from torch import nn
 
 def build():
-    colours = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
+    colours = nn.Sequential(nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
     return zqba.Model(colours, classes={PETS})
 
 retrained = build
@@ -104,3 +109,63 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def public_objects():
+    """Yields each name that `zqba` exports with its object, and then a class's public members."""
+    for name in zqba.__all__:
+        yield name, (exported := getattr(zqba, name))
+        for owner in exported.__mro__ if inspect.isclass(exported) else ():
+            for member in vars(owner) if owner.__module__.startswith("zqba") else ():
+                found = getattr(exported, member)
+                is_code = inspect.isroutine(found) or isinstance(found, property | cached_property)
+                if is_code and not member.startswith("_"):
+                    yield f"{name}.{member}", found
+
+
+def docstring_examples(name):
+    text = inspect.getdoc(PUBLIC[name]) or ""
+    return doctest.DocTestParser().get_doctest(text, {"zqba": zqba}, name, None, None)
+
+
+def section(docstring, heading):
+    """The indented text under a heading such as `Args:`, or "" if there is none."""
+    found = re.search(rf"^{heading}:\n((?: .*\n|\n)*)", f"{docstring}\n", re.MULTILINE)
+    return found[1].strip("\n") if found else ""
+
+
+PUBLIC = dict(public_objects())
+FUNCTIONS = [name for name in zqba.__all__ if not inspect.isclass(PUBLIC[name])]
+
+
+@pytest.fixture(scope="module")
+def project_with_runs(tmp_path_factory):
+    folder = write_project(tmp_path_factory.mktemp("docstrings"))
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        enter(folder, monkeypatch)
+        for run, model in {"run": "build", "old": "build", "new": "retrained"}.items():
+            zqba.evaluate("photos", f"model.py:{model}", attack="learned", output=run)
+    return folder
+
+
+@pytest.mark.parametrize("name", [name for name in PUBLIC if docstring_examples(name).examples])
+def test_the_examples_in_docstrings_run(name, project_with_runs, tmp_path, monkeypatch):
+    enter(shutil.copytree(project_with_runs, tmp_path / "project"), monkeypatch)
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    runner, failures = doctest.DocTestRunner(verbose=False, optionflags=flags), []
+    runner.run(docstring_examples(name), out=failures.append)
+    assert not failures, "".join(failures)
+
+
+@pytest.mark.parametrize("name", zqba.__all__)
+def test_every_exported_name_has_an_example(name):
+    assert ">>>" in section(inspect.getdoc(PUBLIC[name]), "Example")
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_function_documents_its_arguments_result_and_errors(name):
+    docstring, signature = inspect.getdoc(PUBLIC[name]), inspect.signature(PUBLIC[name])
+    documented = re.findall(r"^    \**(\w+):", section(docstring, "Args"), re.MULTILINE)
+    assert sorted(documented) == sorted(signature.parameters)
+    assert section(docstring, "Returns") or signature.return_annotation in (None, "None")
+    assert section(docstring, "Raises")
