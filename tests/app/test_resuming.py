@@ -38,6 +38,8 @@ def run_until(folder, command, victim, fatal_call):
     original, calls = getattr(owner, name), []
 
     def counted(*arguments, **options):
+        if victim == "publication" and Path(arguments[1]).suffix == ".step":
+            return original(*arguments)  # Saving an optimiser's state publishes nothing.
         calls.append(None)
         if len(calls) == fatal_call:
             os.kill(os.getpid(), signal.SIGKILL)

@@ -1,10 +1,10 @@
 """Optimising patterns against surrogates, through the real shaping and budget."""
 
-import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from zqba.budget.projection import FIRST_STRENGTH, Projection, unit
 from zqba.budget.shaping import filtered, shaping
 from zqba.core.criterion import MISCLASSIFICATION
 from zqba.core.images import Size, size_of
-from zqba.core.resuming import Arrays, Journal
+from zqba.core.resuming import Journal, Tensors, optimise
 from zqba.core.tensors import Maps, PerImage, Pixels
 from zqba.models.defences import Defence
 from zqba.models.surrogates.gradients import Gradients, Jitter
@@ -63,10 +63,7 @@ def optimise_patterns(
     """Learns a pattern for each group number, to flip its images. Group -1 is left out."""
     learner = _PatternLearner(data, groups, steps, random)
     key = f"{data.digest} {groups.tolist()} {random.bit_generator.state}"
-    for first in range(0, steps, STEPS_PER_SAVE):
-        stretch = range(steps)[first : first + STEPS_PER_SAVE]
-        learner.restore(journal.cached(f"{key} {first}", partial(learner.take, stretch)))
-        advance(len(stretch))
+    optimise(learner, journal.path(key), advance, STEPS_PER_SAVE)
     return unit(_smoothed(learner.weights.detach())).cpu()
 
 
@@ -74,7 +71,7 @@ class _PatternLearner:
     def __init__(
         self, data: LearningSet, groups: PerImage, steps: int, random: np.random.Generator
     ) -> None:
-        self._data, self._groups, self._steps, self._random = data, groups, steps, random
+        self._data, self._groups, self.steps, self._random = data, groups, steps, random
         self._size = size = size_of(data.pixels)
         self._device = device = data.predictions[0].surrogate.device
         self._repeats = min(size) > TILE
@@ -82,6 +79,8 @@ class _PatternLearner:
         start = _start(int(groups.max()) + 1, tile, self._repeats, random)
         self.weights = start.to(device).requires_grad_()
         self._optimiser = torch.optim.Adam([self.weights], betas=(0.9, 0.99))
+        self.optimisers: dict[str, torch.optim.Optimizer] = {"adam": self._optimiser}
+        self.settings: dict[str, Any] = {}  # The name of its file already covers them.
         self._strengths = torch.full((len(groups), 1, 1, 1), FIRST_STRENGTH, device=device)
         self._grouped = np.flatnonzero(groups.numpy() >= 0)
         fitting = max(BATCH_PIXELS // math.prod(size), 1)
@@ -95,24 +94,16 @@ class _PatternLearner:
             for defence in data.defences or (None,)
         ]
 
-    def take(self, steps: range) -> Arrays:
-        """Takes the steps, and returns all that is needed to go on from there."""
-        for step in steps:
-            self._step(step)
+    def state(self) -> tuple[Tensors, dict[str, Any]]:
         tensors = {"weights": self.weights, "strengths": self._strengths}
-        tensors |= self._optimiser.state[self.weights]
-        generator = json.dumps(self._random.bit_generator.state).encode()
-        arrays = {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
-        return arrays | {"generator": np.frombuffer(generator, np.uint8)}
+        return tensors, {"generator": self._random.bit_generator.state}
 
-    def restore(self, state: Arrays) -> None:
-        self._random.bit_generator.state = json.loads(state.pop("generator").tobytes())
-        step = torch.tensor(state.pop("step").item())
-        tensors = {name: torch.from_numpy(array).to(self._device) for name, array in state.items()}
-        self.weights.data, self._strengths = tensors.pop("weights"), tensors.pop("strengths")
-        self._optimiser.state[self.weights] = {"step": step, **tensors}
+    def restore(self, tensors: Tensors, fields: Mapping[str, Any]) -> None:
+        self.weights.data.copy_(tensors["weights"])
+        self._strengths.copy_(tensors["strengths"])
+        self._random.bit_generator.state = fields["generator"]
 
-    def _step(self, step: int) -> None:
+    def take_step(self, step: int) -> None:
         random, weights = self._random, self.weights
         chosen = torch.from_numpy(random.choice(self._grouped, self._batch_size, replace=False))
         clean = self._data.pixels[chosen]
@@ -131,7 +122,7 @@ class _PatternLearner:
         (gradient,) = torch.autograd.grad(inputs, weights, pull)
         # Normalised, every surrogate has the same say whatever the scale of its logits.
         weights.grad = F.normalize(gradient.nan_to_num(0, 0, 0).flatten(), dim=0).view_as(weights)
-        self._optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 * (1 - step / self._steps))
+        self._optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 * (1 - step / self.steps))
         self._optimiser.step()
 
 
