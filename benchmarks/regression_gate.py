@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from zqba.evaluation.results.regression import verdict
+from zqba.evaluation.results.statistics import verdict
 
 PAIRS = 20_000
 IMAGES = 100, 400, 2000

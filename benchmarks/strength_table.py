@@ -95,7 +95,7 @@ class Table:
         """Away from the surrogate's own prediction, since it does not have the user's classes."""
         surrogate = Surrogate(self.usual_surrogate, rasters[0], Runtime())
         model = InTurn({surrogate: OwnClasses({})}, labels=())
-        return library_attack(name, model, rasters, torch.from_numpy(surrogate.classes_of(rasters)))
+        return library_attack(name, model, rasters, surrogate.logits_of(rasters).argmax(dim=1))
 
     def _on_our_surrogates(self, name: str, rasters: Rasters) -> Rasters:
         labels, surrogates = self.listed.classes(), self._fitted
@@ -109,7 +109,9 @@ class Table:
         return Ensemble([], self.listed, Runtime()).load()
 
     def _predictions(self, rasters: Rasters) -> np.ndarray:
-        return np.array([target.classes_of(rasters) for target in self.targets])
+        return np.array(
+            [target.logits_of(rasters).argmax(dim=1).numpy() for target in self.targets]
+        )
 
     def _print(self, row: str, attacked: Rasters, passes: int, *, labelled: bool = True) -> None:
         count = len(attacked)

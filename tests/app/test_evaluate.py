@@ -13,7 +13,7 @@ from support import as_inputs, read_pngs
 import zqba
 from zqba.attacks import ATTACKS
 from zqba.evaluation.adversary import Adversary
-from zqba.evaluation.results import wilson_interval
+from zqba.evaluation.results.statistics import wilson_interval
 
 
 def test_figures_equal_those_from_scoring_perturbs_files(project, other_net):

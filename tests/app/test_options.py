@@ -42,3 +42,12 @@ def test_a_host_program_can_silence_the_remarks(data, tmp_path, capsys, caplog):
     assert "out.replaced-1" in replace_output(1)
     with caplog.at_level(logging.WARNING, "zqba"):
         assert replace_output(2) == ""
+
+
+def test_an_error_names_the_keyword_in_python_and_the_option_in_the_command(project, run_command):
+    with pytest.raises(zqba.InputError) as refusal:
+        zqba.perturb("images", min_ssim=95)
+    assert refusal.value.__notes__ == ["In Python, --min-ssim is min_ssim="]
+    said = run_command("perturb images --min-ssim 95 -o out", status=2).stderr
+    assert "--min-ssim" in said
+    assert "min_ssim" not in said

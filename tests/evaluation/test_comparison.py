@@ -15,7 +15,7 @@ from support import run_of
 import zqba
 from zqba.core.errors import Skipped
 from zqba.evaluation.results.gate import gated_differences
-from zqba.evaluation.results.regression import largest_drop, verdict
+from zqba.evaluation.results.statistics import largest_drop, verdict
 
 EVALUATE = "evaluate images --attack learned --min-ssim 0.99 --no-checks --target models.py:"
 WORSE = """

@@ -16,7 +16,7 @@ from zqba.evaluation.harness import Targets
 from zqba.models.defences import Defence, defence_named
 from zqba.models.outputs.classes import match_labels
 from zqba.models.runtime import Runtime, choose_device
-from zqba.models.sources import load_models
+from zqba.models.sources.server import require_one_token_holder
 from zqba.models.target import Target
 
 
@@ -73,9 +73,10 @@ def load_targets(options: CheckOptions, images: Images) -> Targets:
     if not (models := as_list(options.target)):
         raise InputError("There is nothing to measure. Give at least one target.")
     labels, sample = images.classes(), first_picture(images).raster
-    targets = [model for model in models if isinstance(model, Target)] or [
-        Target(model, sample, runtime_of(options), labels) for model in load_models(models)
-    ]
+    require_one_token_holder(models)
+    runtime = runtime_of(options)
+    # The paper's experiments give a target that is already prepared, and use it many times.
+    targets = (m if isinstance(m, Target) else Target(m, sample, runtime, labels) for m in models)
     return {t: match_labels(labels, t.model, t.outputs, images.numbered_classes) for t in targets}
 
 

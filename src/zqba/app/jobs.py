@@ -33,12 +33,14 @@ class Output(NamedTuple):
 
 
 @contextmanager
-def reserve(kind: FolderFormat | TensorFormat, output: PathLike | None) -> Iterator[Output | None]:
+def reserve_output(
+    kind: FolderFormat | TensorFormat, output: PathLike | None
+) -> Iterator[Output | None]:
     """Keeps other jobs away from the output until the block ends. Yields None if there is none."""
     if output is None:
         yield None
         return
-    with kind.claim(path := output_path(output)) as workspace:
+    with kind.reserve(path := output_path(output)) as workspace:
         yield Output(path, workspace)
 
 

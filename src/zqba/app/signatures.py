@@ -1,6 +1,7 @@
 """Giving a public function the signature and the documentation of its class of options."""
 
 import inspect
+import re
 import textwrap
 from collections.abc import Callable
 from functools import wraps
@@ -9,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from zqba.app.options import declared
+from zqba.core.errors import InputError
 from zqba.models.runtime import torch_settings
 
 Arguments = ParamSpec("Arguments")
@@ -31,8 +33,12 @@ def takes(
             plain: Any = {
                 k: v.item() if isinstance(v, np.generic) else v for k, v in kwargs.items()
             }
-            with torch_settings():
-                return function(options_class(*args, **plain))
+            try:
+                with torch_settings():
+                    return function(options_class(*args, **plain))
+            except InputError as error:
+                _name_keywords(error, options_class)
+                raise
 
         parameters = [
             parameter.replace(annotation=parameter.annotation.__origin__)
@@ -46,6 +52,15 @@ def takes(
         return call
 
     return decorate
+
+
+def _name_keywords(error: InputError, options_class: Any) -> None:
+    """Messages name the command's options, so this adds a note with their keywords."""
+    keywords = {"-o": "output=", "--no-labels": "use_labels=False", "--no-checks": "checks=False"}
+    keywords |= {f"--{name.replace('_', '-')}": f"{name}=" for name in declared(options_class)}
+    named = dict.fromkeys(re.findall(r"(?<!\S)--?[a-z-]+", str(error)))
+    if pairs := [f"{option} is {keywords[option]}" for option in named if option in keywords]:
+        error.add_note(f"In Python, {' and '.join(pairs)}")
 
 
 def _describe_arguments(options_class: Any) -> str:

@@ -11,7 +11,6 @@ LEARNING_STEPS = 600
 EPOCHS = 12
 SWEPT_FLOORS = 0.99, 0.98, 0.97, 0.95, 0.93, 0.9
 WHITE_BOX_ATTACK = "refined-white-box"
-RESPONSE_TOLERANCE = 2e-3  # As a share of the range of a model's scores on two fixed pictures.
 
 MODEL_FORMS = (
     "timm:NAME, torchvision:NAME, hf:NAME, a checkpoint, NETWORK:WEIGHTS, model.onnx, model.pt2, "

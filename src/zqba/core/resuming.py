@@ -60,7 +60,7 @@ class Journal:
 
     @classmethod
     def of_job(cls, workspace: Path, job: Mapping[str, object]) -> "Journal":
-        """Opens the journal of the job that is described, in a workspace that has been claimed.
+        """Opens the journal of the job that is described, in a workspace that has been reserved.
 
         Other jobs' journals are left in the workspace, so that a mistyped option loses no work.
         """

@@ -103,10 +103,10 @@ class Harness:
         self, experiment: Experiment, flipped: Mapping[str, tuple[Picture, Picture]]
     ) -> Arrays:
         """Draws the gallery's PNGs, but only of images that win its lottery among those so far."""
-        winners = gallery.drawn([*self._in_gallery[experiment], *flipped])
+        winners = gallery.chosen_for_gallery([*self._in_gallery[experiment], *flipped])
         self._in_gallery[experiment] = winners
         return {
-            image: np.frombuffer(gallery.strip(clean.raster, attacked.raster), np.uint8)
+            image: np.frombuffer(gallery.side_by_side(clean.raster, attacked.raster), np.uint8)
             for image, (clean, attacked) in flipped.items()
             if image in winners
         }

@@ -14,7 +14,7 @@ import numpy as np
 
 from zqba.core.errors import InputError
 from zqba.core.resuming import Arrays
-from zqba.core.storage.atomic import is_system_file, shortened
+from zqba.core.storage.atomic import is_system_file, shortened_stem
 from zqba.core.storage.folders import IMAGE_FOLDER, folders_of
 from zqba.data import Images
 from zqba.data.streaming import Chunk, Stream, Work
@@ -117,7 +117,7 @@ def _within_limit(name: str) -> str:
     folder, slash, file = name.rpartition("/")
     if len(encoded := file.encode()) <= LONGEST_NAME:
         return name
-    return f"{folder}{slash}{shortened(file)}-{zlib.crc32(encoded):08x}.png"
+    return f"{folder}{slash}{shortened_stem(file)}-{zlib.crc32(encoded):08x}.png"
 
 
 def _as_file_systems_compare(name: str) -> str:

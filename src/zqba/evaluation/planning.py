@@ -19,9 +19,10 @@ from zqba.data import Images, first_picture, usual_side
 from zqba.evaluation.adversary import Adversary
 from zqba.evaluation.harness import Experiment, Targets
 from zqba.models.defences import Defence
+from zqba.models.outputs.scores import ScoresError
 from zqba.models.runtime import Runtime
 from zqba.models.surrogates.objectives import OwnClasses
-from zqba.models.surrogates.surrogate import Surrogate
+from zqba.models.surrogates.surrogate import GradientError, Surrogate
 from zqba.models.target import Defended, Target, bare_targets
 from zqba.training.surrogates import Ensemble
 
@@ -142,6 +143,6 @@ def _require_what_they_need(attacks: Sequence[Attack], config: AttackConfig) -> 
 def _has_gradients(surrogate: Surrogate, sample: Raster) -> bool:
     try:
         (gradient,) = surrogate.map(partial(gradient_maps, surrogate), [sample])
-    except InputError:
+    except (GradientError, ScoresError):
         return False
     return bool(gradient.nan_to_num(0, 0, 0).any())

@@ -14,7 +14,7 @@ from zqba.data import Images
 from zqba.data.streaming import Chunk
 from zqba.evaluation.harness import Experiment, Harness
 from zqba.evaluation.results import ROW_SCHEMA, Result, summarise
-from zqba.evaluation.results.gallery import Example, drawn
+from zqba.evaluation.results.gallery import Example, chosen_for_gallery
 from zqba.evaluation.results.run import Run
 from zqba.models.outputs.classes import output_names, short_name
 from zqba.models.target import Defended, Target, bare_targets
@@ -38,7 +38,9 @@ class Tally:
             self._rows[experiment].append(self._as_rows(experiment, ids, found))
             new = {image: png.tobytes() for image, png in part("gallery", found).items()}
             pngs = self._gallery[experiment] | new
-            self._gallery[experiment] = {image: pngs[image] for image in drawn(list(pngs))}
+            self._gallery[experiment] = {
+                image: pngs[image] for image in chosen_for_gallery(list(pngs))
+            }
 
     def run(self, images: Images, skipped: Sequence[Skipped], origin: Mapping[str, Any]) -> Run:
         """Returns the finished run. `origin` says how it was made, and joins its settings."""

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from zqba.core.defaults import RESPONSE_TOLERANCE
 from zqba.core.images import resize, size_of
 from zqba.core.tensors import Inputs
 from zqba.models.digest import state_of, tensor_digest
@@ -22,6 +21,7 @@ from zqba.models.outputs.scores import ScoreFormat, ScoresError
 from zqba.models.trace import Trace
 
 RESPONSE_LENGTH = 16
+RESPONSE_TOLERANCE = 2e-3  # As a share of the range of a model's scores on two fixed pictures.
 COMPARED_VALUES = 4096
 # Unrelated layers of that size correlate at about 0.02, and fine-tuned ones at above 0.9.
 LEAST_CORRELATION = 0.3

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -74,9 +73,6 @@ class Runner:
         predictions = logits.argmax(dim=1)
         labels = predictions if labels is None else labels
         return Scored(logits, predictions, labels, criterion.is_correct(logits, labels))
-
-    def classes_of(self, rasters: Sequence[Raster]) -> np.ndarray:
-        return self.logits_of(rasters).argmax(dim=1).numpy()
 
     @torch.no_grad()
     def logits_of(self, rasters: Sequence[Raster]) -> Logits:

@@ -6,12 +6,13 @@ from pathlib import Path
 import torch
 
 from zqba.core.allocator import reusing_memory
+from zqba.core.progress import progress_bar
+from zqba.core.resuming import optimise
 from zqba.data import Images, Stream
 from zqba.models.checkpoints import Checkpoint
 from zqba.models.networks import NETWORKS
 from zqba.models.networks.spec import NetworkSpec
 from zqba.models.runtime import Runtime, bfloat16_pays, choose_device
-from zqba.training import resuming
 from zqba.training.examples import Classes, number_classes, read_examples
 from zqba.training.trainer import Trainer, TrainingConfig
 
@@ -52,7 +53,8 @@ def train_network(
     )
     with torch.random.fork_rng(), reusing_memory(of_any_size=True):
         trainer = Trainer(config, examples, device)
-        resuming.run(trainer, state, progress)
+        with progress_bar("Training", trainer.steps, visible=progress) as advance:
+            optimise(trainer, state, advance)
 
     record = {
         "dataset": images.name,

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from zqba.app.cluster import check_address
 from zqba.app.inputs import as_list, budget_of, defences_of, list_images, runtime_of
-from zqba.app.jobs import open_journal, open_stream, reserve
+from zqba.app.jobs import open_journal, open_stream, reserve_output
 from zqba.app.options import BankOptions
 from zqba.app.signatures import takes
 from zqba.attacks.banks import map_kind
@@ -39,7 +39,7 @@ def bank(options: BankOptions) -> Bank:
     if not kind.tolerates_bfloat16:
         runtime = replace(runtime, precision="fp32")
     _check_options(options)
-    with reserve(BANK, options.output) as output:
+    with reserve_output(BANK, options.output) as output:
         _, images = list_images(options)
         sample = first_picture(images).raster
         surrogates = [Surrogate(model, sample, runtime) for model in models]

@@ -6,7 +6,7 @@ from functools import partial
 
 from zqba.app.cluster import check_address
 from zqba.app.inputs import as_list, config_of, list_images, load_targets, runtime_of
-from zqba.app.jobs import open_journal, open_stream, recorded, reserve, versions
+from zqba.app.jobs import open_journal, open_stream, recorded, reserve_output, versions
 from zqba.app.options import EvaluateOptions
 from zqba.app.signatures import takes
 from zqba.attacks import ATTACKS
@@ -44,7 +44,7 @@ def evaluate(options: EvaluateOptions) -> Run:
         1.0
     """
     # Reserved first, so that an earlier run there cannot pass for this one, however this one fails.
-    with reserve(RUN_FOLDER, options.output) as output:
+    with reserve_output(RUN_FOLDER, options.output) as output:
         check_address(options.ray)
         config = config_of(options)
         whole_set, images = list_images(options)

@@ -5,7 +5,7 @@ from functools import partial
 
 from zqba.app.cluster import check_address
 from zqba.app.inputs import as_list, config_of, list_images, runtime_of
-from zqba.app.jobs import open_journal, open_stream, reserve
+from zqba.app.jobs import open_journal, open_stream, reserve_output
 from zqba.app.options import PerturbOptions
 from zqba.app.signatures import takes
 from zqba.attacks.config import AttackConfig
@@ -41,7 +41,7 @@ def perturb(options: PerturbOptions) -> Perturbed:
     whole_set, images = list_images(options)
     if options.output is not None:
         require_apart(whole_set, output_path(options.output))
-    with reserve(IMAGE_FOLDER, options.output) as output:
+    with reserve_output(IMAGE_FOLDER, options.output) as output:
         named, runtime = as_list(options.surrogate), runtime_of(options)
         surrogates = Ensemble(named, whole_set, runtime, options.seed, progress=options.progress)
         perturber = _build(options, config, images, surrogates)

@@ -10,9 +10,8 @@ from zqba.core.errors import InputError, SetupWarning, describe
 from zqba.core.storage.atomic import staged_file
 from zqba.core.storage.locking import output_path
 from zqba.core.storage.privacy import shareable
-from zqba.evaluation.reports.comparison_page import comparison_page
+from zqba.evaluation.reports.pages import comparison_page, run_page
 from zqba.evaluation.reports.run_folder import PAGE, load_run
-from zqba.evaluation.reports.run_page import run_page
 from zqba.evaluation.results.comparison import Comparison, compare
 from zqba.evaluation.results.run import Run
 

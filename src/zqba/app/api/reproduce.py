@@ -16,7 +16,7 @@ from zqba.core import defaults
 from zqba.core.errors import InputError, require_choice
 from zqba.core.extras import import_extra
 from zqba.core.storage.folders import FolderFormat
-from zqba.core.storage.locking import UNFINISHED, claim, output_path
+from zqba.core.storage.locking import UNFINISHED, output_path, reserve
 from zqba.data.sources.named import DATASETS
 from zqba.models.runtime import choose_device
 
@@ -45,23 +45,29 @@ def reproduce(options: ReproduceOptions) -> Path:
     choose_device(device)
     import_extra("pytorch_grad_cam", "cam", "Table 5")
     folder = output_path(options.output)
-    lab = Reproduction(
+    reproduction = Reproduction(
         PROFILES[profile], folder, None if data is None else Path(data), seed, device
     )
-    settings = {"profile": _digest(lab.profile), "seed": seed, "data": _data_digest(lab)}
+    settings = {
+        "profile": _digest(reproduction.profile),
+        "seed": seed,
+        "data": _data_digest(reproduction),
+    }
     _require_same_settings(folder, settings)
 
-    with claim(folder / UNFINISHED):
-        for dataset, network in lab.profile.epochs:
-            lab.checkpoint(dataset, network)
+    with reserve(folder / UNFINISHED):
+        for dataset, network in reproduction.profile.epochs:
+            reproduction.checkpoint(dataset, network)
         tables = []
         for make in (*TABLES, claims):
-            tables.append(make(lab))
-            write_table(tables[-1], lab.profile, folder)
-        figures = {name: draw(lab) for name, draw in FIGURES.items()}
-        measurements = [asdict(trial) | asdict(outcome) for trial, outcome in lab.outcomes.items()]
+            tables.append(make(reproduction))
+            write_table(tables[-1], reproduction.profile, folder)
+        figures = {name: draw(reproduction) for name, draw in FIGURES.items()}
+        measurements = [
+            asdict(trial) | asdict(outcome) for trial, outcome in reproduction.outcomes.items()
+        ]
         REPRODUCTION.write_index(folder, {"settings": settings, "measurements": measurements})
-        return write_page(lab.profile, [tables[-1], *tables[:-1]], figures, folder)
+        return write_page(reproduction.profile, [tables[-1], *tables[:-1]], figures, folder)
 
 
 def _require_same_settings(folder: Path, settings: dict[str, object]) -> None:
@@ -77,13 +83,15 @@ def _require_same_settings(folder: Path, settings: dict[str, object]) -> None:
         )
 
 
-def _data_digest(lab: Reproduction) -> str:
+def _data_digest(reproduction: Reproduction) -> str:
     splits = [
-        lab.images(d.name, split) for d in DATASETS.values() for split in ("train", d.held_out)
+        reproduction.images(d.name, split)
+        for d in DATASETS.values()
+        for split in ("train", d.held_out)
     ]
     whole = (count for dataset in DATASETS.values() for count in dataset.sizes)
     for images, count in zip(splits, whole, strict=True):
-        if len(images) != count and lab.profile.training_images is None:
+        if len(images) != count and reproduction.profile.training_images is None:
             raise InputError(
                 f"{images.name} has {len(images):,} images here, and the paper's has {count:,}. "
                 "Give --data the whole datasets, or use --profile smoke."

@@ -1,7 +1,7 @@
 """`zqba.train`"""
 
 from zqba.app.inputs import runtime_of
-from zqba.app.jobs import reserve
+from zqba.app.jobs import reserve_output
 from zqba.app.options import TrainOptions
 from zqba.app.signatures import takes
 from zqba.core.errors import InputError, require_positive
@@ -9,7 +9,6 @@ from zqba.data import open_images, usual_side
 from zqba.data.sources.named import dataset_named, training_split
 from zqba.models.checkpoints import CHECKPOINT, Checkpoint, save_checkpoint
 from zqba.models.networks import network_named
-from zqba.training import resuming
 from zqba.training.examples import number_classes
 from zqba.training.job import train_network
 
@@ -39,12 +38,12 @@ def train(options: TrainOptions) -> Checkpoint:
         raise InputError(f"--size must be from {LEAST_SIDE} to {MAX_SIDE}, not {size}.")
     if options.batch_size == 1:
         raise InputError("Batch norm cannot train on one image. Give --batch-size 2 or more.")
-    with reserve(CHECKPOINT, options.output) as output:
+    with reserve_output(CHECKPOINT, options.output) as output:
         split = training_split(dataset)
         whole_set = open_images(split, options.labels, data=options.data, bits=options.bits)
         classes = number_classes(whole_set.classes())
         images = open_images(whole_set, limit=options.limit)
-        state = resuming.state_path(output.path) if output else None
+        state = output.path.with_name(f"{output.path.name}.unfinished") if output else None
         checkpoint = train_network(
             images,
             network,

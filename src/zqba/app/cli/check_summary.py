@@ -20,8 +20,8 @@ def lines(check: "Check") -> Iterator[str]:
         if model.output is not None:
             yield f"  Scores          output={model.output}"
         if model.output_subset:
-            kept = _first(list(map(str, model.output_subset)))
-            yield f"  Classes         only those listed are scored: its own outputs {kept}"
+            subset = _first(list(map(str, model.output_subset)))
+            yield f"  Classes         only those listed are scored: its own outputs {subset}"
         if target.clean_accuracy is None:
             yield "  Labels          none, so a run measures agreement with the clean predictions"
         else:

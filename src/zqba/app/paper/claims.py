@@ -22,8 +22,8 @@ from zqba.app.paper.trials import (
 )
 from zqba.core.defaults import MIN_SSIM, WEIGHT, Selection
 from zqba.data.sources.named import DATASETS
-from zqba.evaluation.results import sign_test
 from zqba.evaluation.results.comparison import SIGNIFICANCE
+from zqba.evaluation.results.statistics import sign_test
 from zqba.models.networks import PAPER_NETWORKS
 
 Comparisons = Sequence[bool | None]  # None where the images at hand cannot tell.

@@ -25,7 +25,7 @@ def is_system_file(name: str) -> bool:
     return name.startswith(".") or name.casefold() in SYSTEM_FILES
 
 
-def shortened(stem: str) -> str:
+def shortened_stem(stem: str) -> str:
     return stem.encode(errors="replace")[:LONGEST_STEM].decode(errors="ignore")
 
 
@@ -54,12 +54,12 @@ def staged_file(path: Path) -> Iterator[Path]:
 def keep_if_different(path: Path, new: Path, noun: str) -> None:
     """Keeps the file at `path` under a second name, unless `new` has the same contents."""
     if path.exists() and path.stat().st_size and not filecmp.cmp(path, new, shallow=False):
-        kept = _free_name(path.parent, path.stem, path.suffix)
+        backup = _free_name(path.parent, path.stem, path.suffix)
         try:
-            kept.hardlink_to(path)
+            backup.hardlink_to(path)
         except OSError:  # Some file systems have no links.
-            path.rename(kept)
-        say(f"{path.name} held another {noun}, which is now beside it as {kept.name}.")
+            path.rename(backup)
+        say(f"{path.name} held another {noun}, which is now beside it as {backup.name}.")
 
 
 def replace_folder(folder: Path, new: Path, earlier: str) -> None:
@@ -94,10 +94,10 @@ def exchange_one_by_one(folder: Path, earlier: str) -> None:
             entry.rename(real / entry.name)
     if old.exists() and any(old.iterdir()):
         try:
-            kept = old.rename(_free_name(real.parent, real.name))
+            backup = old.rename(_free_name(real.parent, real.name))
         except OSError:  # A mount point, or a parent that cannot be written to.
-            kept = old.rename(_free_name(real, ""))
-        _announce_or_remove(kept, folder, earlier)
+            backup = old.rename(_free_name(real, ""))
+        _announce_or_remove(backup, folder, earlier)
     shutil.rmtree(real / SWAP)
 
 
@@ -122,13 +122,13 @@ def _exchange_at_once(folder: Path, new: Path) -> Path | None:
 
 
 def _free_name(parent: Path, stem: str, suffix: str = "") -> Path:
-    paths = (parent / f"{shortened(stem)}.replaced-{number}{suffix}" for number in count(1))
+    paths = (parent / f"{shortened_stem(stem)}.replaced-{number}{suffix}" for number in count(1))
     return next(path for path in paths if not os.path.lexists(path))
 
 
-def _announce_or_remove(kept: Path, folder: Path, earlier: str) -> None:
-    if any(kept.iterdir()):
-        shortest = min(str(kept), os.path.relpath(kept), key=len)
+def _announce_or_remove(backup: Path, folder: Path, earlier: str) -> None:
+    if any(backup.iterdir()):
+        shortest = min(str(backup), os.path.relpath(backup), key=len)
         say(f"{folder} held {earlier}, which is now in {shortest}.")
     else:
-        kept.rmdir()
+        backup.rmdir()

@@ -13,7 +13,7 @@ from typing import Any
 from zqba.core.errors import InputError
 from zqba.core.storage import atomic
 from zqba.core.storage.atomic import SWAP, is_system_file, staged_file
-from zqba.core.storage.locking import UNFINISHED, claim
+from zqba.core.storage.locking import UNFINISHED, reserve
 
 EARLIER = "an earlier output"
 
@@ -22,7 +22,7 @@ EARLIER = "an earlier output"
 class FolderFormat:
     """A kind of output folder, recognised by the JSON index at its top.
 
-    A job writes one inside `claim`: it fills a folder in the workspace, and then calls `publish`.
+    A job writes one inside `reserve`: it fills a folder in the workspace, and then calls `publish`.
     """
 
     name: str
@@ -71,7 +71,7 @@ class FolderFormat:
         return index
 
     @contextmanager
-    def claim(self, folder: Path) -> Iterator[Path]:
+    def reserve(self, folder: Path) -> Iterator[Path]:
         """Reserves `folder` for one job, and yields a hidden workspace inside it.
 
         A folder that holds anything but an earlier output of this format is refused. If the job
@@ -80,7 +80,7 @@ class FolderFormat:
         interrupted = (folder / SWAP).exists()
         has_output = interrupted or bool(self._own_files(folder, self.mark_outdated(folder)))
         # Inside the folder, not beside it: the folder may be a mount point.
-        with claim(folder / UNFINISHED, keep_on_failure=has_output):
+        with reserve(folder / UNFINISHED, keep_on_failure=has_output):
             if interrupted:
                 atomic.exchange_one_by_one(folder, EARLIER)
             yield folder / UNFINISHED
@@ -88,7 +88,10 @@ class FolderFormat:
     @contextmanager
     def staged(self, folder: Path) -> Iterator[Path]:
         """Yields a folder to fill, whose files move into `folder` only if the block succeeds."""
-        with self.claim(folder) as workspace, tempfile.TemporaryDirectory(dir=workspace) as parent:
+        with (
+            self.reserve(folder) as workspace,
+            tempfile.TemporaryDirectory(dir=workspace) as parent,
+        ):
             (staging := Path(parent, "files")).mkdir()
             yield staging
             self.publish(staging, folder)

@@ -24,7 +24,7 @@ def output_path(output: str | os.PathLike[str]) -> Path:
 
 
 @contextmanager
-def claim(workspace: Path, *, keep_on_failure: bool = False) -> Iterator[None]:
+def reserve(workspace: Path, *, keep_on_failure: bool = False) -> Iterator[None]:
     """Holds a hidden folder for a job's unfinished work, and refuses any other job meanwhile.
 
     The folder is removed when the block succeeds. After a failure it stays if it holds finished

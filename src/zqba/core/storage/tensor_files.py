@@ -12,7 +12,7 @@ from torch import Tensor
 
 from zqba.core.errors import InputError, describe
 from zqba.core.storage.atomic import hidden_sibling, keep_if_different, staged_file
-from zqba.core.storage.locking import UNFINISHED, claim
+from zqba.core.storage.locking import UNFINISHED, reserve
 
 Metadata = Mapping[str, str]
 
@@ -69,10 +69,10 @@ class TensorFormat:
             ) from error
 
     @contextmanager
-    def claim(self, path: Path) -> Iterator[Path]:
+    def reserve(self, path: Path) -> Iterator[Path]:
         """Reserves `path` for one job, and yields a hidden workspace beside it."""
         self.require_replaceable(path)
-        with claim(workspace := hidden_sibling(path, f"{UNFINISHED}-")):
+        with reserve(workspace := hidden_sibling(path, f"{UNFINISHED}-")):
             yield workspace
 
     def require_replaceable(self, path: Path) -> None:

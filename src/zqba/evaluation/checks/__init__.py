@@ -10,7 +10,7 @@ from zqba.evaluation.checks.labels import reordered, shifted, sorted_as_text
 from zqba.evaluation.checks.outputs import features, multi_label, unsteady
 from zqba.evaluation.checks.preprocessing import other_preprocessing
 from zqba.evaluation.checks.sample import Sample
-from zqba.evaluation.results import wilson_interval
+from zqba.evaluation.results.statistics import wilson_interval
 
 PLAINLY_RIGHT = 0.9  # A share of the first few images. No slip leaves that many right.
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from zqba.evaluation.checks.sample import SURE, Sample
-from zqba.evaluation.results import sign_test
+from zqba.evaluation.results.statistics import sign_test
 from zqba.models.model import Model
 from zqba.models.preprocessing import IMAGENET
 from zqba.models.sources.settings import split_settings, with_settings

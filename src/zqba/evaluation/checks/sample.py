@@ -9,7 +9,7 @@ import torch
 
 from zqba.core.images import Picture, resize_raster
 from zqba.data import Images, readable_pictures
-from zqba.evaluation.results import wilson_interval
+from zqba.evaluation.results.statistics import wilson_interval
 from zqba.models.model import Model
 from zqba.models.outputs.classes import OutputsByLabel
 from zqba.models.outputs.scores import ScoresError

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from zqba.core.errors import InputError, Skipped, describe
 from zqba.core.storage.folders import RUN_FOLDER
 from zqba.core.storage.locking import UNFINISHED
-from zqba.evaluation.reports.run_page import run_page
+from zqba.evaluation.reports.pages import run_page
 from zqba.evaluation.results import ROW_SCHEMA, Result, true_classes
 from zqba.evaluation.results.gallery import Example
 from zqba.evaluation.results.run import Run

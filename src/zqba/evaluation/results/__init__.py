@@ -1,13 +1,13 @@
 """What an evaluation found: a row per image, attack and target, and the figures drawn from them."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+
+from zqba.evaluation.results.statistics import wilson_interval
 
 ROW_SCHEMA = pa.schema(
     {
@@ -143,21 +143,3 @@ def tags_of(result: Result) -> list[str]:
         "shared weights": bool(result.shares_weights_with),
     }
     return [tag for tag in applies if applies[tag]]
-
-
-def wilson_interval(hits: int, trials: int, confidence: float = 0.95) -> tuple[float, float]:
-    """Returns Wilson's score interval for a rate, which holds near 0 and 1 and for few trials."""
-    # scipy.stats.binomtest has this too, but importing it would add 0.8 s to every command.
-    if trials == 0:
-        return 0.0, 1.0
-    z = NormalDist().inv_cdf((1 + confidence) / 2)
-    centre = (hits + z**2 / 2) / (trials + z**2)
-    reach = z * math.sqrt(hits * (trials - hits) / trials + z**2 / 4) / (trials + z**2)
-    return (centre - reach if hits else 0.0), (centre + reach if hits < trials else 1.0)
-
-
-def sign_test(first: int, second: int) -> float:
-    """Returns the chance that a fair coin splits at least this unevenly, in either direction."""
-    from scipy.special import bdtr
-
-    return min(2 * float(bdtr(min(first, second), first + second, 0.5)), 1.0)

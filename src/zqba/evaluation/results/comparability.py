@@ -108,7 +108,7 @@ def _same_surrogate(first: Record, second: Record) -> bool:
     ours, theirs = first.get("response"), second.get("response")
     if ours == theirs:
         return bool(ours or first["fingerprint"] == second["fingerprint"])
-    from zqba.models.identity import Identity  # It imports torch, which a report seldom needs.
+    from zqba.models.identity import Identity
 
     return Identity(None, ours).matches(Identity(None, theirs))
 

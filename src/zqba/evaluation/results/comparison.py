@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from zqba.core.errors import InputError
-from zqba.evaluation.results import TAG_NOTES, Result, gate, regression, sign_test, tags_of
+from zqba.evaluation.results import TAG_NOTES, Result, gate, statistics, tags_of
 from zqba.evaluation.results.comparability import obstacles, paired_targets, require_same_images
 from zqba.evaluation.results.run import Run, correct_by_attack
+from zqba.evaluation.results.statistics import sign_test
 from zqba.evaluation.results.worst_case import CLEAN, WorstCase, counts_in_worst_case
 
 SIGNIFICANCE = 0.05
@@ -34,7 +35,7 @@ class Difference:
     @property
     def largest_drop(self) -> float:
         """The drop that the true one does not exceed, with 95% confidence."""
-        return regression.largest_drop(*self.only_right_in, self.images)
+        return statistics.largest_drop(*self.only_right_in, self.images)
 
 
 @dataclass(frozen=True)

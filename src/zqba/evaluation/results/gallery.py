@@ -21,12 +21,12 @@ class Example:
     strip: bytes = field(repr=False)  # The PNG that `strip` makes.
 
 
-def drawn(candidates: Sequence[str]) -> list[str]:
+def chosen_for_gallery(candidates: Sequence[str]) -> list[str]:
     """Returns the ids of the few images to show, which are those with the lowest hashes."""
     return sorted({*candidates}, key=lambda image: hashlib.sha256(image.encode()).digest())[:SHOWN]
 
 
-def strip(clean: np.ndarray, attacked: np.ndarray) -> bytes:
+def side_by_side(clean: np.ndarray, attacked: np.ndarray) -> bytes:
     """Returns a PNG of the clean image, the attacked one and their difference, side by side."""
     before, after = _shrunk(clean), _shrunk(attacked)
     panels = np.hstack([before, after, amplified_difference(before, after)])

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from zqba.core.errors import InputError, require_rate
 from zqba.evaluation.results import Result, by_target
-from zqba.evaluation.results.regression import Verdict, verdict
+from zqba.evaluation.results.statistics import Verdict, verdict
 from zqba.evaluation.results.worst_case import CLEAN, WorstCase, counts_in_worst_case
 from zqba.models.surrogates.fit import doubt_about
 

@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from zqba.core.errors import Skipped
 from zqba.core.extras import import_extra
-from zqba.evaluation.results import Result, by_target, correctness, gate, rates, wilson_interval
+from zqba.evaluation.results import Result, by_target, correctness, gate, rates
 from zqba.evaluation.results.gallery import Example
+from zqba.evaluation.results.statistics import wilson_interval
 from zqba.evaluation.results.worst_case import CLEAN, WorstCase, counts_in_worst_case
 from zqba.models.surrogates.fit import SurrogateFit, doubt_about
 

@@ -24,7 +24,7 @@ def with_output_subset(model: Model, outputs: int) -> Model:
     if names is None or len(model.classes) < 2:
         return model  # Matching the labels then explains the difference in number.
 
-    index, kept = ClassIndex(names), list[int]()
+    index, subset = ClassIndex(names), list[int]()
     counts = f"{model.name} has {outputs} outputs but {len(model.classes)} class names"
     for name in model.classes:
         if not (found := index.outputs_named(name)):
@@ -37,9 +37,9 @@ def with_output_subset(model: Model, outputs: int) -> Model:
                 f"{counts}, and {name!r} fits more than one of its own: {index.listed(found)}. "
                 "Use a name or WordNet id that only one of them has."
             )
-        if found[0] in kept:
+        if found[0] in subset:
             raise InputError(f"{counts}, and two of them are {index.listed(found)}. Remove one.")
-        kept += found
+        subset += found
     # A background class has been left out with the rest, so labels no longer skip it.
-    classes, offset = [names[output] for output in kept], min(model.offset, 0)
-    return replace(model, classes=classes, output_subset=tuple(kept), offset=offset)
+    classes, offset = [names[output] for output in subset], min(model.offset, 0)
+    return replace(model, classes=classes, output_subset=tuple(subset), offset=offset)

@@ -169,12 +169,16 @@ def _named_as_imagenet(labels: Collection[Label], outputs: int) -> bool:
     return all(_terms(str(label)) <= known for label in labels)
 
 
-def _numbered_as_all_outputs(labels: Collection[Label], kept: Sequence[int]) -> OutputsByLabel:
-    """Matches bare numbers that count all of a model's outputs, where only `kept` are scored."""
-    numbers = {label: label.index for label in labels if label.name is None and label.index in kept}
-    if len(numbers) < len(labels) or all(number in range(len(kept)) for number in numbers.values()):
+def _numbered_as_all_outputs(labels: Collection[Label], subset: Sequence[int]) -> OutputsByLabel:
+    """Matches bare numbers that count all of a model's outputs, where only `subset` are scored."""
+    numbers = {
+        label: label.index for label in labels if label.name is None and label.index in subset
+    }
+    if len(numbers) < len(labels) or all(
+        number in range(len(subset)) for number in numbers.values()
+    ):
         return {}
-    return {label: kept.index(number) for label, number in numbers.items()}
+    return {label: subset.index(number) for label, number in numbers.items()}
 
 
 def _spelled_alike(first: str, second: str) -> bool:

@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -19,7 +19,6 @@ from zqba.models.model import Model, Network
 from zqba.models.sources.adapter import Adapter
 from zqba.models.sources.common import has_config_file, is_torchscript, is_weight_file
 from zqba.models.sources.live import live_model, unwrapped
-from zqba.models.sources.server import require_one_token_holder
 from zqba.models.sources.settings import require_known, split_settings, with_settings
 
 ModelLike = str | os.PathLike[str] | Model | Checkpoint | Network
@@ -50,12 +49,6 @@ def load_model(source: ModelLike, device: str | None = None) -> Model:
     if device is not None and isinstance(model.network, Adapter):
         model.network.require_device(str(device))
     return replace(model, name=shareable(model.name))
-
-
-def load_models(sources: Sequence[ModelLike]) -> list[Model]:
-    """Loads the models of one run."""
-    require_one_token_holder(sources)
-    return [load_model(source) for source in sources]
 
 
 def _named(specification: str) -> Model:

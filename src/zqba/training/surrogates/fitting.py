@@ -6,11 +6,10 @@ from itertools import compress
 import torch
 
 from zqba.core.criterion import MISCLASSIFICATION
-from zqba.core.errors import InputError
 from zqba.core.images import Label
 from zqba.core.tensors import Features, PerImage
 from zqba.data import first_picture, readable_pictures, usual_side
-from zqba.models.outputs.classes import OutputsByLabel, match_labels
+from zqba.models.outputs.classes import LabelError, OutputsByLabel, match_labels
 from zqba.models.runtime import Runtime
 from zqba.models.surrogates.fit import SurrogateFit
 from zqba.models.surrogates.heads import fit_head
@@ -107,11 +106,13 @@ def _own_outputs(surrogate: Surrogate, sample: FitSample) -> tuple[OutputsByLabe
         return {}, SurrogateFit(surrogate.name, "own")
     try:
         outputs = match_labels(labels, surrogate.model, surrogate.outputs)
-    except InputError:
+    except LabelError:
         return {}, SurrogateFit(surrogate.name, "own")
-    truths = torch.tensor([outputs[label] for label in sample.labels])
-    accuracy = _balanced_accuracy(sample.predictions(surrogate) == truths, sample.classes)
-    return outputs, SurrogateFit(surrogate.name, "own", accuracy, len(truths), surrogate.outputs)
+    labelled_outputs = torch.tensor([outputs[label] for label in sample.labels])
+    accuracy = _balanced_accuracy(sample.predictions(surrogate) == labelled_outputs, sample.classes)
+    return outputs, SurrogateFit(
+        surrogate.name, "own", accuracy, len(labelled_outputs), surrogate.outputs
+    )
 
 
 def _balanced_accuracy(correct: PerImage, classes: PerImage) -> float:

@@ -1,8 +1,8 @@
-"""`report.html`: one file that works offline."""
+"""The page of one run, and the page that compares two. Each is one file that works offline."""
 
 import json
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ import pyarrow.compute as pc
 from zqba.core.storage.privacy import shareable_json
 from zqba.evaluation.reports import overview
 from zqba.evaluation.reports.findings import Findings
+from zqba.evaluation.reports.overview import comparison_overview
 from zqba.evaluation.reports.templates import render
 from zqba.evaluation.results import by_target, gallery, tags_of
+from zqba.evaluation.results.comparison import Comparison
 from zqba.evaluation.results.run import Run
 
 NEGATED = {"use_labels": "--no-labels", "controls": "--no-controls", "checks": "--no-checks"}
@@ -76,3 +78,8 @@ def _command_line(arguments: Mapping[str, Any]) -> str | None:
             elif value is not None:
                 words += [str(value)] if name == "images" else [option, str(value)]
     return shlex.join([*words, "-o", "run"]) if arguments else None
+
+
+def comparison_page(comparison: Comparison, names: Sequence[str]) -> str:
+    targets = [result.target for run in comparison.runs for result in run.results]
+    return render("comparison.html", targets, overview=comparison_overview(comparison), names=names)

@@ -1,10 +1,8 @@
-"""Whether a new model is really worse than an old one, from their answers on the same images."""
+"""Intervals for rates, and tests of whether one model is really worse than another."""
 
 import math
 from statistics import NormalDist
 from typing import Literal
-
-from zqba.evaluation.results import sign_test
 
 Verdict = Literal["worse", "not worse", "too few images"]
 
@@ -13,6 +11,24 @@ MISSES = 0.05
 # No number of images shows that a drop is exactly 0, so a pass rules out only drops that exceed
 # the allowed one by this much.
 RESOLUTION = 0.05
+
+
+def wilson_interval(hits: int, trials: int, confidence: float = 0.95) -> tuple[float, float]:
+    """Returns Wilson's score interval for a rate, which holds near 0 and 1 and for few trials."""
+    # scipy.stats.binomtest has this too, but importing it would add 0.8 s to every command.
+    if trials == 0:
+        return 0.0, 1.0
+    z = NormalDist().inv_cdf((1 + confidence) / 2)
+    centre = (hits + z**2 / 2) / (trials + z**2)
+    reach = z * math.sqrt(hits * (trials - hits) / trials + z**2 / 4) / (trials + z**2)
+    return (centre - reach if hits else 0.0), (centre + reach if hits < trials else 1.0)
+
+
+def sign_test(first: int, second: int) -> float:
+    """Returns the chance that a fair coin splits at least this unevenly, in either direction."""
+    from scipy.special import bdtr
+
+    return min(2 * float(bdtr(min(first, second), first + second, 0.5)), 1.0)
 
 
 def verdict(lost: int, gained: int, images: int, allowed: float, comparisons: int = 1) -> Verdict:
