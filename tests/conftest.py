@@ -1,4 +1,5 @@
 import multiprocessing
+import os
 
 import pytest
 from safetensors.torch import save_file
@@ -9,6 +10,9 @@ import zqba
 from zqba.app.cli import app
 from zqba.core.resuming import Journal
 from zqba.models.sources import load_model
+
+# Ray reads these when any test first imports it: loopback only, on any system, and no reports.
+os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
 # One fork server serves all tests that need a fresh process, and imports these only once.
 multiprocessing.set_forkserver_preload(

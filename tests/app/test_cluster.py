@@ -68,8 +68,6 @@ def cluster():
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
         patch.setenv("HOME", home)
         patch.setenv("RAY_TMPDIR", home)
-        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # On any system: loopback only.
-        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.delenv("RAY_ADDRESS", raising=False)
         import ray  # It reads those variables as it is imported.
         from ray.cluster_utils import Cluster
