@@ -74,7 +74,9 @@ def test_a_file_too_large_for_memory_is_not_called_damaged(tmp_path, monkeypatch
     np.savez(tmp_path / "a.npz", images=rasters)
     write_parquet(tmp_path / "a.parquet", rasters, labels)
     monkeypatch.setattr(reader, exhausted)
-    with pytest.raises(zqba.InputError, match="not enough memory") as refusal:
+    # One image is skipped, and the set is then refused because it has no other.
+    expected = zqba.InputError if name == "a.png" else MemoryError
+    with pytest.raises(expected, match="not enough memory") as refusal:
         pictures(tmp_path / name)
     assert name in str(refusal.value)
 

@@ -51,3 +51,14 @@ def test_an_error_names_the_keyword_in_python_and_the_option_in_the_command(proj
     said = run_command("perturb images --min-ssim 95 -o out", status=2).stderr
     assert "--min-ssim" in said
     assert "min_ssim" not in said
+
+
+@pytest.mark.parametrize("limit", ["min_ssim", "max_linf"])
+def test_a_limit_of_none_is_refused(data, limit):
+    with pytest.raises(zqba.InputError, match="not None"):
+        zqba.perturb(data[0], **{limit: None})
+
+
+def test_a_wrong_keyword_is_named_without_any_private_class(data):
+    with pytest.raises(TypeError, match=r"^got an unexpected keyword argument 'ssim'"):
+        zqba.perturb(data[0], ssim=0.9)

@@ -12,7 +12,7 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 import zqba
-from zqba.evaluation.reports.findings import Findings
+from zqba.evaluation.reports.findings import TargetSection
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 
@@ -97,7 +97,7 @@ def test_the_gallery_and_the_weakest_classes_follow_their_rules(project, monkeyp
     assert np.array_equal(clean, PIL.Image.open(project / "images" / example.image))
     assert np.array_equal(after, attacked[example.image])
 
-    weakest = next(Findings(run, run.results).weakest_classes())
+    weakest = next(TargetSection(run, run.results).weakest_classes())
     by_class = rows.eval("label == prediction").groupby(rows["label"]).mean()
     assert by_class[int(weakest["Class"])] == by_class.min()
     assert weakest["Attacked"] == f"{by_class.min():.1%}"

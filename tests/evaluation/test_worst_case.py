@@ -149,3 +149,9 @@ def test_real_networks_are_related_only_by_their_weights(pretrained):
     assert not share_weights(dino.parameters(), vit.parameters())
     larger = pretrained("timm:resnet50.a1_in1k").network
     assert not share_weights(resnet.parameters(), larger.parameters())
+
+
+def test_a_query_attack_that_spends_no_query_is_still_no_part_of_the_worst_case(net, data):
+    run = zqba.evaluate(data[0], net, labels=data[1], attack="zoo", queries=2, controls=False)
+    assert run.results[0].queries == 0
+    assert run.worst_case == []

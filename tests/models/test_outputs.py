@@ -301,9 +301,9 @@ def test_a_number_stands_in_only_for_a_name_that_is_spelled_alike(net):
 
 def test_classes_numbered_by_their_order_must_be_all_of_an_unnamed_models(net):
     labels = [Label("cat", 0), Label("fox", 1)]
-    assert list(match_labels(labels, zqba.Model(net), 2, numbered_classes=2).values()) == [0, 1]
+    assert list(match_labels(labels, zqba.Model(net), 2, positional_classes=2).values()) == [0, 1]
     with pytest.raises(zqba.InputError, match="classes=FILE"):
-        match_labels(labels, zqba.Model(net), 3, numbered_classes=2)
+        match_labels(labels, zqba.Model(net), 3, positional_classes=2)
 
 
 class Headed(nn.Module):

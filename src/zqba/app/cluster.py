@@ -36,7 +36,7 @@ ADVICE = "With --ray, every machine needs the same code, images, models and bank
 _joined: str | None = None  # As the caller spelled it, which may not be as Ray does.
 
 
-class Task(Protocol):
+class ChunkWork(Protocol):
     """The work on a chunk. It says which models and banks it has loaded."""
 
     @property
@@ -48,14 +48,14 @@ class Task(Protocol):
 class Job(NamedTuple):
     """All that a worker is sent."""
 
-    rebuild: Callable[[], Task]
+    rebuild: Callable[[], ChunkWork]
     identities: Sequence[Identity]
     images: Images
     directory: Path
 
 
 def check_address(address: str | None) -> None:
-    """Given any other kind of address, Ray may start a cluster that is open to the network."""
+    """Allows only HOST:PORT or auto. For others, Ray may start a cluster open to the network."""
     if address is None:
         return
     if not re.fullmatch(r"auto|[^/\s]+:\d{1,5}", str(address)):
@@ -67,13 +67,14 @@ def check_address(address: str | None) -> None:
 
 
 class ClusterStream(Stream):
-    """Each worker calls `rebuild`, which must return the same task that `map` is given here.
+    """A stream whose chunks are worked on by a Ray cluster.
 
+    Each worker calls `rebuild`, which must return the same work that `map` is given here.
     Unless `device` is "cpu", workers take GPUs where the cluster has any.
     """
 
     def __init__(
-        self, address: str, device: str | None, rebuild: Callable[[], Task], **stream: Any
+        self, address: str, device: str | None, rebuild: Callable[[], ChunkWork], **stream: Any
     ) -> None:
         super().__init__(**stream)
         self._address, self._device, self._rebuild = address, device, rebuild
@@ -178,14 +179,14 @@ def _work_on(stored: tuple[Hashable], cores: int, shard: range) -> bytes:
         job, task = _load_job(stored[0], cores)
         finished = []
         for chunk in chunks_of(job.images, [shard], task):
-            outcome = chunk.outcome() if chunk.entries else None
-            finished.append(chunk._replace(outcome=partial(_itself, outcome)))
+            outcome = chunk.compute() if chunk.entries else None
+            finished.append(chunk._replace(compute=partial(_itself, outcome)))
             release_gaps()
     return pickle.dumps(finished)
 
 
 @lru_cache(maxsize=1)
-def _load_job(stored: Hashable, cores: int) -> tuple[Job, Task]:
+def _load_job(stored: Hashable, cores: int) -> tuple[Job, ChunkWork]:
     ray = import_extra("ray", "ray", "--ray")
     torch.set_num_threads(cores)
     try:

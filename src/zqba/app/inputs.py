@@ -18,6 +18,7 @@ from zqba.models.outputs.classes import match_labels
 from zqba.models.runtime import Runtime, choose_device
 from zqba.models.sources.server import require_one_token_holder
 from zqba.models.target import Target
+from zqba.training.surrogates import Ensemble
 
 
 def as_list(value: Any) -> list[Any]:
@@ -45,7 +46,7 @@ def runtime_of(options: Any) -> Runtime:
 
 
 def budget_of(options: BudgetOptions) -> Budget:
-    return Budget(tuple(_made_from(options, "limit", "zqba.budget")))
+    return Budget(tuple(_build_declared(options, "limit", "zqba.budget")))
 
 
 def defences_of(options: BudgetOptions) -> list[Defence]:
@@ -57,7 +58,7 @@ def config_of(options: AttackOptions) -> AttackConfig:
     bank = options.bank
     return AttackConfig(
         budget=budget_of(options),
-        criterion=next(iter(_made_from(options, "criterion", "zqba.core")), MISCLASSIFICATION),
+        criterion=next(iter(_build_declared(options, "criterion", "zqba.core")), MISCLASSIFICATION),
         defences=defences_of(options),
         seed=options.seed,
         weight=options.weight,
@@ -66,6 +67,12 @@ def config_of(options: AttackOptions) -> AttackConfig:
         queries=getattr(options, "queries", None),
         bank=bank if bank is None or isinstance(bank, Bank) else load_bank(bank),
     )
+
+
+def ensemble_of(options: AttackOptions, whole_set: Images) -> Ensemble:
+    """Prepares surrogates for the whole set, so that a test under `limit` is not a weaker one."""
+    named, runtime = as_list(options.surrogate), runtime_of(options)
+    return Ensemble(named, whole_set, runtime, options.seed, progress=options.progress)
 
 
 def load_targets(options: CheckOptions, images: Images) -> Targets:
@@ -77,13 +84,14 @@ def load_targets(options: CheckOptions, images: Images) -> Targets:
     runtime = runtime_of(options)
     # The paper's experiments give a target that is already prepared, and use it many times.
     targets = (m if isinstance(m, Target) else Target(m, sample, runtime, labels) for m in models)
-    return {t: match_labels(labels, t.model, t.outputs, images.numbered_classes) for t in targets}
+    return {t: match_labels(labels, t.model, t.outputs, images.positional_classes) for t in targets}
 
 
-def _made_from(options: BudgetOptions, role: str, package: str) -> list[Any]:
-    """Builds an object from each option that is set and whose declaration names a class for it."""
-    return [
-        pkgutil.resolve_name(f"{package}.{getattr(option, role)}")(getattr(options, name))
-        for name, option in declared(options).items()
-        if getattr(option, role) and getattr(options, name) is not None
-    ]
+def _build_declared(options: BudgetOptions, role: str, package: str) -> list[Any]:
+    """Builds an object from each option whose declaration names a class for this role."""
+    built = []
+    for name, option in declared(options).items():
+        value, default = getattr(options, name), getattr(type(options), name, None)
+        if (path := getattr(option, role)) and not (value is None and default is None):
+            built.append(pkgutil.resolve_name(f"{package}.{path}")(value))
+    return built

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from zqba.app.cluster import ClusterStream, Task
+from zqba.app.cluster import ChunkWork, ClusterStream
 from zqba.app.options import BudgetOptions, PathLike
 from zqba.core.resuming import NO_JOURNAL, Journal
 from zqba.core.storage.folders import FolderFormat
@@ -66,7 +66,7 @@ def open_stream(
     activity: str,
     journal: Journal,
     sizes: ShardSizes,
-    rebuild: Callable[[], Task],
+    rebuild: Callable[[], ChunkWork],
 ) -> Stream:
     """Returns the pass over the images. With `ray`, each worker calls `rebuild` to get its task."""
     settings: dict[str, Any] = {"progress": options.progress, "journal": journal, "sizes": sizes}

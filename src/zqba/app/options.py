@@ -69,7 +69,10 @@ class CommonOptions:
             cli=Path,
         ),
     ] = None
-    device: Annotated[str | None, Option("Such as cpu or cuda:1. By default, CUDA if any.")] = None
+    device: Annotated[
+        str | None,
+        Option("The torch device, such as cpu or cuda:1. By default, CUDA if there is one."),
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +91,9 @@ class ReadingOptions(CommonOptions):
             cli=Path,
         ),
     ] = None
-    bits: Annotated[int | None, Option("The bits in use in 16-bit files that do not say.")] = None
+    bits: Annotated[
+        int | None, Option("How many bits the data uses in 16-bit files that do not declare it.")
+    ] = None
     limit: Annotated[int | None, Option("Use only this many images.")] = None
     batch_size: Annotated[int | None, Option("Images per pass. By default, to suit a model.")] = (
         None
@@ -110,7 +115,7 @@ class ImageOptions(ReadingOptions):
     use_labels: Annotated[
         bool,
         Option(
-            "Without labels, a model's clean predictions are taken as the truth.",
+            "Without the labels, a model is scored against its own clean predictions.",
             flags=(" /--no-labels",),
         ),
     ] = True
@@ -119,7 +124,7 @@ class ImageOptions(ReadingOptions):
 @dataclass(frozen=True, kw_only=True)
 class JobOptions(ReadingOptions, SeedOption):
     precision: Annotated[
-        defaults.Precision, Option("auto uses bfloat16 where it is faster, but never for a target.")
+        defaults.Precision, Option("auto runs surrogates and training in bfloat16 if it is faster.")
     ] = "auto"
     progress: Annotated[bool, Option("Show progress on standard error.")] = True
 
@@ -135,8 +140,8 @@ class BudgetOptions(ImageOptions, JobOptions):
     defence: Annotated[
         str | Sequence[str] | None,
         Option(
-            "One or more defences, such as jpeg:75. Gradients are taken through each, and each "
-            "target is also measured behind each.",
+            "One or more defences that the attack must get through, such as jpeg:75. `evaluate` "
+            "also scores each target behind each of them.",
             "NAME",
             cli=list[str],
         ),
@@ -193,9 +198,9 @@ class EvaluateOptions(AttackOptions, CheckOptions):
             cli=list[str],
         ),
     ] = None
-    queries: Annotated[int | None, Option("The most that square and zoo ask about an image.")] = (
-        None
-    )
+    queries: Annotated[
+        int | None, Option("The most queries that square or zoo may spend on one image.")
+    ] = None
     sweep: Annotated[bool, Option("Also measure at SSIM floors from 0.99 to 0.90.")] = False
     white_box: Annotated[bool, Option("Also run refined on each target's own gradients.")] = False
     controls: Annotated[bool, Option("Also run noise and a checkerboard, for comparison.")] = True
@@ -224,7 +229,9 @@ class BankOptions(BudgetOptions):
     _: KW_ONLY
     output: Annotated[PathLike | None, _output("safetensors file")] = None
     maps: Annotated[str, Option(f"The kind of map: {', '.join(MAP_KINDS)}.", "KIND")] = "guided"
-    thumbnails: Annotated[bool, Option("Also store 32 px copies, to select by similarity.")] = False
+    thumbnails: Annotated[
+        bool, Option("Also store a 32 px copy of each image, to select maps by similarity.")
+    ] = False
     steps: Annotated[int, Option("Optimiser steps for learned maps.")] = defaults.LEARNING_STEPS
 
 
@@ -248,7 +255,8 @@ class TrainOptions(JobOptions):
         Option("The side that the network sees. By default the images', from 32 to 224."),
     ] = None
     mirror: Annotated[
-        bool | None, Option("Learn from mirrored images too. By default, only in named datasets.")
+        bool | None,
+        Option("Also train on mirrored images. By default, only for the three named datasets."),
     ] = None
 
 

@@ -5,11 +5,12 @@ import re
 import textwrap
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 
 from zqba.app.options import declared
+from zqba.core.defaults import NEGATED_FLAGS, flag_of
 from zqba.core.errors import InputError
 from zqba.models.runtime import torch_settings
 
@@ -18,7 +19,7 @@ Options = TypeVar("Options")
 Returned = TypeVar("Returned")
 
 
-def takes(
+def with_options(
     options_class: Callable[Arguments, Options],
 ) -> Callable[[Callable[[Options], Returned]], Callable[Arguments, Returned]]:
     """Lets callers pass the class's fields, to a function that receives them as one object.
@@ -27,24 +28,25 @@ def takes(
     """
 
     def decorate(function: Callable[[Options], Returned]) -> Callable[Arguments, Returned]:
-        @wraps(function)
-        def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
-            # NumPy's scalars overflow where Python's do not, and cannot be stored as JSON.
-            plain: Any = {
-                k: v.item() if isinstance(v, np.generic) else v for k, v in kwargs.items()
-            }
-            try:
-                with torch_settings():
-                    return function(options_class(*args, **plain))
-            except InputError as error:
-                _name_keywords(error, options_class)
-                raise
-
         parameters = [
             parameter.replace(annotation=parameter.annotation.__origin__)
             for parameter in inspect.signature(options_class).parameters.values()
         ]
-        call.__signature__ = inspect.signature(function).replace(parameters=parameters)  # type: ignore[attr-defined]
+        signature = inspect.signature(function).replace(parameters=parameters)
+
+        @wraps(function)
+        def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+            given = signature.bind(*args, **kwargs).arguments
+            # NumPy's scalars overflow where Python's do not, and cannot be stored as JSON.
+            plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
+            try:
+                with torch_settings():
+                    return function(cast(Any, options_class)(**plain))
+            except InputError as error:
+                _name_keywords(error, options_class)
+                raise
+
+        call.__signature__ = signature  # type: ignore[attr-defined]
         arguments = _describe_arguments(options_class)
         call.__doc__ = (inspect.getdoc(function) or "").replace(
             "Returns:", f"{arguments}\nReturns:"
@@ -56,8 +58,8 @@ def takes(
 
 def _name_keywords(error: InputError, options_class: Any) -> None:
     """Messages name the command's options, so this adds a note with their keywords."""
-    keywords = {"-o": "output=", "--no-labels": "use_labels=False", "--no-checks": "checks=False"}
-    keywords |= {f"--{name.replace('_', '-')}": f"{name}=" for name in declared(options_class)}
+    keywords = {flag_of(name): f"{name}=" for name in declared(options_class)} | {"-o": "output="}
+    keywords |= {flag: f"{name}=False" for name, flag in NEGATED_FLAGS.items()}
     named = dict.fromkeys(re.findall(r"(?<!\S)--?[a-z-]+", str(error)))
     if pairs := [f"{option} is {keywords[option]}" for option in named if option in keywords]:
         error.add_note(f"In Python, {' and '.join(pairs)}")

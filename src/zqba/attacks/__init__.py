@@ -1,15 +1,13 @@
 """The table of attacks, and what each one needs.
 
-A zero-query attack is a function from a `Batch` and an `AttackConfig` to a `Proposal`, and neither
-argument leads to a target. Nothing heavy is imported here, so the command lists attacks at once.
+`protocol.py` has the forms of their functions. Nothing heavy is imported here, so the command lists
+the attacks at once.
 """
 
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
-
-from zqba.core.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -74,9 +72,3 @@ ATTACKS = {
         Attack("zoo", "Needs --queries: finite differences", "zoo:zoo", needs_queries=True),
     )
 }
-
-
-def attack_named(name: str) -> Attack:
-    if name not in ATTACKS:
-        raise InputError(f"There is no attack {name!r}. Choose from {', '.join(ATTACKS)}.")
-    return ATTACKS[name]

@@ -22,7 +22,7 @@ def noise(batch: Batch, config: AttackConfig) -> Proposal:
     return Proposal(shaping(small.pixels) * torch.from_numpy(draws))
 
 
-def checkerboard(batch: Batch, _kit: AttackConfig) -> Proposal:
+def checkerboard(batch: Batch, _config: AttackConfig) -> Proposal:
     small = batch.at_scale(PHOTO_SCALE)
     rows, columns = (1.0 - 2 * (torch.arange(side) % 2) for side in small.size)
     return Proposal(shaping(small.pixels) * torch.outer(rows, columns))

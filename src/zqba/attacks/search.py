@@ -12,9 +12,10 @@ from zqba.core.tensors import Maps, PerImage, Pixels, Rows
 
 
 class Search:
-    """Each try is shaped and fitted as a zero-query attack's is, so the two compare fairly.
+    """Keeps each image's best attempt in a query attack.
 
-    With no floor on SSIM, the fit takes every value that moves to the L-infinity limit.
+    Each attempt is shaped and fitted as a zero-query attack's is, so the two compare fairly. With
+    no floor on SSIM, the fit takes every value that moves to the L-infinity limit.
     """
 
     def __init__(self, batch: Batch, budget: Budget, oracle: Oracle) -> None:

@@ -11,7 +11,7 @@ from numpy import float32, ndarray
 
 from zqba.budget.limit import Limit
 from zqba.budget.ssim import ssim
-from zqba.core.errors import require_rate
+from zqba.core.errors import InputError
 from zqba.core.jit import compiled
 from zqba.core.tensors import Floats, Pixels, as_lines
 
@@ -26,7 +26,8 @@ class MinSsim(Limit):
     perfect_score = 1
 
     def __post_init__(self) -> None:
-        require_rate("--min-ssim", self.bound)
+        if self.bound is None or not 0 <= self.bound <= 1:
+            raise InputError(f"--min-ssim must be between 0 and 1, not {self.bound}.")
 
     def measure(self, clean: Pixels, attacked: Pixels) -> Floats:
         return ssim(clean, attacked)

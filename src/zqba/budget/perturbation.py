@@ -14,7 +14,7 @@ ShareUsed = Callable[[Rows, Pixels, Pixels], Floats]
 
 
 class Perturbation:
-    """Where an image's direction is constant or not finite, that image is left unchanged."""
+    """Adds a direction to a batch. A direction that is constant or not finite changes nothing."""
 
     def __init__(
         self, clean: Pixels, direction: Maps, max_linf: int, share_used: ShareUsed

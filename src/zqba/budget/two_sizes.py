@@ -5,7 +5,7 @@ from torch.nn import functional as F
 
 from zqba.budget.perturbation import Perturbation
 from zqba.budget.search import largest_strength
-from zqba.core.images import distance, resize_pixels, rows_of, size_of
+from zqba.core.images import distance, resize_pixels, size_of, take_rows
 from zqba.core.tensors import IMAGE_AXES, Floats, Pixels, Rows, as_lines, from_lines
 
 CLIP_LOWERINGS = 12
@@ -28,10 +28,10 @@ def fit_at_both_sizes(
         return from_lines(shrunk[rows])
 
     def shrunk_usage(rows: Rows, strength: Floats) -> Floats:
-        return perturbation.share_used(rows, rows_of(small, rows), shrink(rows, strength))
+        return perturbation.share_used(rows, take_rows(small, rows), shrink(rows, strength))
 
     def overshoot(rows: Rows, strength: Floats) -> tuple[Pixels, np.ndarray]:
-        moved = distance(rows_of(small, rows), shrink(rows, strength))
+        moved = distance(take_rows(small, rows), shrink(rows, strength))
         excess = moved.clamp_(min=perturbation.max_linf).sub_(perturbation.max_linf)
         return excess, np.asarray(excess.numpy().any(IMAGE_AXES))
 
@@ -48,7 +48,7 @@ def fit_at_both_sizes(
         excess, overshoots = overshoot(rows, strength)
         if not len(rows := rows[overshoots]):
             break
-        perturbation.lower_clips(rows, _widened(rows_of(excess, np.flatnonzero(overshoots))))
+        perturbation.lower_clips(rows, _widened(take_rows(excess, np.flatnonzero(overshoots))))
         shrunk_at[rows] = np.nan
     return largest_strength(usage_at_both_sizes, strength, strength)
 

@@ -28,3 +28,12 @@ Selection = Literal[
     "least-similar-pearson",
 ]
 Profile = Literal["smoke", "cpu", "full"]
+
+
+# The switches that are on by default, each with the flag that turns it off.
+NEGATED_FLAGS = {"use_labels": "--no-labels", "controls": "--no-controls", "checks": "--no-checks"}
+
+
+def flag_of(keyword: str) -> str:
+    """Returns the command's option for a keyword of a Python function."""
+    return NEGATED_FLAGS.get(keyword, f"--{keyword.replace('_', '-')}")

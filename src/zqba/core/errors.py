@@ -2,8 +2,11 @@
 
 import operator
 import textwrap
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
+
+T = TypeVar("T")
 
 
 class InputError(ValueError):
@@ -37,6 +40,13 @@ def describe(error: BaseException) -> str:
     """Puts another library's exception on one line, to quote inside a message of ours."""
     message = textwrap.shorten(str(error), 300, placeholder=" [cut]")
     return f"{type(error).__name__}: {message.rstrip('.')}"
+
+
+def look_up(table: Mapping[str, T], name: str, noun: str) -> T:
+    """Returns the entry that the user named, or lists those that there are."""
+    if name not in table:
+        raise InputError(f"There is no {noun} {name!r}. Choose from {', '.join(table)}.")
+    return table[name]
 
 
 def require_choice(option: str, value: str, choices: object) -> None:

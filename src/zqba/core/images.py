@@ -84,7 +84,7 @@ class Batch:
         return size_of(self.pixels)
 
     def take(self, rows: Rows) -> "Batch":
-        return Batch([self.pictures[row] for row in rows], rows_of(self.pixels, rows))
+        return Batch([self.pictures[row] for row in rows], take_rows(self.pixels, rows))
 
     def at_scale(self, short_side: int) -> "Batch":
         """Returns the batch shrunk to this short side, or the batch itself if it is no larger."""
@@ -113,7 +113,7 @@ def unstack(pixels: Pixels) -> list[Raster]:
     return list(as_rasters(pixels))
 
 
-def rows_of(pixels: Pixels, rows: Rows) -> Pixels:
+def take_rows(pixels: Pixels, rows: Rows) -> Pixels:
     """Returns `pixels[rows]`. NumPy copies them many times faster than torch."""
     return from_lines(as_lines(pixels)[rows])
 

@@ -38,7 +38,7 @@ class Images:
         unreadable: The reason, by position, for each entry that listing already showed to be
             unusable, such as a broken link. These entries have no label, and a job skips them.
         absences: Sentences about images that may be missing, though none can be named as skipped.
-        numbered_classes: The number of classes, if the source numbered them by their order, as
+        positional_classes: The number of classes, if the source numbered them by their order, as
             `ImageFolder` does. The numbers then fit only a model with exactly these classes.
         bits: How many bits the data has in 16-bit files that do not declare it.
         check_depth: Raises if the whole source's 16-bit files seem to hold fewer bits.
@@ -50,7 +50,7 @@ class Images:
     paths: Sequence[Path] = ()
     unreadable: Mapping[int, str] = field(default_factory=dict)
     absences: Sequence[str] = ()
-    numbered_classes: int | None = None
+    positional_classes: int | None = None
     bits: int | None = None
     check_depth: Callable[[], None] = lambda: None
 
@@ -114,7 +114,7 @@ class Images:
             entry._replace(label=None if entry.position in self.unreadable else label_of(entry))
             for entry in self.entries
         ]
-        return replace(self, entries=entries, numbered_classes=None)
+        return replace(self, entries=entries, positional_classes=None)
 
 
 def row_entries(labels: Iterable[Label | None]) -> list[Entry]:

@@ -30,16 +30,16 @@ CHUNK_PIXELS = 2**22
 # The first and the largest shard, by the work on an image. A stop loses the chunk in hand, so
 # shards start small and double wherever a model runs.
 ShardSizes = tuple[int, int]
-NO_MODEL: ShardSizes = CHUNK_IMAGES, CHUNK_IMAGES
-FEW_PASSES: ShardSizes = LEAST_SHARD_IMAGES, CHUNK_IMAGES
-MANY_QUERIES: ShardSizes = LEAST_SHARD_IMAGES, 64
+SHARDS_WITHOUT_MODEL: ShardSizes = CHUNK_IMAGES, CHUNK_IMAGES
+SHARDS_WITH_MODEL: ShardSizes = LEAST_SHARD_IMAGES, CHUNK_IMAGES
+SHARDS_WITH_QUERIES: ShardSizes = LEAST_SHARD_IMAGES, 64
 
 
 class Chunk(NamedTuple, Generic[Outcome]):
     entries: Sequence[Entry]  # Of the images that could be read.
     digests: Sequence[str]
     skipped: Sequence[Skipped]
-    outcome: Callable[[], Outcome]  # Does the work, unless a resumed job has it cached.
+    compute: Callable[[], Outcome]  # Does the work, unless a resumed job has it cached.
 
     @property
     def key(self) -> str:
@@ -61,14 +61,14 @@ class Stream:
         *,
         progress: bool = False,
         journal: Journal = NO_JOURNAL,
-        sizes: ShardSizes = NO_MODEL,
+        sizes: ShardSizes = SHARDS_WITHOUT_MODEL,
     ) -> None:
         self.skipped: list[Skipped] = []
         self.images, self.journal = images, journal
         self._activity, self._progress, self._sizes = activity, progress, sizes
 
     def __iter__(self) -> Iterator[list[Picture]]:
-        return (chunk.outcome() for chunk in self.map(list))
+        return (chunk.compute() for chunk in self.map(list))
 
     def map(self, work: Work[Outcome]) -> Iterator[Chunk[Outcome]]:
         """Yields the chunks in input order. On a cluster, `work` may get them in any, or twice."""

@@ -10,6 +10,7 @@ import numpy as np
 from zqba.attacks import Attack
 from zqba.attacks.config import AttackConfig
 from zqba.attacks.oracle import Oracle
+from zqba.attacks.protocol import QueryAttack, ZeroQueryAttack
 from zqba.budget import Proposal
 from zqba.core.batching import map_by_size
 from zqba.core.images import Batch, Picture, Size, psnr, resize_pixels, size_of, stack, unstack
@@ -24,7 +25,7 @@ ACCELERATOR_BATCH_PIXELS = 2**22
 UNCHANGED = {"ssim": 1.0, "psnr": math.inf, "linf": 0, "queries": 0}
 
 
-class Adversarials(NamedTuple):
+class AttackedPictures(NamedTuple):
     pictures: list[Picture]  # The attacked copies, under the ids and labels of the clean ones.
     measures: Arrays  # For each key of `UNCHANGED`, a value for each picture.
 
@@ -39,27 +40,28 @@ class Adversary:
     def with_config(self, **changes: Any) -> Self:
         return replace(self, config=replace(self.config, **changes))
 
-    def perturb(self, pictures: Sequence[Picture]) -> Adversarials:
+    def perturb(self, pictures: Sequence[Picture]) -> AttackedPictures:
         """Runs a zero-query attack, which has no way to reach a target."""
+        everything, surrogates = np.arange(len(pictures)), list(self.config.surrogates)
+        return self._in_batches(pictures, everything, self._propose_and_fit, surrogates)
 
-        def propose_and_fit(batch: Batch, _rows: Rows) -> tuple[Pixels, int]:
-            proposal = self.attack.load()(batch, self.config)
-            if not isinstance(proposal, Proposal):  # The attack ignores the budget.
-                return proposal, 0
-            attacked = self.config.budget.fit(batch, proposal)
-            if (small := batch.at_scale(min(size_of(proposal.direction)))) is not batch:
-                self._measure(small, resize_pixels(attacked, small.size))
-            return attacked, 0
+    def _propose_and_fit(self, batch: Batch, _rows: Rows) -> tuple[Pixels, int]:
+        propose: ZeroQueryAttack = self.attack.load()
+        proposal = propose(batch, self.config)
+        if not isinstance(proposal, Proposal):  # The attack ignores the budget.
+            return proposal, 0
+        attacked = self.config.budget.fit(batch, proposal)
+        if (small := batch.at_scale(min(size_of(proposal.direction)))) is not batch:
+            self._measure(small, resize_pixels(attacked, small.size))
+        return attacked, 0
 
-        everything = np.arange(len(pictures))
-        return self._in_batches(pictures, everything, propose_and_fit, list(self.config.surrogates))
-
-    def query(self, pictures: Sequence[Picture], target: Runner, clean: Scored) -> Adversarials:
+    def query(self, pictures: Sequence[Picture], target: Runner, clean: Scored) -> AttackedPictures:
         """Runs a query attack. As in the published ones, an image that is wrong is left alone."""
+        attack: QueryAttack = self.attack.load()
 
         def search(batch: Batch, rows: Rows) -> tuple[Pixels, np.ndarray]:
             oracle = Oracle(target.logits_of, clean.labels[rows], self.config)
-            return self.attack.load()(batch, self.config, oracle), oracle.spent
+            return attack(batch, self.config, oracle), oracle.spent
 
         return self._in_batches(pictures, np.flatnonzero(clean.correct.numpy()), search, [target])
 
@@ -106,7 +108,7 @@ class Adversary:
         chosen: Rows,
         attack: Callable[[Batch, Rows], tuple[Pixels, Any]],
         models: Sequence[Runner],
-    ) -> Adversarials:
+    ) -> AttackedPictures:
         """Attacks the `chosen` pictures. `attack` returns their pixels and the queries it made."""
         measures = {name: np.full(len(pictures), value) for name, value in UNCHANGED.items()}
         on_cpu = all(model.device.type == "cpu" for model in models)
@@ -129,7 +131,7 @@ class Adversary:
         attacked = list(pictures)
         for row, raster in zip(chosen.tolist(), rasters, strict=True):
             attacked[row] = pictures[row].with_raster(raster)
-        return Adversarials(attacked, measures)
+        return AttackedPictures(attacked, measures)
 
     def _measure(self, clean: Batch, attacked: Pixels) -> Arrays:
         """Measures finished pixels afresh, trusting neither the attack nor the fit."""

@@ -17,7 +17,7 @@ QUICK_LOOK = 100  # So many images give an accuracy to within 10 points.
 
 
 def announce_duration(plan: Mapping[Adversary, Sequence[Target]], images: Images) -> None:
-    """Says nothing unless surrogates run, since only they make a job slow unasked."""
+    """Says how long a job will take, if it runs surrogates, which are what makes a job slow."""
     if not any(adversary.config.surrogates for adversary in plan):
         return
     seconds = _seconds_per_image(plan, images)

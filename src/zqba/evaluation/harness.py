@@ -11,14 +11,14 @@ import torch
 from zqba.core.images import Picture
 from zqba.core.resuming import Arrays, prefixed
 from zqba.data import Images
-from zqba.data.streaming import FEW_PASSES, MANY_QUERIES, ShardSizes
+from zqba.data.streaming import SHARDS_WITH_MODEL, SHARDS_WITH_QUERIES, ShardSizes
 from zqba.evaluation.adversary import Adversary
 from zqba.evaluation.checks.sample import Sample
 from zqba.evaluation.results import gallery
 from zqba.models.identity import Identity
 from zqba.models.outputs.classes import OutputsByLabel
 from zqba.models.runner import Scored
-from zqba.models.target import Target, bare_targets
+from zqba.models.target import Target, undefended_targets
 
 Targets = Mapping[Target, OutputsByLabel]
 
@@ -33,9 +33,10 @@ class Experiment:
 
 
 class Harness:
-    """It writes nothing, so it can run here or on a Ray worker, on the chunks in any order.
+    """Attacks a chunk of images, and scores every target on it.
 
-    The experiments of one adversary are next to each other, and share its attacked images.
+    It writes nothing, so it can run here or on a Ray worker, on the chunks in any order. The
+    experiments of one adversary are next to each other, and share its attacked images.
     """
 
     def __init__(self, targets: Targets, experiments: Sequence[Experiment]) -> None:
@@ -79,7 +80,7 @@ class Harness:
     @property
     def shard_sizes(self) -> ShardSizes:
         queries = any(adversary.attack.needs_queries for adversary in self.targets_by_adversary)
-        return MANY_QUERIES if queries else FEW_PASSES
+        return SHARDS_WITH_QUERIES if queries else SHARDS_WITH_MODEL
 
     def record(self, images: Images) -> dict[str, Any]:
         """Describes the targets and attacks, to tell whether a stopped run had the same ones.
@@ -90,7 +91,7 @@ class Harness:
             target.record()
             | {"classes": target.model.classes}
             | {"answers": Sample(target, images, {}).logits.topk(2).indices.tolist()}
-            for target in bare_targets(self.targets)
+            for target in undefended_targets(self.targets)
         ]
         return {"target": targets, "attacks": [each.record() for each in self.targets_by_adversary]}
 

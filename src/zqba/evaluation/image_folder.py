@@ -92,7 +92,7 @@ def png_names(ids: Sequence[str]) -> dict[str, str]:
 
 
 def _write(chunk: Chunk[Encoded], paths: Sequence[Path]) -> Arrays:
-    measures, pngs = chunk.outcome()
+    measures, pngs = chunk.compute()
     for folder in set(map(os.path.dirname, paths)):
         Path(folder).mkdir(parents=True, exist_ok=True)
     for path, png in zip(paths, pngs, strict=True):

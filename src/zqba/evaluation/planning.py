@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
-from zqba.attacks import ATTACKS, Attack, attack_named
+from zqba.attacks import ATTACKS, Attack
 from zqba.attacks.banks.bank import Bank
 from zqba.attacks.banks.gradient import gradient_maps
 from zqba.attacks.banks.storage import shipped_bank
 from zqba.attacks.config import AttackConfig
 from zqba.budget.min_ssim import MinSsim
 from zqba.core import defaults
-from zqba.core.errors import InputError, SetupWarning
+from zqba.core.errors import InputError, SetupWarning, look_up
 from zqba.core.tensors import Raster
 from zqba.data import Images, first_picture, usual_side
 from zqba.evaluation.adversary import Adversary
@@ -23,7 +23,7 @@ from zqba.models.outputs.scores import ScoresError
 from zqba.models.runtime import Runtime
 from zqba.models.surrogates.objectives import OwnClasses
 from zqba.models.surrogates.surrogate import GradientError, Surrogate
-from zqba.models.target import Defended, Target, bare_targets
+from zqba.models.target import Defended, Target, undefended_targets
 from zqba.training.surrogates import Ensemble
 
 
@@ -36,7 +36,7 @@ def choose_adversaries(
     names: Sequence[str], config: AttackConfig, images: Images
 ) -> list[Adversary]:
     """Gives each named attack the bank that it needs, and refuses options that none would use."""
-    attacks = [attack_named(name) for name in dict.fromkeys(names)]
+    attacks = [look_up(ATTACKS, name, "attack") for name in dict.fromkeys(names)]
     _require_what_they_need(attacks, config)
 
     banks = {None: None, "zqba": config.bank}
@@ -46,7 +46,7 @@ def choose_adversaries(
 
 
 def with_surrogates(adversary: Adversary, ensemble: Ensemble, steps: int | None) -> Adversary:
-    """Nothing is downloaded or fitted unless the attack needs surrogates."""
+    """Gives the adversary its surrogates. Nothing is downloaded or fitted unless it needs them."""
     if not adversary.attack.needs_surrogates:
         return adversary
     surrogates = ensemble.load()
@@ -63,7 +63,10 @@ def with_defences(targets: Targets, defences: Sequence[Defence]) -> Targets:
 
 
 def pair_up(adversaries: Sequence[Adversary], targets: Sequence[Target]) -> Iterator[Experiment]:
-    """An attack that follows gradients is told of each defence, as a real attacker would be."""
+    """Yields an experiment for each adversary and target.
+
+    An attack that follows gradients is told of the target's defence, as a real attacker would be.
+    """
     for adversary in adversaries:
         adapts = adversary.attack.needs_surrogates
         by_defences: dict[tuple[Defence, ...], list[Target]] = {}
@@ -82,13 +85,17 @@ def white_box(
     attack = replace(ATTACKS["refined"], name=defaults.WHITE_BOX_ATTACK)
     config = replace(config, bank=_learned_bank(config.bank, images))
     sample, experiments, opaque = first_picture(images).raster, list[Experiment](), []
-    for bare in bare_targets(targets):
-        itself = None if bare.model.remote else Surrogate(bare.model, sample, runtime)
+    for undefended in undefended_targets(targets):
+        itself = None if undefended.model.remote else Surrogate(undefended.model, sample, runtime)
         if itself is None or not _has_gradients(itself, sample):
-            opaque.append(bare.name)
+            opaque.append(undefended.name)
             continue
-        own = Adversary(attack, replace(config, surrogates={itself: OwnClasses(targets[bare])}))
-        experiments += pair_up([own], [target for target in targets if target.bare is bare])
+        own = Adversary(
+            attack, replace(config, surrogates={itself: OwnClasses(targets[undefended])})
+        )
+        experiments += pair_up(
+            [own], [target for target in targets if target.undefended is undefended]
+        )
     if not experiments:
         raise InputError(
             f"--white-box needs a torch model with gradients, and {opaque[0]} gives none. "

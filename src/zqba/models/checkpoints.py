@@ -59,7 +59,7 @@ class Checkpoint:
         """
         with torch.device("meta"):
             network = self.spec.build()
-        require_fit(network, self.weights, self.spec.network)
+        require_matching_weights(network, self.weights, self.spec.network)
         network.to_empty(device="cpu").load_state_dict(self.weights, strict=False)
         return Model(network.eval(), self.preprocessing, self.classes)
 
@@ -86,7 +86,9 @@ def load_checkpoint(path: Path) -> Checkpoint:
         )
 
 
-def require_fit(network: torch.nn.Module, weights: Mapping[str, Tensor], network_name: str) -> None:
+def require_matching_weights(
+    network: torch.nn.Module, weights: Mapping[str, Tensor], network_name: str
+) -> None:
     """Refuses weights unless they have the same names and shapes as those of the network."""
     expected = network.state_dict()
     # Batch norm's step counters change no output, and old files lack them.

@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from zqba.core.errors import InputError, describe
+from zqba.core.library_errors import memory_errors
 from zqba.core.tensors import Inputs
 from zqba.models.eval_mode import eval_mode
-from zqba.models.memory import memory_errors
 from zqba.models.model import Model
 from zqba.models.outputs.scores import ForwardError, ScoresError, read_scores
 from zqba.models.torch_flags import full_precision, uncompiled

@@ -25,7 +25,7 @@ from zqba.models.outputs.scores import (
     look_like_probabilities,
     read_scores,
 )
-from zqba.models.outputs.tasks import Task, task_of
+from zqba.models.outputs.tasks import NonClassifierSigns, non_classifier_signs
 from zqba.models.trace import Trace
 
 
@@ -34,13 +34,13 @@ class Inspection:
     model: Model  # With the channels, output and subset of classes that were found.
     modules: list[nn.Module]  # All that it calls, also from inside a plain function.
     scores: ScoreFormat
-    task: Task
+    task: NonClassifierSigns
     identity: Identity
     values_per_pixel: float  # In its largest activation.
 
 
 @torch.no_grad()
-def inspect(model: Model, inputs: Inputs, labels: Collection[Label]) -> Inspection:
+def inspect_model(model: Model, inputs: Inputs, labels: Collection[Label]) -> Inspection:
     """Inspects a model on one framed image. The data's `labels` help to pick out its scores."""
     with eval_mode(model.network) as called:
         first_pass = partial(_first_pass, inputs=inputs, labels=labels, called=called)
@@ -57,7 +57,7 @@ def inspect(model: Model, inputs: Inputs, labels: Collection[Label]) -> Inspecti
         modules = list(called)
     probabilities = _are_probabilities(model, scores, inputs)
     form = ScoreFormat(model.name, max(scores.shape[1], 2), probabilities)
-    task = task_of(model, scores, trace, adds_up_to_one=probabilities)
+    task = non_classifier_signs(model, scores, trace, adds_up_to_one=probabilities)
     identity = identify(model, modules, inputs, trace, form)
     if task.why_features is None:
         model = with_output_subset(model, form.outputs)

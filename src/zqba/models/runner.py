@@ -12,11 +12,11 @@ from torch import Tensor
 from zqba.core.batching import map_by_size, map_rasters
 from zqba.core.criterion import MISCLASSIFICATION, Criterion
 from zqba.core.images import Label, Picture, Size, stack
+from zqba.core.library_errors import memory_errors
 from zqba.core.tensors import Inputs, Logits, PerImage, Raster
 from zqba.models.forward import Context, scores_of
 from zqba.models.identity import weights_of
-from zqba.models.inspection import inspect
-from zqba.models.memory import memory_errors
+from zqba.models.inspection import inspect_model
 from zqba.models.runtime import Runtime, place
 from zqba.models.sources import ModelLike, load_model
 
@@ -51,7 +51,7 @@ class Runner:
         self, model: ModelLike, sample: Raster, runtime: Runtime, labels: Collection[Label] = ()
     ) -> None:
         placed, self.device = place(load_model(model, runtime.device), runtime.device)
-        found = inspect(placed, self._inputs([placed.preprocessing.frame(sample)]), labels)
+        found = inspect_model(placed, self._inputs([placed.preprocessing.frame(sample)]), labels)
         self.inspection, self.model, self.identity = found, found.model, found.identity
         self.name, self.weights = self.model.name, weights_of(found.modules)
         self.outputs = len(self.model.output_subset or range(found.scores.outputs))
@@ -65,7 +65,7 @@ class Runner:
         labels: PerImage | None,
         criterion: Criterion = MISCLASSIFICATION,
     ) -> Scored:
-        """Runs the model on the pictures and judges its answers. Every accuracy comes from here.
+        """Runs the model on the pictures and judges its answers, for every accuracy in a run.
 
         Without `labels`, each picture is judged against the model's own prediction.
         """

@@ -12,8 +12,8 @@ from torch import nn
 from zqba.core.allocator import reusing_memory
 from zqba.core.batching import usable_cores
 from zqba.core.defaults import Precision
-from zqba.core.errors import InputError, describe, require_choice, require_positive
-from zqba.models.memory import memory_errors
+from zqba.core.errors import require_choice, require_positive
+from zqba.core.library_errors import as_input_error, memory_errors
 from zqba.models.model import Model
 from zqba.models.torch_flags import full_precision, without_hook_warning
 
@@ -24,7 +24,7 @@ class Runtime:
 
     device: str | None = None
     batch_size: int | None = None
-    precision: Precision = "auto"  # Only surrogates take notice.
+    precision: Precision = "auto"  # For surrogates and training, never for targets.
 
     def __post_init__(self) -> None:
         require_positive("--batch-size", self.batch_size)
@@ -35,13 +35,8 @@ def choose_device(requested: str | None) -> torch.device:
     """Returns the device that was asked for or, by default, CUDA where there is one."""
     if requested in (None, "auto"):
         requested = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        with memory_errors(f"opening device {requested!r}"):
-            return torch.zeros(1, device=requested).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(
-            f"Cannot use device {requested!r} ({describe(error)}). Try --device cpu."
-        ) from error
+    with as_input_error(f"Cannot use device {requested!r}", "Try --device cpu."):
+        return torch.zeros(1, device=requested).device
 
 
 def place(model: Model, requested: str | None) -> tuple[Model, torch.device]:

@@ -32,7 +32,7 @@ class Target(Runner):
             raise InputError(f"{self.name} {task.why_another_task}")
 
     @property
-    def bare(self) -> "Target":
+    def undefended(self) -> "Target":
         """This target without any defence."""
         return self
 
@@ -40,20 +40,20 @@ class Target(Runner):
 class Defended(Target):
     """A target that sees each image only after a defence has changed it."""
 
-    def __init__(self, bare: Target, defence: Defence) -> None:
-        vars(self).update(vars(bare))  # The same network, which is already inspected.
-        self._bare, self.defence = bare, defence
+    def __init__(self, undefended: Target, defence: Defence) -> None:
+        vars(self).update(vars(undefended))  # The same network, which is already inspected.
+        self._bare, self.defence = undefended, defence
 
     @property
-    def bare(self) -> Target:
+    def undefended(self) -> Target:
         return self._bare
 
     def logits_of(self, rasters: Sequence[Raster]) -> Logits:
-        return self.bare.logits_of(map_rasters(partial(defend, self.defence), rasters))
+        return self.undefended.logits_of(map_rasters(partial(defend, self.defence), rasters))
 
     def record(self) -> dict[str, Any]:
-        return self.bare.record() | {"defence": str(self.defence)}
+        return self.undefended.record() | {"defence": str(self.defence)}
 
 
-def bare_targets(targets: Iterable[Target]) -> list[Target]:
-    return [target for target in targets if target.bare is target]
+def undefended_targets(targets: Iterable[Target]) -> list[Target]:
+    return [target for target in targets if target.undefended is target]

@@ -141,7 +141,7 @@ def test_imagenets_boxes_give_their_class(labels_from):
 )
 def test_a_one_hot_table_names_and_numbers_its_classes(labels_from, tmp_path, table):
     assert labels_from(table) == [Label("Y", 2), Label("W", 0), Label("X", 1)]
-    assert open_images(tmp_path / "photos", tmp_path / "t.csv").numbered_classes == 3
+    assert open_images(tmp_path / "photos", tmp_path / "t.csv").positional_classes == 3
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def test_a_loader_of_a_hugging_face_dataset_keeps_its_names(tmp_path):
     pets = datasets.load_dataset("imagefolder", data_dir=root, cache_dir=cache, split="train")
     loader = DataLoader(Subset(pets.with_format("torch"), [5, 0]))
     assert [picture.label for picture in pictures(loader)] == [Label("fox", 2), Label("cat", 0)]
-    assert open_images(loader).numbered_classes == 3
+    assert open_images(loader).positional_classes == 3
 
 
 def test_a_sampler_that_draws_other_images_each_time_is_refused():
@@ -82,7 +82,7 @@ def test_joined_datasets_are_matched_by_name(tmp_path):
     parts = {"all": PETS, "late": PETS[1:], "early": PETS[:2]}
     whole, late, early = (ImageFolder(folders(tmp_path / k, v, each=1)) for k, v in parts.items())
     assert outputs_of(ConcatDataset([late, whole]), 3) == [1, 2, 0, 1, 2]
-    assert open_images(ConcatDataset([late, whole])).numbered_classes == 3
+    assert open_images(ConcatDataset([late, whole])).positional_classes == 3
     assert outputs_of(ConcatDataset([late, early]), 3, PETS[::-1]) == [1, 0, 2, 1]
     with pytest.raises(InputError, match="no class names"):
         outputs_of(ConcatDataset([late, early]), 3)
@@ -114,7 +114,7 @@ def edited(root):
 def test_labels_that_differ_from_the_folders_win(tmp_path, build, names):
     dataset = build(folders(tmp_path, names, each=1))
     assert outputs_of(dataset, 3) == outputs_of(dataset, 3, PETS[::-1]) == [2, 1, 0]
-    assert open_images(dataset).numbered_classes is None
+    assert open_images(dataset).positional_classes is None
 
 
 def test_a_numbering_of_the_datasets_own_keeps_its_names(tmp_path):
@@ -124,7 +124,7 @@ def test_a_numbering_of_the_datasets_own_keeps_its_names(tmp_path):
 
     dataset = Own(folders(tmp_path, each=1))
     assert labels_of(dataset) == [Label("cat", 7), Label("dog", 0), Label("fox", 1)]
-    assert open_images(dataset).numbered_classes is None
+    assert open_images(dataset).positional_classes is None
 
 
 def test_one_corrected_label_leaves_the_names(tmp_path):
@@ -135,11 +135,11 @@ def test_one_corrected_label_leaves_the_names(tmp_path):
 
 def test_the_number_of_sorted_folders_stays_with_their_labels(tmp_path):
     dataset = ImageFolder(folders(tmp_path / "pets"))
-    assert open_images(dataset, limit=1).sample(1).numbered_classes == 3
+    assert open_images(dataset, limit=1).sample(1).positional_classes == 3
     numbered = ImageFolder(folders(tmp_path / "numbered", "012"))
     others = [open_images(source) for source in (tmp_path / "pets", numbered)]
     others += [open_images(dataset, use_labels=False), open_images(dataset, [0] * 6)]
-    assert [images.numbered_classes for images in others] == [None] * 4
+    assert [images.positional_classes for images in others] == [None] * 4
 
 
 @pytest.mark.parametrize(

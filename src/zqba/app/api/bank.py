@@ -6,19 +6,19 @@ from zqba.app.cluster import check_address
 from zqba.app.inputs import as_list, budget_of, defences_of, list_images, runtime_of
 from zqba.app.jobs import open_journal, open_stream, reserve_output
 from zqba.app.options import BankOptions
-from zqba.app.signatures import takes
-from zqba.attacks.banks import map_kind
+from zqba.app.signatures import with_options
+from zqba.attacks.banks import MAP_KINDS
 from zqba.attacks.banks.bank import Bank
 from zqba.attacks.banks.learning import learn_bank
-from zqba.attacks.banks.saliency import MapTaker, saliency_bank
+from zqba.attacks.banks.saliency import SaliencyExtractor, saliency_bank
 from zqba.attacks.banks.storage import BANK, save_bank
-from zqba.core.errors import InputError, require_positive
+from zqba.core.errors import InputError, look_up, require_positive
 from zqba.data import first_picture
-from zqba.data.streaming import FEW_PASSES
+from zqba.data.streaming import SHARDS_WITH_MODEL
 from zqba.models.surrogates.surrogate import Surrogate
 
 
-@takes(BankOptions)
+@with_options(BankOptions)
 def bank(options: BankOptions) -> Bank:
     """Takes maps from a surrogate, or learns patterns on it, for attacks on other images.
 
@@ -34,7 +34,11 @@ def bank(options: BankOptions) -> Bank:
         >>> zqba.bank("photos", "model.py:build", maps="gradient").kind
         'gradient'
     """
-    kind, models, maps = map_kind(options.maps), as_list(options.surrogate), options.maps
+    kind, models, maps = (
+        look_up(MAP_KINDS, options.maps, "map kind"),
+        as_list(options.surrogate),
+        options.maps,
+    )
     budget, defences, runtime = budget_of(options), defences_of(options), runtime_of(options)
     if not kind.tolerates_bfloat16:
         runtime = replace(runtime, precision="fp32")
@@ -47,8 +51,8 @@ def bank(options: BankOptions) -> Bank:
         records = [surrogate.record() for surrogate in surrogates]
         journal = open_journal(options, images, output, surrogates=records, size=size)
 
-        def rebuild() -> MapTaker:
-            return MapTaker(Surrogate(models[0], sample, runtime), maps, size)
+        def rebuild() -> SaliencyExtractor:
+            return SaliencyExtractor(Surrogate(models[0], sample, runtime), maps, size)
 
         if maps == "learned":
             made = learn_bank(
@@ -62,10 +66,12 @@ def bank(options: BankOptions) -> Bank:
                 journal=journal,
             )
         else:
-            stream = open_stream(options, images, "Taking maps", journal, FEW_PASSES, rebuild)
+            stream = open_stream(
+                options, images, "Taking maps", journal, SHARDS_WITH_MODEL, rebuild
+            )
             # The maps wait beside the output, since the temporary folder may itself be in memory.
             scratch = output.workspace if output else None
-            made = saliency_bank(stream, MapTaker(surrogates[0], maps, size), scratch)
+            made = saliency_bank(stream, SaliencyExtractor(surrogates[0], maps, size), scratch)
         if output:
             save_bank(made, output.path, thumbnails=options.thumbnails)
         return made

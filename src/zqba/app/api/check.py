@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from zqba.app.inputs import list_images, load_targets
 from zqba.app.options import CheckOptions
-from zqba.app.signatures import takes
+from zqba.app.signatures import with_options
 from zqba.core.images import Label, Size
 from zqba.data import sample_sizes
 from zqba.evaluation.checks import examine
@@ -53,7 +53,7 @@ class Check:
         return [problem for target in self.targets for problem in target.problems]
 
 
-@takes(CheckOptions)
+@with_options(CheckOptions)
 def check(options: CheckOptions) -> Check:
     """Tries each target on a few clean images, to find a wrong setup before a long run does.
 

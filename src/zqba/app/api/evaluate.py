@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from zqba.app.cluster import check_address
-from zqba.app.inputs import as_list, config_of, list_images, load_targets, runtime_of
+from zqba.app.inputs import as_list, config_of, ensemble_of, list_images, load_targets, runtime_of
 from zqba.app.jobs import open_journal, open_stream, recorded, reserve_output, versions
 from zqba.app.options import EvaluateOptions
-from zqba.app.signatures import takes
+from zqba.app.signatures import with_options
 from zqba.attacks import ATTACKS
 from zqba.attacks.config import AttackConfig
 from zqba.core.errors import InputError, SetupWarning
@@ -22,11 +22,11 @@ from zqba.evaluation.duration import announce_duration
 from zqba.evaluation.harness import Harness, Targets
 from zqba.evaluation.reports.run_folder import write_run
 from zqba.evaluation.results.run import Run
-from zqba.evaluation.tally import Tally
+from zqba.evaluation.run_builder import RunBuilder
 from zqba.training.surrogates import Ensemble
 
 
-@takes(EvaluateOptions)
+@with_options(EvaluateOptions)
 def evaluate(options: EvaluateOptions) -> Run:
     """Measures how much accuracy each target loses to each attack, and in the worst case.
 
@@ -52,10 +52,8 @@ def evaluate(options: EvaluateOptions) -> Run:
         targets = load_targets(options, images)
         _check_targets(options, targets, images)
 
-        # Surrogates are fitted to the whole set, so that a shorter test is not a weaker one.
-        named, runtime = as_list(options.surrogate), runtime_of(options)
-        surrogates = Ensemble(named, whole_set, runtime, options.seed, progress=options.progress)
-        harness = _plan(options, images, adversaries, targets, surrogates)
+        surrogates = ensemble_of(options, whole_set)
+        harness = _plan(options, config, images, adversaries, targets, surrogates)
         if options.progress and not options.ray:
             announce_duration(harness.targets_by_adversary, images)
 
@@ -63,12 +61,12 @@ def evaluate(options: EvaluateOptions) -> Run:
         journal = open_journal(options, images, output, fitted_to=surrogates.digest, **records)
         rebuild = partial(_rebuild, replace(options, images=None, labels=None), images, surrogates)
         stream = open_stream(options, images, "Evaluating", journal, harness.shard_sizes, rebuild)
-        tally = Tally(harness)
+        builder = RunBuilder(harness)
         for chunk in stream.map(harness):
-            tally.add(chunk, journal.cached(chunk.key, chunk.outcome))
+            builder.add(chunk, journal.cached(chunk.key, chunk.compute))
 
         origin = {"fitted_to": surrogates.digest, "arguments": recorded(options)}
-        run = tally.run(images, stream.skipped, {**origin, "versions": versions()})
+        run = builder.run(images, stream.skipped, {**origin, "versions": versions()})
         if output:
             write_run(run, journal.files)
             RUN_FOLDER.publish(journal.files, output.path)
@@ -102,12 +100,12 @@ def _check_targets(options: EvaluateOptions, targets: Targets, images: Images) -
 
 def _plan(
     options: EvaluateOptions,
+    config: AttackConfig,
     images: Images,
     adversaries: list[Adversary],
     targets: Targets,
     surrogates: Ensemble,
 ) -> Harness:
-    config = config_of(options)
     targets, white_box = planning.with_defences(targets, config.defences), []
     if options.white_box:
         white_box = planning.white_box(targets, config, images, runtime_of(options))
@@ -118,5 +116,6 @@ def _plan(
 
 def _rebuild(options: EvaluateOptions, images: Images, surrogates: Ensemble) -> Harness:
     """Loads the same models and bank on a Ray worker."""
-    adversaries = _choose_adversaries(options, config_of(options), images)
-    return _plan(options, images, adversaries, load_targets(options, images), surrogates)
+    config = config_of(options)
+    adversaries = _choose_adversaries(options, config, images)
+    return _plan(options, config, images, adversaries, load_targets(options, images), surrogates)

@@ -4,16 +4,16 @@ from dataclasses import replace
 from functools import partial
 
 from zqba.app.cluster import check_address
-from zqba.app.inputs import as_list, config_of, list_images, runtime_of
+from zqba.app.inputs import as_list, config_of, ensemble_of, list_images
 from zqba.app.jobs import open_journal, open_stream, reserve_output
 from zqba.app.options import PerturbOptions
-from zqba.app.signatures import takes
+from zqba.app.signatures import with_options
 from zqba.attacks.config import AttackConfig
 from zqba.core.errors import InputError
 from zqba.core.storage.folders import IMAGE_FOLDER
 from zqba.core.storage.locking import output_path
 from zqba.data import Images
-from zqba.data.streaming import FEW_PASSES, NO_MODEL
+from zqba.data.streaming import SHARDS_WITH_MODEL, SHARDS_WITHOUT_MODEL
 from zqba.evaluation import planning
 from zqba.evaluation.duration import announce_duration
 from zqba.evaluation.image_folder import require_apart, write_images
@@ -21,7 +21,7 @@ from zqba.evaluation.perturbing import Perturbed, Perturber, perturbed_images
 from zqba.training.surrogates import Ensemble
 
 
-@takes(PerturbOptions)
+@with_options(PerturbOptions)
 def perturb(options: PerturbOptions) -> Perturbed:
     """Attacks images without any target. With `attack="refined"`, they are those of `evaluate`.
 
@@ -42,8 +42,7 @@ def perturb(options: PerturbOptions) -> Perturbed:
     if options.output is not None:
         require_apart(whole_set, output_path(options.output))
     with reserve_output(IMAGE_FOLDER, options.output) as output:
-        named, runtime = as_list(options.surrogate), runtime_of(options)
-        surrogates = Ensemble(named, whole_set, runtime, options.seed, progress=options.progress)
+        surrogates = ensemble_of(options, whole_set)
         perturber = _build(options, config, images, surrogates)
         adversary = perturber.adversary
         if options.progress and not options.ray:
@@ -51,9 +50,9 @@ def perturb(options: PerturbOptions) -> Perturbed:
 
         record = adversary.record() if output else {}
         journal = open_journal(options, images, output, attacks=record, fitted_to=surrogates.digest)
-        sizes = FEW_PASSES
+        sizes = SHARDS_WITH_MODEL
         if not adversary.attack.needs_surrogates:  # Then a cluster's GPUs would be of no use.
-            sizes, options = NO_MODEL, replace(options, device=options.device or "cpu")
+            sizes, options = SHARDS_WITHOUT_MODEL, replace(options, device=options.device or "cpu")
         rebuild = partial(_rebuild, replace(options, images=None, labels=None), images, surrogates)
         stream = open_stream(options, images, "Perturbing", journal, sizes, rebuild)
         if output:
@@ -61,7 +60,7 @@ def perturb(options: PerturbOptions) -> Perturbed:
         else:
             attacked = []
             for chunk in stream.map(perturber):
-                attacked += perturbed_images(chunk.entries, *chunk.outcome())
+                attacked += perturbed_images(chunk.entries, *chunk.compute())
     return Perturbed(adversary.attack.name, attacked, stream.skipped)
 
 

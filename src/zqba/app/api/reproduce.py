@@ -11,7 +11,7 @@ from zqba.app.paper.pages import write_page, write_table
 from zqba.app.paper.profiles import PROFILES
 from zqba.app.paper.reproduction import Reproduction
 from zqba.app.paper.tables import TABLES
-from zqba.app.signatures import takes
+from zqba.app.signatures import with_options
 from zqba.core import defaults
 from zqba.core.errors import InputError, require_choice
 from zqba.core.extras import import_extra
@@ -25,7 +25,7 @@ REPRODUCTION = FolderFormat(
 )
 
 
-@takes(ReproduceOptions)
+@with_options(ReproduceOptions)
 def reproduce(options: ReproduceOptions) -> Path:
     """Redoes the paper's tables and figures. A stopped call goes on when it is repeated.
 

@@ -3,7 +3,7 @@
 from zqba.app.inputs import runtime_of
 from zqba.app.jobs import reserve_output
 from zqba.app.options import TrainOptions
-from zqba.app.signatures import takes
+from zqba.app.signatures import with_options
 from zqba.core.errors import InputError, require_positive
 from zqba.data import open_images, usual_side
 from zqba.data.sources.named import dataset_named, training_split
@@ -15,7 +15,7 @@ from zqba.training.job import train_network
 LEAST_SIDE, USUAL_SIDE, MAX_SIDE = 32, 224, 1024
 
 
-@takes(TrainOptions)
+@with_options(TrainOptions)
 def train(options: TrainOptions) -> Checkpoint:
     """Trains a network from scratch, and keeps the epoch that is best on held-out images.
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from zqba.app.options import declared
+from zqba.core.defaults import flag_of
 
 ARGUMENTS = "images", "dataset"
 # What `--help` lists apart from a command's own options.
@@ -37,7 +38,7 @@ def _as_parameter(field: Parameter, options_class: type) -> Parameter:
     shown: dict[str, Any] = {"help": option.help, "metavar": option.metavar}
     shown["rich_help_panel"] = "Budget" if option.limit else panel
     # A switch that is off by default needs no `--no-` form.
-    switch = [f"--{field.name.replace('_', '-')}"] if field.default is False else []
+    switch = [flag_of(field.name)] if field.default is False else []
     if field.name in ARGUMENTS:
         usage = typer.Argument(**shown)
     else:

@@ -7,8 +7,6 @@ import pkgutil
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from zqba.core.errors import InputError
-
 if TYPE_CHECKING:
     from zqba.attacks.banks.saliency import Saliency
 
@@ -32,9 +30,3 @@ MAP_KINDS = {
     "fullgrad": MapKind("FullGrad, over every layer with a bias", "cams:fullgrad_maps"),
     "learned": MapKind("Patterns optimised to flip the surrogates: far stronger", None, True),
 }
-
-
-def map_kind(name: str) -> MapKind:
-    if name not in MAP_KINDS:
-        raise InputError(f"There is no map kind {name!r}. Choose from {', '.join(MAP_KINDS)}.")
-    return MAP_KINDS[name]

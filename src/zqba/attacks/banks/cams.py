@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from zqba.core.errors import InputError
 from zqba.core.extras import import_extra
+from zqba.core.library_errors import as_input_error
 from zqba.core.tensors import Inputs, Logits, Maps
 from zqba.models.eval_mode import eval_mode
-from zqba.models.memory import memory_errors
 from zqba.models.outputs.scores import as_logits, read_scores
 from zqba.models.surrogates.surrogate import Surrogate
 from zqba.models.torch_flags import uncompiled
@@ -35,14 +35,9 @@ def _heat_maps(method: str, surrogate: Surrogate, inputs: Inputs) -> Maps:
     stage = classifier.last_stage(normalised[:1])
     with getattr(library, method)(classifier, [] if method == "FullGrad" else [stage]) as cam:
         groups = normalised.split(max(PIXELS_PER_CALL // inputs[0, 0].numel(), 1))
-        try:
-            with memory_errors(f"running {method} on {surrogate.name}"):
-                heat = np.concatenate([cam(few.detach().requires_grad_(), None) for few in groups])
-        except (AssertionError, ValueError, RuntimeError, IndexError, AttributeError) as error:
-            raise InputError(
-                f"{method} cannot follow the layers of {surrogate.name}. It needs a plain "
-                "convolutional network that gives gradients; or use --maps gradient."
-            ) from error
+        fix = "It needs a plain convolutional network that gives gradients; or use --maps gradient."
+        with as_input_error(f"{method} cannot follow the layers of {surrogate.name}", fix):
+            heat = np.concatenate([cam(few.detach().requires_grad_(), None) for few in groups])
     return torch.from_numpy(heat)[:, None].expand(-1, 3, -1, -1)
 
 

@@ -14,7 +14,7 @@ EDGE_OFFSETS = (0, 1), (1, 0), (1, 1), (1, -1), (0, 2), (2, 0)
 RIDGE = 10.0
 
 
-def describe(pixels: Pixels) -> Tensor:
+def image_descriptors(pixels: Pixels) -> Tensor:
     """Returns a row for each image: the colour and edges in each cell of a grid, and a 1."""
     thumbnails = resize(pixels.contiguous().float(), (SIDE, SIDE))
     cells = torch.from_numpy(_cell_means(thumbnails.contiguous().numpy()))

@@ -10,7 +10,7 @@ from typing import TypeVar
 import torch
 
 from zqba.attacks.banks.bank import Bank
-from zqba.attacks.banks.descriptors import best_key, describe, fit_keys
+from zqba.attacks.banks.descriptors import best_key, fit_keys, image_descriptors
 from zqba.attacks.banks.optimising import CleanPredictions, LearningSet, optimise_patterns
 from zqba.budget import Budget
 from zqba.core import seeds
@@ -69,7 +69,7 @@ def learn_bank(
     # Images without a label are grouped by their looks, as they will be when they are attacked.
     keys = None
     if groups.max() > 0:
-        descriptors = torch.cat([describe(chunk) for chunk in chunks])
+        descriptors = torch.cat([image_descriptors(chunk) for chunk in chunks])
         keys = fit_keys(descriptors[groups >= 0], groups[groups >= 0])
         used, groups = best_key(descriptors, keys).unique(return_inverse=True)
         keys = keys[used]

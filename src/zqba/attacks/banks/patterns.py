@@ -3,7 +3,7 @@
 from functools import cache
 
 from zqba.attacks.banks.bank import Bank
-from zqba.attacks.banks.descriptors import best_key, describe
+from zqba.attacks.banks.descriptors import best_key, image_descriptors
 from zqba.core.images import Batch, Label, Size, resize, scaled_size, size_of
 from zqba.core.tensors import Maps
 
@@ -37,6 +37,6 @@ def _choose(bank: Bank, batch: Batch) -> list[int]:
     by_class = [of_class(picture.label) for picture in batch.pictures]
     by_looks = [0] * len(by_class)
     if bank.keys is not None and None in by_class:
-        by_looks = best_key(describe(batch.pixels), bank.keys).tolist()
+        by_looks = best_key(image_descriptors(batch.pixels), bank.keys).tolist()
     choices = zip(by_class, by_looks, strict=True)
     return [general[fallback] if own is None else own for own, fallback in choices]

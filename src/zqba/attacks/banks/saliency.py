@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from zqba.attacks.banks import map_kind
+from zqba.attacks.banks import MAP_KINDS
 from zqba.attacks.banks.bank import MAX_BANK_BYTES, Bank
 from zqba.attacks.banks.similarity import thumbnail
 from zqba.core.batching import map_rasters
@@ -26,7 +26,7 @@ Saliency = Callable[[Surrogate, Inputs], Maps]
 
 
 @dataclass(frozen=True)
-class MapTaker:
+class SaliencyExtractor:
     """The work on a chunk: each image's map and its thumbnail."""
 
     surrogate: Surrogate
@@ -38,7 +38,7 @@ class MapTaker:
         return [self.surrogate.identity]
 
     def __call__(self, pictures: Sequence[Picture]) -> Arrays:
-        saliency, rasters = map_kind(self.kind).load(), [picture.raster for picture in pictures]
+        saliency, rasters = MAP_KINDS[self.kind].load(), [picture.raster for picture in pictures]
 
         def of_batch(inputs: Inputs) -> list[np.ndarray | None]:
             maps = saliency(self.surrogate, inputs).contiguous().cpu()
@@ -55,14 +55,14 @@ class MapTaker:
         }
 
 
-def saliency_bank(stream: Stream, taker: MapTaker, folder: Path | None) -> Bank:
+def saliency_bank(stream: Stream, extractor: SaliencyExtractor, folder: Path | None) -> Bank:
     """Gathers the maps in input order. An image whose map is constant or not finite is skipped."""
     labels, digests, empty = [], [], []
-    _require_room(len(stream.images), bytes_per_map=4 * 3 * math.prod(taker.size))
+    _require_room(len(stream.images), bytes_per_map=4 * 3 * math.prod(extractor.size))
     # The maps wait on disk, since a bank of photos outgrows memory long before its images do.
     with DiskArray(folder) as all_maps, DiskArray(folder) as thumbnails:
-        for chunk in stream.map(taker):
-            taken = stream.journal.cached(chunk.key, chunk.outcome)
+        for chunk in stream.map(extractor):
+            taken = stream.journal.cached(chunk.key, chunk.compute)
             for entry, digest, usable in zip(
                 chunk.entries, chunk.digests, taken["usable"], strict=True
             ):
@@ -76,16 +76,16 @@ def saliency_bank(stream: Stream, taker: MapTaker, folder: Path | None) -> Bank:
                 thumbnails.extend(taken["thumbnails"])
         if not labels:
             raise InputError(
-                f"Every map from {taker.surrogate.name} is constant or not finite, so the bank "
+                f"Every map from {extractor.surrogate.name} is constant or not finite, so the bank "
                 "would be empty. Check that its weights are loaded and that it normalises its "
                 "input."
             )
         return Bank(
-            kind=taker.kind,
+            kind=extractor.kind,
             maps=torch.from_numpy(all_maps.stacked()),
             labels=labels,
             source_digests=digests,
-            provenance={"images": stream.images.name, "surrogates": [taker.surrogate.record()]},
+            provenance={"images": stream.images.name, "surrogates": [extractor.surrogate.record()]},
             skipped=stream.skipped + empty,
             thumbnails=torch.from_numpy(thumbnails.stacked()),
         )

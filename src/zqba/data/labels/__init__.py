@@ -29,8 +29,8 @@ def _label(value: int | str, name: str | None) -> Label:
     return Label(None if repeats_number else name, value)
 
 
-def count_numbered(folders: Sequence[str]) -> int | None:
-    """Gives `Images.numbered_classes` for sorted folders. Those named 0, 1 and 2 need no order."""
+def count_positional_classes(folders: Sequence[str]) -> int | None:
+    """Gives `Images.positional_classes` for sorted folders. Numbered ones need no order."""
     own_numbers = all(name.isdecimal() and int(name) == i for i, name in enumerate(folders))
     return None if own_numbers else len(folders)
 

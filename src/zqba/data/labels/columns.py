@@ -81,7 +81,7 @@ def parquet_file(path: Path) -> Iterator[pq.ParquetFile]:
         with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
             yield file
     except MemoryError as error:
-        raise InputError(
+        raise MemoryError(
             f"There is not enough memory to read {path} ({describe(error)}). Write it with smaller "
             "row groups, or free some memory."
         ) from error

@@ -25,7 +25,7 @@ SPLIT_HEADINGS = ("split", "set", "subset", "fold")
 YES = re.compile(r"1([.,]0+)?(e\+0+)?|true", re.IGNORECASE)
 YES_OR_NO = re.compile(r"[01]([.,]0+)?(e\+0+)?|true|false|", re.IGNORECASE)
 
-Labelling = tuple[Sequence[Label | None], int | None]  # Each row's label, and `numbered_classes`.
+Labelling = tuple[Sequence[Label | None], int | None]  # Each row's label, and `positional_classes`.
 
 
 def with_table_labels(images: Images, path: Path) -> Images:
@@ -69,7 +69,7 @@ def with_table_labels(images: Images, path: Path) -> Images:
             f"{len(unmatched):,} rows of {path.name} name no image, such as line "
             f"{unmatched[0].line}: {shareable(unmatched[0].cell(name_column))!r}."
         )
-    return replace(images.labelled(lambda entry: labels[entry.id]), numbered_classes=count)
+    return replace(images.labelled(lambda entry: labels[entry.id]), positional_classes=count)
 
 
 def _labels(path: Path, above: Sequence[Row], rows: Sequence[Row], name_column: int) -> Labelling:

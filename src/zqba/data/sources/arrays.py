@@ -11,14 +11,14 @@ from zqba.core.errors import InputError
 from zqba.core.images import Label
 from zqba.core.tensors import Raster
 from zqba.data.collection import Images, row_entries
-from zqba.data.sources.locations import locations
+from zqba.data.sources.protected_paths import protected_paths
 
 CHANNEL_COUNTS = (1, 3, 4)
 
 
 def array_images(path: Path, pixels: np.ndarray, labels: Iterable[Label | None]) -> Images:
     """Lists an array of images that was loaded whole from `path`."""
-    entries, paths = row_entries(labels), locations([path])
+    entries, paths = row_entries(labels), protected_paths([path])
     return Images(path.name, entries, lambda rows: (to_raster(pixels[row]) for row in rows), paths)
 
 

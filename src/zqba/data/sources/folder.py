@@ -12,8 +12,8 @@ from zqba.data.labels import to_label
 from zqba.data.labels.metadata import with_metadata_labels
 from zqba.data.sources import Request
 from zqba.data.sources.file_tree import FileTree
-from zqba.data.sources.locations import locations
 from zqba.data.sources.parquet import is_image_shard, open_shards
+from zqba.data.sources.protected_paths import protected_paths
 from zqba.data.sources.splits import all_shards, several_splits, shard_groups, split_folders
 
 
@@ -29,7 +29,9 @@ def open_path(request: Request) -> Images | None:
     if path.is_dir():
         return open_folder(path, request)
     entries = path_entries([path.name])
-    return Images(path.name, entries, lambda wanted: (path for _ in wanted), locations([path]))
+    return Images(
+        path.name, entries, lambda wanted: (path for _ in wanted), protected_paths([path])
+    )
 
 
 def open_folder(folder: Path, request: Request) -> Images:
@@ -53,7 +55,7 @@ def open_folder(folder: Path, request: Request) -> Images:
     entries = path_entries(files)
     for position in tree.unreadable:
         entries[position] = entries[position]._replace(label=None)
-    images = Images(name, entries, read, locations([folder, *tree.links]), tree.unreadable)
+    images = Images(name, entries, read, protected_paths([folder, *tree.links]), tree.unreadable)
     # What `perturb` made from a Parquet file or an array has fuller labels than its paths show.
     if listed := IMAGE_FOLDER.read_index(folder).get("images"):
         labels = {image["file"]: image["label"] and Label(**image["label"]) for image in listed}

@@ -8,10 +8,10 @@ import pyarrow as pa
 from zqba.core.errors import InputError
 from zqba.core.images import plain_name
 from zqba.data.collection import Images, Undecoded, Unreadable, row_entries
-from zqba.data.labels import count_numbered
+from zqba.data.labels import count_positional_classes
 from zqba.data.labels.columns import Table
 from zqba.data.sources import Request
-from zqba.data.sources.locations import locations
+from zqba.data.sources.protected_paths import protected_paths
 
 PATH_COLUMNS = (
     *("image", "img", "image path", "img path", "file name", "filename"),
@@ -41,8 +41,8 @@ def open_hugging_face(request: Request) -> Images | None:
         name=dataset.info.dataset_name or "Dataset",
         entries=row_entries(labels or [None] * len(dataset)),
         read=read,
-        paths=locations(files),
-        numbered_classes=count_numbered(table.class_names.get("label", ()))
+        paths=protected_paths(files),
+        positional_classes=count_positional_classes(table.class_names.get("label", ()))
         if from_folders
         else None,
     )

@@ -60,7 +60,7 @@ def _arrays(path: Path) -> dict[str, np.ndarray]:
             with np.load(path, allow_pickle=False) as file:
                 return {name: np.asarray(file[name]) for name in file.files}
     except MemoryError as error:
-        raise InputError(
+        raise MemoryError(
             f"There is not enough memory for {path}, which is read whole ({describe(error)}). "
             f"{STREAM_INSTEAD}"
         ) from error

@@ -15,7 +15,7 @@ from zqba.data.collection import Images, Undecoded, Unreadable, row_entries
 from zqba.data.labels.columns import Table, parquet_file
 from zqba.data.sources import Request
 from zqba.data.sources.hugging_face import BYTES, image_column, stored_image, stored_paths
-from zqba.data.sources.locations import locations
+from zqba.data.sources.protected_paths import protected_paths
 from zqba.data.sources.splits import NUMBERED_SHARD
 
 ROWS_PER_READ = 64
@@ -69,7 +69,7 @@ def open_shards(paths: Sequence[Path], name: str, request: Request) -> Images:
             if wanted := _between(rows, shard.first_row, stop):
                 yield from shard.read(wanted)
 
-    return Images(name, row_entries(labels), read, locations(files))
+    return Images(name, row_entries(labels), read, protected_paths(files))
 
 
 @dataclass(frozen=True)

@@ -6,37 +6,47 @@ Each check takes a `Sample` and returns None, or a message with the cause and it
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from zqba.evaluation.checks.labels import reordered, shifted, sorted_as_text
-from zqba.evaluation.checks.outputs import features, multi_label, unsteady
-from zqba.evaluation.checks.preprocessing import other_preprocessing
+from zqba.evaluation.checks.labels import check_class_order, check_folder_order, check_label_offset
+from zqba.evaluation.checks.outputs import (
+    check_deterministic,
+    check_not_features,
+    check_single_label,
+)
+from zqba.evaluation.checks.preprocessing import check_preprocessing
 from zqba.evaluation.checks.sample import Sample
 from zqba.evaluation.results.statistics import wilson_interval
 
 PLAINLY_RIGHT = 0.9  # A share of the first few images. No slip leaves that many right.
 
 
-class Findings(NamedTuple):
+class CheckResult(NamedTuple):
     problems: Sequence[str]  # What would make every later figure meaningless.
     warnings: Sequence[str]
 
 
-def examine(sample: Sample) -> Findings:
+def examine(sample: Sample) -> CheckResult:
     """Runs the checks until one finds a problem. If none does, it looks for lesser doubts."""
-    by_labels_or_values = _low_accuracy if sample.labelled else features
-    if problem := unsteady(sample) or multi_label(sample) or by_labels_or_values(sample):
-        return Findings([problem], [])
-    return Findings([], list(_doubts(sample)))
+    check_meaning = _low_accuracy if sample.labelled else check_not_features
+    if (
+        problem := check_deterministic(sample)
+        or check_single_label(sample)
+        or check_meaning(sample)
+    ):
+        return CheckResult([problem], [])
+    return CheckResult([], list(_doubts(sample)))
 
 
 def _low_accuracy(sample: Sample) -> str | None:
     if sample.accuracy >= PLAINLY_RIGHT:
         return None
     sample.enlarge()
-    numbering = sorted_as_text(sample) or shifted(sample) or reordered(sample)
+    numbering = (
+        check_folder_order(sample) or check_label_offset(sample) or check_class_order(sample)
+    )
     # Swapped channels can pass for swapped classes, so both are named where both would help.
-    if causes := [cause for cause in (numbering, other_preprocessing(sample)) if cause]:
+    if causes := [cause for cause in (numbering, check_preprocessing(sample)) if cause]:
         return " Or else: ".join(causes)
-    return None if sample.beats_chance else features(sample) or _near_chance(sample)
+    return None if sample.beats_chance else check_not_features(sample) or _near_chance(sample)
 
 
 def _near_chance(sample: Sample) -> str | None:

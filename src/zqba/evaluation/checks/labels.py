@@ -7,7 +7,7 @@ from zqba.evaluation.checks.sample import Sample
 LEAST_TO_JUDGE_A_CLASS = 4
 
 
-def sorted_as_text(sample: Sample) -> str | None:
+def check_folder_order(sample: Sample) -> str | None:
     """Finds folders numbered as `ImageFolder` does, with "10" as 2, for a model from elsewhere."""
     names = (str(picture.label) for picture in sample.pictures)
     pairs = zip(names, sample.predictions, strict=True)
@@ -20,7 +20,7 @@ def sorted_as_text(sample: Sample) -> str | None:
     )
 
 
-def shifted(sample: Sample) -> str | None:
+def check_label_offset(sample: Sample) -> str | None:
     """Finds predictions that are mostly one above or one below the label."""
     shifts = Counter(p - label for p, label in zip(sample.predictions, sample.labels, strict=True))
     shift, offset = max((-1, 1), key=shifts.__getitem__), sample.runner.model.offset
@@ -37,7 +37,7 @@ def shifted(sample: Sample) -> str | None:
     )
 
 
-def reordered(sample: Sample) -> str | None:
+def check_class_order(sample: Sample) -> str | None:
     """Finds whole classes that swap places. A weak model merges classes, and does not swap them."""
     by_label = defaultdict(list)
     for label, prediction in zip(sample.labels, sample.predictions, strict=True):

@@ -19,7 +19,7 @@ WIDTH_STEP, LEAST_WIDTH = 64, 128
 AMPLIFICATION = 20
 
 
-def unsteady(sample: Sample) -> str | None:
+def check_deterministic(sample: Sample) -> str | None:
     """Finds scores that change from one pass to the next, or with the rest of the batch."""
     runner, rasters = sample.runner, [picture.raster for picture in sample.pictures[:4]]
     together = runner.logits_of(rasters)
@@ -44,7 +44,7 @@ def unsteady(sample: Sample) -> str | None:
     return None
 
 
-def features(sample: Sample) -> str | None:
+def check_not_features(sample: Sample) -> str | None:
     """Finds outputs that look like features. A classifier's can too, so labels overrule this."""
     runner, values = sample.runner, sample.logits
     # A server's probabilities come as they are, and a sure one has length 1 too.
@@ -67,7 +67,7 @@ def features(sample: Sample) -> str | None:
 
 
 @torch.no_grad()
-def multi_label(sample: Sample) -> str | None:
+def check_single_label(sample: Sample) -> str | None:
     """Finds probabilities that add up to more than 1, and often say yes to no class or to two."""
     runner, values = sample.runner, sample.logits
     not_one_class = ((values > 0.5).sum(dim=1) != 1).float().mean() >= 0.25

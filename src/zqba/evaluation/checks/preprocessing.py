@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from zqba.evaluation.checks.sample import SURE, Sample
+from zqba.evaluation.checks.sample import CONFIDENCE, Sample
 from zqba.evaluation.results.statistics import sign_test
 from zqba.models.model import Model
 from zqba.models.preprocessing import IMAGENET
@@ -18,12 +18,12 @@ FOR_BGR = (
     "mean=103.939,116.779,123.68,std=1,range=255",  # Caffe's, which Keras took over.
     "mean=0.485,0.456,0.406,std=0.229,0.224,0.225",  # From OpenCV, with RGB's numbers.
 )
-INSIDE_TWICE = "one ImageNet normalisation taken out of the model"
+UNDO_INNER_NORMALISATION = "one ImageNet normalisation taken out of the model"
 # A fix that changes more must be this surely better than one that changes less.
 SURELY_BETTER = 0.1
 
 
-def other_preprocessing(sample: Sample) -> str | None:
+def check_preprocessing(sample: Sample) -> str | None:
     """Finds the least change of settings under which the model is significantly more accurate."""
     model = sample.runner.model
     if model.remote:  # A server is sent only the images that it is scored on.
@@ -36,7 +36,7 @@ def other_preprocessing(sample: Sample) -> str | None:
             if _input_form(other) not in tried:
                 tried.add(_input_form(other))
                 correct = sample.correct_with(other)
-                if correct and _beats(correct, sample.correct, 2 * (1 - SURE)):
+                if correct and _beats(correct, sample.correct, 2 * (1 - CONFIDENCE)):
                     better[settings] = correct
         best = max(better, key=lambda settings: sum(better[settings]), default=None)
         if best and (best_so_far is None or _beats(better[best], best_so_far, SURELY_BETTER)):
@@ -61,7 +61,7 @@ def _fixes(sample: Sample) -> Iterator[tuple[str, Sequence[str]]]:
         yield f"it takes {other.upper()} images", [f"channels={other}"]
     yield (
         "its normalisation is missing or applied twice",
-        [*usual.get(channels or "rgb", NORMALISATIONS), INSIDE_TWICE],
+        [*usual.get(channels or "rgb", NORMALISATIONS), UNDO_INNER_NORMALISATION],
     )
     if swappable:
         yield (
@@ -71,7 +71,7 @@ def _fixes(sample: Sample) -> Iterator[tuple[str, Sequence[str]]]:
 
 
 def _with(model: Model, settings: str) -> Model:
-    if settings != INSIDE_TWICE:
+    if settings != UNDO_INNER_NORMALISATION:
         return with_settings(model, split_settings(f",{settings}")[1])
     pairs = list(zip(IMAGENET.mean, IMAGENET.std, strict=True))
     pairs = {"bgr": pairs[::-1], "grey": pairs[1:2]}.get(model.channels or "rgb", pairs)

@@ -15,9 +15,9 @@ from zqba.models.outputs.classes import OutputsByLabel
 from zqba.models.outputs.scores import ScoresError
 from zqba.models.runner import Runner
 
-FEW, MORE = 16, 128  # Most setups are plainly right after the first few.
+FIRST_SAMPLE, FULL_SAMPLE = 16, 128  # Most setups are plainly right after the first few.
 MOST_PIXELS = 2**26
-SURE = 0.998
+CONFIDENCE = 0.998
 
 
 class Sample:
@@ -36,7 +36,7 @@ class Sample:
         self.correct: list[bool] = []
         self.logits = torch.empty(0, runner.outputs)
         self._unread = self._read(images)
-        self.enlarge(FEW)
+        self.enlarge(FIRST_SAMPLE)
 
     def __len__(self) -> int:
         return len(self.pictures)
@@ -47,14 +47,14 @@ class Sample:
 
     @property
     def beats_chance(self) -> bool:
-        lowest, _ = wilson_interval(sum(self.correct), len(self), SURE)
+        lowest, _ = wilson_interval(sum(self.correct), len(self), CONFIDENCE)
         # One lucky hit among many classes is no evidence, whatever the interval says.
         return sum(self.correct) > 1 and lowest > 1 / self.runner.outputs
 
     def in_words(self) -> str:
         return f"{self.runner.name} is right on {sum(self.correct)} of {len(self)} clean images"
 
-    def enlarge(self, count: int = MORE) -> None:
+    def enlarge(self, count: int = FULL_SAMPLE) -> None:
         """Scores further images, until there are `count` or they would take too much memory."""
         if not (new := list(islice(self._unread, count - len(self)))):
             return
@@ -73,15 +73,15 @@ class Sample:
         """
         runner, correct = copy.copy(self.runner), list[bool]()
         runner.model = other
-        for start in range(0, len(self), FEW):
-            few = slice(start, start + FEW)
+        for start in range(0, len(self), FIRST_SAMPLE):
+            few = slice(start, start + FIRST_SAMPLE)
             try:
                 scored = runner.score(self.pictures[few], torch.tensor(self.labels[few]))
             except ScoresError:  # The model checks the range of its input.
                 return None
             correct += scored.correct.tolist()
             lead = sum(correct) - sum(self.correct[: len(correct)])
-            if lead < -2 or (start >= FEW and lead <= 0):
+            if lead < -2 or (start >= FIRST_SAMPLE and lead <= 0):
                 return None
         return correct
 
@@ -97,8 +97,8 @@ class Sample:
 
 
 def _spread_over(images: Images) -> Iterator[Picture]:
-    first = images.sample(FEW)
+    first = images.sample(FIRST_SAMPLE)
     taken = set(first.entries)
     yield from readable_pictures(first)
-    later = [entry for entry in images.sample(MORE).entries if entry not in taken]
+    later = [entry for entry in images.sample(FULL_SAMPLE).entries if entry not in taken]
     yield from readable_pictures(replace(images, entries=later))

@@ -15,7 +15,7 @@ from zqba.evaluation.results.run import Run
 WEAKEST_SHOWN = 8
 
 
-class Findings:
+class TargetSection:
     """Looks closer at the strongest of the attacks in one target's `results`."""
 
     def __init__(self, run: Run, results: Sequence[Result]) -> None:

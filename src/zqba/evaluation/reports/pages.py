@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from zqba.core.defaults import NEGATED_FLAGS, flag_of
 from zqba.core.storage.privacy import shareable_json
 from zqba.evaluation.reports import overview
-from zqba.evaluation.reports.findings import Findings
+from zqba.evaluation.reports.findings import TargetSection
 from zqba.evaluation.reports.overview import comparison_overview
 from zqba.evaluation.reports.templates import render
 from zqba.evaluation.results import by_target, gallery, tags_of
 from zqba.evaluation.results.comparison import Comparison
 from zqba.evaluation.results.run import Run
 
-NEGATED = {"use_labels": "--no-labels", "controls": "--no-controls", "checks": "--no-checks"}
 HISTOGRAM_BINS = 40
 
 
@@ -26,7 +26,9 @@ def run_page(run: Run) -> str:
     for target in settings["targets"]:
         for too_long in ("class_names", "response"):
             target.pop(too_long, None)
-    findings = {name: Findings(run, results) for name, results in by_target(run.results).items()}
+    findings = {
+        name: TargetSection(run, results) for name, results in by_target(run.results).items()
+    }
     ssim_floor = min(np.floor(100 * min(result.ssim_min for result in run.results)) / 100, 0.99)
     return render(
         "report.html",
@@ -68,13 +70,13 @@ def _command_line(arguments: Mapping[str, Any]) -> str | None:
     """Returns the command that repeats a call, or None if that was given Python objects."""
     words = ["zqba", "evaluate"]
     for name, given in arguments.items():
-        option = NEGATED.get(name, f"--{name.replace('_', '-')}")
+        option = flag_of(name)
         in_memory = isinstance(given, list) and name in ("images", "labels")
         for value in given if isinstance(given, list) else [given]:
             if in_memory or str(value).startswith("<"):
                 return None
-            if isinstance(value, bool) or name in NEGATED:
-                words += [option] if bool(value) != (name in NEGATED) else []
+            if isinstance(value, bool) or name in NEGATED_FLAGS:
+                words += [option] if bool(value) != (name in NEGATED_FLAGS) else []
             elif value is not None:
                 words += [str(value)] if name == "images" else [option, str(value)]
     return shlex.join([*words, "-o", "run"]) if arguments else None

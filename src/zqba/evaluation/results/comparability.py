@@ -9,6 +9,7 @@ from zqba.core.defaults import WHITE_BOX_ATTACK
 from zqba.core.errors import InputError
 from zqba.evaluation.results import Result, by_target
 from zqba.evaluation.results.run import Run
+from zqba.evaluation.results.worst_case import is_query_attack
 
 Record = Mapping[str, Any]
 Pair = tuple[list[Result], list[Result]]  # The results of one target in each run.
@@ -115,7 +116,7 @@ def _same_surrogate(first: Record, second: Record) -> bool:
 
 def _same_pixels(first: Run, a: Result, second: Run, b: Result) -> bool:
     """Tells whether a zero-query attack made the same images, with PSNR as their checksum."""
-    if a.queries or a.attack == WHITE_BOX_ATTACK:
+    if is_query_attack(a) or a.attack == WHITE_BOX_ATTACK:
         return False
     ours, theirs = (run.rows_of(r).sort_by("image") for run, r in ((first, a), (second, b)))
     return np.allclose(ours["psnr"].to_numpy(), theirs["psnr"].to_numpy(), rtol=0, atol=1e-6)

@@ -18,7 +18,7 @@ class Example:
     target: str
     attack: str
     image: str
-    strip: bytes = field(repr=False)  # The PNG that `strip` makes.
+    strip: bytes = field(repr=False)  # The PNG that `side_by_side` makes.
 
 
 def chosen_for_gallery(candidates: Sequence[str]) -> list[str]:

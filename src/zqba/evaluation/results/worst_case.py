@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+from zqba.attacks import ATTACKS
 from zqba.core.defaults import WHITE_BOX_ATTACK
 from zqba.evaluation.results import Result
 
@@ -40,6 +41,11 @@ class WorstCase:
     attacks: tuple[str, ...]
 
 
+def is_query_attack(result: Result) -> bool:
+    """Asks the table too, since such an attack may happen to spend no query at all."""
+    return result.queries > 0 or (result.attack in ATTACKS and ATTACKS[result.attack].needs_queries)
+
+
 def counts_in_worst_case(result: Result) -> bool:
     """Leaves out attacks that ignore the budget, or need the target's answers or gradients."""
-    return result.keeps_budget and not result.queries and result.attack != WHITE_BOX_ATTACK
+    return result.keeps_budget and not is_query_attack(result) and result.attack != WHITE_BOX_ATTACK

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from zqba.core.errors import InputError
+from zqba.core.errors import InputError, look_up
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -69,9 +69,7 @@ DEFENCES = {
 def defence_named(text: str) -> Defence:
     """Returns the defence for a name with an optional setting, such as "jpeg" or "jpeg:60"."""
     name, _, setting = str(text).lower().partition(":")
-    if name not in DEFENCES:
-        raise InputError(f"There is no defence {name!r}. Choose from {', '.join(DEFENCES)}.")
-    kind = DEFENCES[name]
+    kind = look_up(DEFENCES, name, "defence")
     subclass: type[Defence] = pkgutil.resolve_name(f"{__name__}.{kind.path}")
     with suppress(ValueError):
         value = float(setting or kind.usual)

@@ -65,11 +65,11 @@ def outputs_needed(labels: Collection[Label], model: Model) -> int:
 
 
 def match_labels(
-    labels: Collection[Label], model: Model, outputs: int, numbered_classes: int | None = None
+    labels: Collection[Label], model: Model, outputs: int, positional_classes: int | None = None
 ) -> OutputsByLabel:
     """Returns the output that each label stands for, and refuses an unknown or ambiguous label.
 
-    `numbered_classes` is how many classes the data has, if it numbered them by their order.
+    `positional_classes` is how many classes the data has, if it numbered them by their order.
     """
     numbered = all(label.index is not None for label in labels)
     by_wordnet_id = all(WORDNET_ID.match(str(label)) for label in labels)
@@ -79,10 +79,11 @@ def match_labels(
         return as_before
 
     def by_order(label: Label) -> int:
-        if numbered_classes and numbered_classes + model.offset < outputs:
+        if positional_classes and positional_classes + model.offset < outputs:
             raise LabelError(
-                f"The data numbers its {numbered_classes} classes in their order, and {model.name} "
-                f"has {outputs} outputs, so a class that the data lacks would shift the rest. "
+                f"The data numbers its {positional_classes} classes in their order, and "
+                f"{model.name} has {outputs} outputs, so a class that the data lacks would shift "
+                "the rest. "
                 "Give the model's classes the data's names with ,classes=FILE, or if output 0 is "
                 "a background class, add ,offset=1."
             )

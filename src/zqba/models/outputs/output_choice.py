@@ -13,7 +13,7 @@ from torch import Tensor
 from zqba.core.errors import InputError
 from zqba.models.trace import is_among
 
-Path = tuple[int | str, ...]  # Keys and positions, from the outside in.
+OutputPath = tuple[int | str, ...]  # Keys and positions, from the outside in.
 
 DEEPEST = 3
 FEATURE_NAMES = re.compile(r"embed|pool|feat|hidden|latent|token", re.IGNORECASE)
@@ -91,13 +91,13 @@ def has_a_row_for_each(values: Tensor, count: int) -> bool:
 
 
 def _likeliest(
-    shaped: Mapping[Path, Tensor], floats: Mapping[Path, Tensor | None], hints: Hints
-) -> list[Path]:
+    shaped: Mapping[OutputPath, Tensor], floats: Mapping[OutputPath, Tensor | None], hints: Hints
+) -> list[OutputPath]:
     """Narrows the choice by one test after another, but skips a test that would leave nothing."""
     width = {path: values.shape[1] for path, values in shaped.items()}
     name = {path: str(_key(path)) for path in shaped}
     # The surest come first.
-    tests: list[Callable[[Path], object]] = [
+    tests: list[Callable[[OutputPath], object]] = [
         lambda path: getattr(floats[path], "ndim", 0),  # A lone number is a loss.
         lambda path: width[path] in hints.named_classes,
         lambda path: width[path] == 1 and 2 in hints.named_classes,
@@ -115,11 +115,11 @@ def _likeliest(
     return paths
 
 
-def _key(path: Path) -> int | str:
+def _key(path: OutputPath) -> int | str:
     return path[0] if len(path) == 1 else ".".join(map(str, path))
 
 
-def _arrays(output: Any, path: Path = ()) -> dict[Path, Any]:
+def _arrays(output: Any, path: OutputPath = ()) -> dict[OutputPath, Any]:
     if _is_array(output):
         return {path: output}
     members = _members(output).items() if len(path) < DEEPEST else ()

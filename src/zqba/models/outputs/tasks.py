@@ -19,7 +19,7 @@ NORMALISATIONS = ("batch_norm", "layer_norm", "group_norm", "rms_norm")
 LAYERS = (*NORMALISATIONS, "linear", "conv1d", "conv2d", "matmul", "mm", "addmm", "einsum")
 
 
-class Task(NamedTuple):
+class NonClassifierSigns(NamedTuple):
     """What shows that a model is no single-label classifier. Each reason follows its name."""
 
     why_features: str | None
@@ -27,12 +27,14 @@ class Task(NamedTuple):
     ends_in_normalisation: bool  # A weaker sign of features, which labels can overrule.
 
 
-def task_of(model: Model, scores: Tensor, trace: Trace, *, adds_up_to_one: bool) -> Task:
+def non_classifier_signs(
+    model: Model, scores: Tensor, trace: Trace, *, adds_up_to_one: bool
+) -> NonClassifierSigns:
     """Judges a model by its `scores` for one image, and by the pass that gave them."""
     sources = trace.modules_that_returned(scores)
     squashed = is_among(scores, trace.sigmoid_outputs) or _script_ends_in_sigmoid(sources, scores)
     layers = [name for call in trace.calls if (name := operation(call.function)) in LAYERS]
-    return Task(
+    return NonClassifierSigns(
         _why_features(model, scores, sources, trace),
         _why_another_task(model, scores.shape[1], sources, squashed and not adds_up_to_one),
         ends_in_normalisation=bool(layers) and layers[-1] in NORMALISATIONS,

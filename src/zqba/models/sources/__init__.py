@@ -12,12 +12,12 @@ import torch
 
 from zqba.core.defaults import MODEL_FORMS
 from zqba.core.errors import InputError
+from zqba.core.library_errors import memory_errors
 from zqba.core.storage.privacy import shareable
 from zqba.models.checkpoints import Checkpoint
-from zqba.models.memory import memory_errors
 from zqba.models.model import Model, Network
 from zqba.models.sources.adapter import Adapter
-from zqba.models.sources.common import has_config_file, is_torchscript, is_weight_file
+from zqba.models.sources.files import has_config_file, is_torchscript, is_weight_file
 from zqba.models.sources.live import live_model, unwrapped
 from zqba.models.sources.settings import require_known, split_settings, with_settings
 

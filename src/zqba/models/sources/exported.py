@@ -18,9 +18,10 @@ from torch.utils._pytree import tree_unflatten
 
 from zqba.core.errors import InputError
 from zqba.core.extras import import_extra
+from zqba.core.library_errors import as_input_error
 from zqba.models.model import Model
 from zqba.models.sources.adapter import ANY_BATCH, Adapter, Reloading, require_one_input
-from zqba.models.sources.common import as_input_error, digest, existing_file
+from zqba.models.sources.files import digest, existing_file
 from zqba.models.sources.metadata import with_metadata
 from zqba.models.sources.settings import Settings
 

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from zqba.core.errors import InputError
+from zqba.core.library_errors import as_input_error
 from zqba.models.model import Model
-from zqba.models.sources.common import CONFIG_FILE, as_input_error
+from zqba.models.sources.files import CONFIG_FILE
 from zqba.models.sources.settings import PREPROCESSING_KEYS, Settings, with_settings
 
 CLASS_KEYS = ("classes", "class_names", "labels", "id2label", "names")

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from zqba.core.errors import InputError
 from zqba.core.extras import import_extra
-from zqba.models.memory import memory_errors
+from zqba.core.library_errors import as_input_error, memory_errors
 from zqba.models.model import Model
 from zqba.models.outputs.tasks import sigmoid_refusal
 from zqba.models.preprocessing import Preprocessing
 from zqba.models.sources import adapter
-from zqba.models.sources.common import CONFIG_FILE, as_input_error, digest, existing_file
+from zqba.models.sources.files import CONFIG_FILE, digest, existing_file
 from zqba.models.sources.hugging_face.processors import PROCESSOR_FILE, with_processor
 from zqba.models.sources.metadata import class_names, read_config, with_metadata
 from zqba.models.sources.settings import Settings

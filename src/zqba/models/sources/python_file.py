@@ -11,9 +11,9 @@ from pathlib import Path
 from types import ModuleType
 
 from zqba.core.errors import InputError, describe
-from zqba.models.memory import is_out_of_memory
+from zqba.core.library_errors import is_out_of_memory
 from zqba.models.model import Model
-from zqba.models.sources.common import digest, existing_file
+from zqba.models.sources.files import digest, existing_file
 from zqba.models.sources.live import live_model
 from zqba.models.sources.settings import Settings
 

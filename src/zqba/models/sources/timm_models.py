@@ -10,10 +10,10 @@ from typing import Any
 from torch import Tensor, nn
 
 from zqba.core.errors import InputError
+from zqba.core.library_errors import as_input_error
 from zqba.models.model import Model
 from zqba.models.outputs.classes import imagenet_classes
 from zqba.models.preprocessing import Preprocessing
-from zqba.models.sources.common import as_input_error
 from zqba.models.sources.metadata import class_names
 from zqba.models.sources.settings import Settings, with_settings
 from zqba.models.sources.weights import load_into, read_weights, without_prefix

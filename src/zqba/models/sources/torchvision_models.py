@@ -5,10 +5,10 @@ from typing import Any
 from torchvision import models
 
 from zqba.core.errors import InputError
+from zqba.core.library_errors import as_input_error
 from zqba.models.model import Model
 from zqba.models.outputs.classes import imagenet_classes
 from zqba.models.preprocessing import Preprocessing
-from zqba.models.sources.common import as_input_error
 from zqba.models.sources.settings import Settings
 from zqba.models.sources.weights import load_into, read_weights
 

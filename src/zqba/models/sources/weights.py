@@ -16,12 +16,13 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from zqba.core.errors import InputError
-from zqba.models.checkpoints import Checkpoint, load_checkpoint, require_fit
+from zqba.core.library_errors import as_input_error
+from zqba.models.checkpoints import Checkpoint, load_checkpoint, require_matching_weights
 from zqba.models.model import UNSTATED, Model
 from zqba.models.networks import NETWORKS, network_named
 from zqba.models.networks.spec import NetworkSpec
 from zqba.models.sources.adapter import Adapter, Reloading
-from zqba.models.sources.common import as_input_error, existing_file, is_torchscript
+from zqba.models.sources.files import existing_file, is_torchscript
 
 # Where timm keeps averaged weights, they are the ones that it validated and picked the best by.
 NESTING_KEYS = ("state_dict_ema", "state_dict", "model_state_dict", "model", "net")
@@ -117,7 +118,7 @@ def load_into(model: Model, tensors: Mapping[str, Tensor], name: str) -> Model:
     network: Any = model.network
     weights = without_prefix(tensors, network.state_dict())
     old_sizes = _resize_heads(network, weights)
-    require_fit(network, weights, name)
+    require_matching_weights(network, weights, name)
     network.load_state_dict(weights, strict=False)
     stale = model.classes is not None and len(model.classes) in old_sizes
     return replace(model, classes=None) if stale else model

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from zqba.core.errors import InputError, describe
-from zqba.models.memory import memory_errors
+from zqba.core.library_errors import memory_errors
 from zqba.models.model import Model
 from zqba.models.preprocessing import IMAGENET
 from zqba.models.sources import load_model

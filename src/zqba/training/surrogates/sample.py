@@ -40,7 +40,7 @@ class FitSample:
             # A second copy of an image would give its answer away when the first is held out.
             entries |= zip(chunk.digests, chunk.entries, strict=True)
             for surrogate in surrogates:
-                self.seen[surrogate] |= features_and_classes(surrogate, chunk.outcome())
+                self.seen[surrogate] |= features_and_classes(surrogate, chunk.compute())
         self.entries = dict(sorted(entries.items()))
         self.labels = [entry.label for entry in self.entries.values()]
         self.class_of = _number_labels(filter(None, self.labels))

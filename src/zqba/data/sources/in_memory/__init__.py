@@ -18,7 +18,7 @@ from zqba.data.decoding import skip_reason
 from zqba.data.labels import (
     ClassValue,
     class_values,
-    count_numbered,
+    count_positional_classes,
     listed_values,
     plain_value,
     to_label,
@@ -35,7 +35,7 @@ from zqba.data.sources.in_memory.introspection import (
 )
 from zqba.data.sources.in_memory.randomness import random_state_kept, require_repeatable
 from zqba.data.sources.in_memory.wrappers import unwrap
-from zqba.data.sources.locations import locations
+from zqba.data.sources.protected_paths import protected_paths
 
 
 class _Part(NamedTuple):
@@ -44,7 +44,7 @@ class _Part(NamedTuple):
     read: Callable[[int], Undecoded]  # Given a row of the dataset.
     values: Sequence[ClassValue]  # The items' labels, in this dataset's own numbering.
     names: Mapping[int, str]
-    numbered_classes: int | None
+    positional_classes: int | None
     paths: Sequence[Path]
     unreadable: Mapping[int, str]  # By the item's place in `values`.
 
@@ -68,7 +68,7 @@ def open_in_memory(request: Request) -> Images:
             values = [given[position] for position in own] if given else []
             parts[key] = _open_part(datasets[own[0]], [rows[position] for position in own], values)
 
-    names, numbered_classes = _shared_names(list(parts.values()))
+    names, positional_classes = _shared_names(list(parts.values()))
     labels = {key: iter(_renumbered(part, names)) for key, part in parts.items()}
     entries = row_entries(next(labels[key]) for key in keys)
     if ids := _path_ids(source):
@@ -80,7 +80,7 @@ def open_in_memory(request: Request) -> Images:
         read=lambda wanted: (readers[keys[position]](rows[position]) for position in wanted),
         paths=list(dict.fromkeys(path for part in parts.values() for path in part.paths)),
         unreadable={positions[k][i]: why for k in parts for i, why in parts[k].unreadable.items()},
-        numbered_classes=None if given else numbered_classes,
+        positional_classes=None if given else positional_classes,
     )
 
 
@@ -91,7 +91,7 @@ def _open_part(dataset: Any, rows: Sequence[int], values: Sequence[ClassValue]) 
         names = {x.index: x.name for x in set(labels) if x.name and x.index is not None}
         chosen = (labels[row] for row in rows)
         values = values or [x.name if x.index is None else x.index for x in chosen]
-        read, count = images.read, images.numbered_classes
+        read, count = images.read, images.positional_classes
         return _Part(lambda row: next(read([row])), values, names, count, images.paths, {})
     require_repeatable(dataset, rows)
     unreadable: dict[int, str] = {}
@@ -101,8 +101,8 @@ def _open_part(dataset: Any, rows: Sequence[int], values: Sequence[ClassValue]) 
         values = class_values(stored, lambda i: f"The label of item {rows[i]} of this {kind}")
     names = class_names(dataset, rows, values)
     in_order = sorted(names.values())
-    count = count_numbered(in_order) if names == dict(enumerate(in_order)) else None
-    paths = locations(source_files(dataset))
+    count = count_positional_classes(in_order) if names == dict(enumerate(in_order)) else None
+    paths = protected_paths(source_files(dataset))
     return _Part(partial(_read_image, dataset), values, names, count, paths, unreadable)
 
 
@@ -134,7 +134,7 @@ def _read_image(dataset: Any, row: int) -> Undecoded:
 
 
 def _shared_names(parts: Sequence[_Part]) -> tuple[Mapping[int, str], int | None]:
-    """Chooses one numbering for joined datasets, and returns it with its `numbered_classes`.
+    """Chooses one numbering for joined datasets, and returns it with its `positional_classes`.
 
     A part that has every class lends its numbers to the others. Where there is none and the
     numberings clash, there are no numbers, so that no model is scored by a wrong one.
@@ -143,7 +143,7 @@ def _shared_names(parts: Sequence[_Part]) -> tuple[Mapping[int, str], int | None
     all_names = {name for _, name in pairs}
     complete = [part for part in parts if set(part.names.values()) == all_names]
     if complete and all(part.names == complete[0].names for part in complete):
-        return complete[0].names, complete[0].numbered_classes
+        return complete[0].names, complete[0].positional_classes
     return dict(pairs) if len(pairs) == len(all_names) == len(dict(pairs)) else {}, None
 
 

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from zqba.core.errors import InputError
+from zqba.core.library_errors import as_input_error
 from zqba.models.model import Model
 from zqba.models.sources import timm_models
-from zqba.models.sources.common import CONFIG_FILE, as_input_error
+from zqba.models.sources.files import CONFIG_FILE
 from zqba.models.sources.hugging_face.processors import quiet_transformers, with_processor
 from zqba.models.sources.metadata import class_names, read_config
 from zqba.models.sources.settings import Settings

@@ -14,11 +14,11 @@ from torch import Tensor
 from zqba.core.errors import InputError, describe
 from zqba.core.extras import import_extra
 from zqba.core.images import Size, size_of, stack
+from zqba.core.library_errors import is_out_of_memory
 from zqba.core.tensors import Raster
-from zqba.models.memory import is_out_of_memory
 from zqba.models.model import Model
 from zqba.models.preprocessing import Preprocessing
-from zqba.models.sources.common import CONFIG_FILE
+from zqba.models.sources.files import CONFIG_FILE
 from zqba.models.sources.metadata import read_json
 from zqba.models.sources.settings import Settings
 

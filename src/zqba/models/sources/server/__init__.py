@@ -16,7 +16,7 @@ from torch import Tensor
 from zqba.core.errors import InputError, describe
 from zqba.models.model import Model
 from zqba.models.sources import adapter
-from zqba.models.sources.common import digest
+from zqba.models.sources.files import digest
 from zqba.models.sources.server.connection import TOKEN_VARIABLE, Connection, RequestError
 from zqba.models.sources.settings import (
     SERVER_KEYS,

@@ -10,7 +10,7 @@ FILES_NAMED_SINGLY = 32
 MAX_LINK_HOPS = 40  # As in Linux.
 
 
-def locations(files: Iterable[str | os.PathLike[str]]) -> list[Path]:
+def protected_paths(files: Iterable[str | os.PathLike[str]]) -> list[Path]:
     """Lists these files and folders and, for each link, every step on the way to its target.
 
     A folder that holds many of the files stands for them, so a million files need few paths.

@@ -1,4 +1,4 @@
-"""Running out of memory, which calls for a smaller batch and says nothing about the input."""
+"""Telling the errors of other libraries apart: bad input, or too little memory."""
 
 import re
 from collections.abc import Iterator
@@ -44,3 +44,14 @@ def memory_errors(work: str) -> Iterator[None]:
 
 class _ExplainedError(MemoryError):
     """It already names the work, more exactly than any caller could."""
+
+
+@contextmanager
+def as_input_error(problem: str, fix: str) -> Iterator[None]:
+    """Blames the input for whatever a library raises, unless it ran out of memory."""
+    try:
+        yield
+    except Exception as error:  # The libraries' errors have no narrower common base.
+        if isinstance(error, InputError) or is_out_of_memory(error):
+            raise
+        raise InputError(f"{problem} ({describe(error)}). {fix}") from error

@@ -17,10 +17,10 @@ from zqba.evaluation.results import ROW_SCHEMA, Result, summarise
 from zqba.evaluation.results.gallery import Example, chosen_for_gallery
 from zqba.evaluation.results.run import Run
 from zqba.models.outputs.classes import output_names, short_name
-from zqba.models.target import Defended, Target, bare_targets
+from zqba.models.target import Defended, Target, undefended_targets
 
 
-class Tally:
+class RunBuilder:
     def __init__(self, harness: Harness) -> None:
         self._targets, self._experiments = harness.targets, harness.experiments
         self._names = _distinct_names(list(harness.targets))
@@ -90,12 +90,12 @@ class Tally:
             result = replace(result, shares_weights_with=tuple(related))
         if not isinstance(target, Defended):
             return result
-        undefended = next(each for each in self._experiments if each.target is target.bare)
-        bare = pa.Table.from_batches(self._rows[undefended])
+        undefended = next(each for each in self._experiments if each.target is target.undefended)
+        undefended = pa.Table.from_batches(self._rows[undefended])
         if result.metric == "accuracy":
-            cost = bare["clean_correct"].to_numpy().mean() - result.clean_accuracy
+            cost = undefended["clean_correct"].to_numpy().mean() - result.clean_accuracy
         else:
-            before, after = (table["clean_prediction"].to_numpy() for table in (bare, rows))
+            before, after = (table["clean_prediction"].to_numpy() for table in (undefended, rows))
             cost = 1 - (before == after).mean()
         return replace(result, defence=str(target.defence), defence_cost=float(cost))
 
@@ -117,11 +117,11 @@ class Tally:
 
 def _distinct_names(targets: Sequence[Target]) -> dict[Target, str]:
     """Two live modules of one class share a name, and their rows must stay apart."""
-    bare = bare_targets(targets)
-    counts = Counter(target.name for target in bare)
+    undefended = undefended_targets(targets)
+    counts = Counter(target.name for target in undefended)
     names = {
         target: target.name if counts[target.name] == 1 else f"{target.name} #{number}"
-        for number, target in enumerate(bare, start=1)
+        for number, target in enumerate(undefended, start=1)
     }
     defended = (target for target in targets if isinstance(target, Defended))
-    return names | {target: f"{names[target.bare]} + {target.defence}" for target in defended}
+    return names | {target: f"{names[target.undefended]} + {target.defence}" for target in defended}

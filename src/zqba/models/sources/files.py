@@ -1,14 +1,13 @@
-"""What the sources share: recognising and hashing files, and explaining a library's errors."""
+"""Recognising and hashing the files that a model comes from."""
 
 import hashlib
 import os
 import zipfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from zqba.core.errors import InputError, describe
-from zqba.models.memory import is_out_of_memory
+from zqba.core.errors import InputError
 
 CONFIG_FILE = "config.json"  # Of a model that transformers or timm saved.
 
@@ -41,14 +40,3 @@ def digest(files: Iterable[Path], *details: str | None) -> str:
         with path.open("rb") as file:
             whole.update(hashlib.file_digest(file, "sha256").digest())
     return whole.hexdigest()
-
-
-@contextmanager
-def as_input_error(problem: str, fix: str) -> Iterator[None]:
-    """Blames the input for whatever a library raises, unless it ran out of memory."""
-    try:
-        yield
-    except Exception as error:  # The libraries' errors have no narrower common base.
-        if isinstance(error, InputError) or is_out_of_memory(error):
-            raise
-        raise InputError(f"{problem} ({describe(error)}). {fix}") from error
