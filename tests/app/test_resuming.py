@@ -158,3 +158,16 @@ def test_two_commands_do_not_write_one_output(stopped, project):
     lock = filelock.FileLock(project / "run/.zqba-unfinished/lock")
     with lock, pytest.raises(zqba.InputError, match="Another zqba"):
         stopped()
+
+
+def test_learning_starts_afresh_from_a_damaged_state(project, monkeypatch):
+    def learn(output):
+        return zqba.bank("images", "models.py:surrogate", maps="learned", steps=3, output=output)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("zqba.app.api.bank.save_bank", None)
+        with pytest.raises(TypeError):
+            learn("damaged")
+    (state,) = project.glob(".zqba-unfinished-*/*/*.step")
+    state.write_bytes(state.read_bytes()[:-100])
+    assert torch.equal(learn("damaged").maps, learn("unbroken").maps)

@@ -81,6 +81,12 @@ class Journal:
     def path(self, key: str, suffix: str = ".step") -> Path | None:
         return self._folder and self._folder / f"{_file_name(key)}{suffix}"
 
+    def state_file(self, key: str) -> Path | None:
+        """Returns a path for `optimise`. A damaged state there is dropped, as any piece is."""
+        if (path := self.path(key)) and not STATE.can_read(path):
+            path.unlink(missing_ok=True)
+        return path
+
     def has(self, key: str) -> bool:
         return (path := self.path(key)) is not None and path.exists()
 

@@ -42,11 +42,11 @@ class Defended(Target):
 
     def __init__(self, undefended: Target, defence: Defence) -> None:
         vars(self).update(vars(undefended))  # The same network, which is already inspected.
-        self._bare, self.defence = undefended, defence
+        self._undefended, self.defence = undefended, defence
 
     @property
     def undefended(self) -> Target:
-        return self._bare
+        return self._undefended
 
     def logits_of(self, rasters: Sequence[Raster]) -> Logits:
         return self.undefended.logits_of(map_rasters(partial(defend, self.defence), rasters))

@@ -234,3 +234,12 @@ def test_numpy_integers_serve_as_labels_and_settings():
     assert {type(entry.label.index) for entry in found.entries} | {type(found.bits)} == {int}
     with pytest.raises(InputError, match="whole number"):
         open_images(RASTERS, limit=1.5)
+
+
+@pytest.mark.parametrize(("chosen", "other"), [("class", "fine_label"), ("y", "label_id")])
+def test_a_usual_heading_outranks_one_that_only_parquet_files_use(tmp_path, chosen, other):
+    for number, raster in enumerate(RASTERS):
+        PIL.Image.fromarray(raster).save(tmp_path / f"{number}.png")
+    (tmp_path / "t.csv").write_text(f"file,{other},{chosen}\n0.png,7,2\n1.png,8,0\n2.png,9,1\n")
+    images = open_images(tmp_path, tmp_path / "t.csv")
+    assert [entry.label for entry in images.entries] == EXPECTED

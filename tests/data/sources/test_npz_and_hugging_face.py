@@ -71,7 +71,22 @@ def test_npz_asks_about_an_array_that_may_be_the_labels(tmp_path, arrays):
     assert_is_the_sample(pictures(tmp_path / "set.npz", use_labels=False), [None] * 3)
 
 
-@pytest.mark.parametrize(("key", "split"), [("Xtest", "test"), ("x_dev", "val")])
-def test_npz_knows_a_split_by_any_of_its_words(tmp_path, key, split):
-    np.savez(tmp_path / "set.npz", y_train=[0, 0, 0], **{key: RASTERS, f"y_{split}": [2, 0, 1]})
+def test_npz_finds_a_split_inside_a_word(tmp_path):
+    np.savez(tmp_path / "set.npz", y_train=[0, 0, 0], Xtest=RASTERS, y_test=[2, 0, 1])
     assert_is_the_sample(pictures(tmp_path / "set.npz"))
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "is_labelled"),
+    [
+        ("x_holdout", ["y_test"], False),
+        ("x_eval", ["y_test"], False),
+        ("x_test", ["y_test", "y_eval"], True),
+        ("x_val", ["y_val", "y_dev"], True),
+        ("images", ["device_labels"], True),
+    ],
+)
+def test_an_array_takes_only_the_labels_of_its_own_split(tmp_path, images, labels, is_labelled):
+    columns = dict(zip(labels, ([2, 0, 1], [0, 0, 0]), strict=False))
+    np.savez(tmp_path / "set.npz", **{images: RASTERS}, **columns)
+    assert_is_the_sample(pictures(tmp_path / "set.npz"), EXPECTED if is_labelled else [None] * 3)

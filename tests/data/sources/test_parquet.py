@@ -101,3 +101,10 @@ def test_a_lone_column_that_may_be_the_labels_is_asked_about(tmp_path):
     pq.write_table(table, tmp_path / "set.parquet")
     with pytest.raises(InputError, match="If 'digit' holds the labels"):
         open_images(tmp_path / "set.parquet")
+
+
+def test_a_lone_column_of_flags_is_not_taken_for_labels(tmp_path):
+    write_parquet(path := tmp_path / "set.parquet", RASTERS, LABELS)
+    flags = pa.array([label == 0 for label in LABELS])
+    pq.write_table(pq.read_table(path).set_column(1, "is_flagged", flags), path)
+    assert open_images(path).classes() == []

@@ -225,3 +225,10 @@ def test_check_notices_a_model_that_goes_by_the_folders_own_numbers(tmp_path):
 
     assert "10 before 2" in zqba.check(ImageFolder(tmp_path), model).problems[0]
     assert not zqba.check(tmp_path, model).problems
+
+
+def test_listing_a_loader_leaves_the_generator_of_its_sampler_alone():
+    generator = torch.Generator().manual_seed(0)
+    before, sampler = generator.get_state(), SubsetRandomSampler([4, 1], generator)
+    assert len(pictures(DataLoader(torch.rand(6, 3, 12, 12), sampler=sampler))) == 2
+    assert torch.equal(generator.get_state(), before)

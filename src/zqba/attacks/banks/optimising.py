@@ -63,7 +63,7 @@ def optimise_patterns(
     """Learns a pattern for each group number, to flip its images. Group -1 is left out."""
     learner = _PatternLearner(data, groups, steps, random)
     key = f"{data.digest} {groups.tolist()} {random.bit_generator.state}"
-    optimise(learner, journal.path(key), advance, STEPS_PER_SAVE)
+    optimise(learner, journal.state_file(key), advance, STEPS_PER_SAVE)
     return unit(_smoothed(learner.weights.detach())).cpu()
 
 

@@ -77,15 +77,16 @@ class TensorFormat:
 
     def require_replaceable(self, path: Path) -> None:
         """Refuses a path that holds anything else, such as somebody's only copy of a model."""
-        if not path.exists() or (path.is_file() and path.stat().st_size == 0):
-            return
+        is_empty = not path.exists() or (path.is_file() and path.stat().st_size == 0)
+        if not is_empty and not self.can_read(path):
+            raise InputError(f"{path} exists and is not a {self.noun}. Give -o another file name.")
+
+    def can_read(self, path: Path) -> bool:
         try:
             with self.reading(path):
-                return
+                return True
         except InputError:
-            raise InputError(
-                f"{path} exists and is not a {self.noun}. Give -o another file name."
-            ) from None
+            return False
 
 
 def _sort_header(path: Path) -> None:

@@ -63,7 +63,7 @@ class Table(NamedTuple):
         if len(others) != 1 or others[0] in self.nested or plain_name(others[0]) in PROSE_HEADINGS:
             return
         cells = self.read(others[0])
-        if all(isinstance(c, int | str) for c in cells) and 1 < len(set(cells)) <= len(cells) / 2:
+        if all(type(c) in (int, str) for c in cells) and 1 < len(set(cells)) <= len(cells) / 2:
             raise unnamed_labels(f"{self.name} has no column named 'label'", others[0])
 
 

@@ -15,12 +15,11 @@ from zqba.core.storage.privacy import shareable
 from zqba.data.collection import Images
 from zqba.data.decoding.formats import has_image_suffix
 from zqba.data.labels import class_values, second_label, to_label
-from zqba.data.labels.columns import LABEL_HEADINGS, VAGUE_HEADINGS
 from zqba.data.labels.layout import FileNames, Row, read_table
 from zqba.data.labels.text import text_values
 
 # Such a table has no list of class names, so a column of names outranks one of numbers.
-HEADINGS = (*LABEL_HEADINGS, "class", "class name", "category", *VAGUE_HEADINGS, "y")
+HEADINGS = ("label", "labels", "class", "class name", "category", "target", "class id", "y")
 SPLIT_HEADINGS = ("split", "set", "subset", "fold")
 YES = re.compile(r"1([.,]0+)?(e\+0+)?|true", re.IGNORECASE)
 YES_OR_NO = re.compile(r"[01]([.,]0+)?(e\+0+)?|true|false|", re.IGNORECASE)

@@ -14,11 +14,12 @@ from zqba.data.labels import listed_values, to_label
 from zqba.data.labels.columns import unnamed_labels
 from zqba.data.sources import Request
 from zqba.data.sources.arrays import CHANNEL_COUNTS, array_images
-from zqba.data.sources.splits import SPLIT, split_named
 
 MAX_UNPACKED_BYTES = 2**33
 CLASS_KEYS = ("classes", "class_names", "label_names")
 LABEL_KEY = re.compile(r"(^|_)(y|labels?|targets?)(_|$)|^arr_1$", re.IGNORECASE)
+# Narrower than the splits of folders: `x_holdout` must not take the labels in `y_test`.
+SPLIT = re.compile(r"train|test|val")
 NPZ_NAME = re.compile(r"(?P<file>.+\.npz)(?::(?P<key>[^:]*))?", re.IGNORECASE)
 STREAM_INSTEAD = "Save the images as files or as Parquet, which are read as they are needed."
 
@@ -75,8 +76,8 @@ def _arrays(path: Path) -> dict[str, np.ndarray]:
 
 def _label_key(path: Path, key: str, count: int, arrays: Mapping[str, np.ndarray]) -> str | None:
     """Names the array that labels the `count` images under `key`, among those of their split."""
-    splits = {name: split_named(name, SPLIT) for name in arrays if arrays[name].ndim in (1, 2)}
-    of_split = [name for name in splits if splits[name] in (None, split_named(key, SPLIT))]
+    splits = {name: SPLIT.findall(name.lower()) for name in arrays if arrays[name].ndim in (1, 2)}
+    of_split = [name for name in splits if splits[name] in ([], SPLIT.findall(key.lower()))]
     keys = [name for name in of_split if LABEL_KEY.search(name)]
     keys = [name for name in keys if name not in CLASS_KEYS] or keys
     keys = [name for name in keys if splits[name]] or keys

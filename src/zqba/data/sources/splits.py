@@ -11,17 +11,16 @@ from zqba.core.storage.atomic import is_system_file
 from zqba.data.labels.metadata import METADATA_NAMES
 
 # The words are those that Hugging Face knows splits by, and a few more that people use.
-SPLIT = (
-    "(?P<train>train|training)|(?P<val>val|valid|validation|dev)"
-    "|(?P<test>test|testing|eval|evaluation|holdout)"
+SPLIT_WORD = re.compile(
+    "(?<![a-z])(?:(?P<train>train|training)|(?P<val>val|valid|validation|dev)"
+    "|(?P<test>test|testing|eval|evaluation|holdout))(?:set|data)?(?![a-z])"
 )
-SPLIT_WORD = f"(?<![a-z])(?:{SPLIT})(?:set|data)?(?![a-z])"
 NUMBERED_SHARD = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<total>\d{5})")
 
 
-def split_named(name: str, pattern: str = SPLIT_WORD) -> str | None:
-    """Finds "train", "val" or "test" in a name: as a word or, given `SPLIT`, even inside one."""
-    word = re.search(pattern, name.lower())
+def split_named(name: str) -> str | None:
+    """Returns "train", "val" or "test", if a word in the name stands for that split."""
+    word = SPLIT_WORD.search(name.lower())
     return word.lastgroup if word else None
 
 

@@ -83,9 +83,8 @@ def match_labels(
             raise LabelError(
                 f"The data numbers its {positional_classes} classes in their order, and "
                 f"{model.name} has {outputs} outputs, so a class that the data lacks would shift "
-                "the rest. "
-                "Give the model's classes the data's names with ,classes=FILE, or if output 0 is "
-                "a background class, add ,offset=1."
+                "the rest. Give the model's classes the data's names with ,classes=FILE, or if "
+                "output 0 is a background class, add ,offset=1."
             )
         return _by_number(label, model, outputs)
 

@@ -49,6 +49,8 @@ def _sampled(loader: Any) -> Sequence[int]:
     has_own_batches = batches is not None and type(batches) is not data.BatchSampler
     if not has_own_batches and type(sampler) in WHOLE_SAMPLERS:
         return range(len(loader.dataset))
+    if not has_own_batches and type(sampler) is data.SubsetRandomSampler:
+        return sorted(set(map(int, sampler.indices)))  # Drawing would advance its own generator.
 
     def epoch() -> list[int]:
         drawn = chain.from_iterable(batches) if has_own_batches else sampler
