@@ -6,7 +6,6 @@ from concurrent.futures import ProcessPoolExecutor
 from unittest.mock import Mock
 
 import pytest
-import torch
 
 import zqba
 from zqba.core import allocator
@@ -28,11 +27,12 @@ def test_only_the_command_changes_the_settings(net, data, monkeypatch, is_comman
 def new_pages_of_each_batch():
     import resource
 
+    # Plain blocks, since torch's aligned ones split the gap differently in each process.
     faults = []
     with allocator.reusing_memory():
         for _ in range(6):
             before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-            activations = [torch.ones(7 * 2**20) for _ in range(4)]
+            activations = [bytearray(b"1") * (7 * 2**22) for _ in range(4)]
             faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
             del activations
     return faults
@@ -41,4 +41,4 @@ def new_pages_of_each_batch():
 def test_later_batches_reuse_the_first_ones_memory():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
         first, *later = child.submit(new_pages_of_each_batch).result()
-    assert sum(later) < 2 * first
+    assert sum(later) < first / 2

@@ -15,7 +15,8 @@ from contextlib import ExitStack, contextmanager
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
 USUAL_TRIM_BYTES, USUAL_MMAP_BYTES, USUAL_MAPPINGS = 2**26, 2**25, 2**16
 KEPT_BYTES = 2**31 - 1
-RESERVED_BLOCKS = 9  # Eight leave 256 MB, which is room for all the activations of a batch.
+# Room for all the activations of a batch, and for those that a training step keeps too.
+RESERVED_BYTES, RESERVED_BYTES_FOR_ANY_SIZE = 2**28, 2**32
 SECONDS_BETWEEN_RELEASES = 2
 
 _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
@@ -34,7 +35,6 @@ def reusing_memory(*, of_any_size: bool = False) -> Iterator[None]:
     """Makes malloc keep memory that is freed inside this context, to use it again.
 
     Blocks over 32 MB fragment the heap, so ask for `of_any_size` only where work repeats exactly.
-    That needs a change of settings, so it has no effect without `tune_for_command`.
     """
     with ExitStack() as undo:
         if _LIBC is not None and _may_tune:
@@ -44,11 +44,12 @@ def reusing_memory(*, of_any_size: bool = False) -> Iterator[None]:
             undo.callback(_LIBC.mallopt, M_TRIM_THRESHOLD, USUAL_TRIM_BYTES)
             undo.callback(_LIBC.mallopt, M_MMAP_MAX, USUAL_MAPPINGS)
         elif _LIBC is not None:
-            undo.callback(_LIBC.free, _reserve_heap(_LIBC))
+            gap = RESERVED_BYTES_FOR_ANY_SIZE if of_any_size else RESERVED_BYTES
+            undo.callback(_LIBC.free, _reserve_heap(_LIBC, gap))
         yield
 
 
-def _reserve_heap(libc: ctypes.CDLL) -> int:
+def _reserve_heap(libc: ctypes.CDLL, gap_bytes: int) -> int:
     """Leaves a gap in the heap, and returns the block above it, which the caller must free.
 
     glibc shrinks the heap only from its top, so the gap stays until then. Pages that nothing
@@ -58,7 +59,7 @@ def _reserve_heap(libc: ctypes.CDLL) -> int:
     size = USUAL_MMAP_BYTES - 2**17
     # glibc maps large blocks one by one, until it has seen one of that size freed.
     libc.free(libc.malloc(size))
-    *gap, top = sorted(libc.malloc(size) or 0 for _ in range(RESERVED_BLOCKS))
+    *gap, top = sorted(libc.malloc(size) or 0 for _ in range(gap_bytes // size + 1))
     for block in gap:
         libc.free(block)
     return top
