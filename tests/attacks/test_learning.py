@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 import zqba
-from zqba.attacks.banks.descriptors import describe
+from zqba.attacks.banks.descriptors import image_descriptors
 from zqba.attacks.banks.storage import shipped_bank
 from zqba.budget import Budget, Proposal
 from zqba.budget.projection import FIRST_STRENGTH, Projection
@@ -265,4 +265,4 @@ def test_the_summary_of_an_image_is_the_one_that_stored_keys_were_fitted_to():
     offsets = (0, 1), (1, 0), (1, 1), (1, -1), (0, 2), (2, 0)
     edges = [(grey - grey.roll(offset, (2, 3))).abs().sqrt() for offset in offsets]
     cells = torch.nn.functional.avg_pool2d(torch.cat([pixels / 25, *edges], dim=1), 8)
-    assert torch.allclose(describe(pixels)[:, :-1], cells.flatten(1), atol=1e-4)
+    assert torch.allclose(image_descriptors(pixels)[:, :-1], cells.flatten(1), atol=1e-4)
