@@ -98,7 +98,7 @@ def test_the_loops_stay_within_their_arrays(tmp_path):
     """They run unchecked, so a wrong index would otherwise go unnoticed."""
     script = """
 import torch
-from zqba.attacks.banks.descriptors import describe
+from zqba.attacks.banks.descriptors import image_descriptors
 from zqba.budget import Budget, Proposal
 from zqba.core.images import Batch
 from zqba.budget.shaping import shaping
@@ -106,7 +106,7 @@ from zqba.budget.ssim import pairwise_ssim
 for size in (11, 11), (11, 129), (65, 11), (64, 128), (70, 134), (200, 259):
     pixels = torch.randint(256, (2, 3, *size), dtype=torch.uint8)
     Budget().fit(Batch([], pixels), Proposal(shaping(pixels)))
-    describe(pixels), pairwise_ssim(pixels, pixels)
+    image_descriptors(pixels), pairwise_ssim(pixels, pixels)
 """
     checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
     assert subprocess.run([sys.executable, "-c", script], env=checked).returncode == 0
