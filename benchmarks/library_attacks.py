@@ -51,15 +51,15 @@ class InTurn(nn.Module):
 
 
 def library_attack(
-    name: str, model: nn.Module, rasters: Sequence[np.ndarray], classes: Tensor, **options: int
+    name: str, model: nn.Module, rasters: Sequence[np.ndarray], classes: Tensor, **options: float
 ) -> list[np.ndarray]:
-    """With the library's defaults, but for `options` and the bound."""
+    """With the library's defaults, but for `options` and the bound, which they may set too."""
     torch.manual_seed(0)
     random.seed(0)
     np.random.seed(0)
     thumbnails = len(rasters[0]) <= LARGEST_THUMBNAIL
     levels = THUMBNAIL_LEVELS if thumbnails else PHOTO_LEVELS
-    attack = LIBRARY[name](model, device="cpu", eps=levels / 255, **options)
+    attack = LIBRARY[name](model, device="cpu", **{"eps": levels / 255, **options})
     # BSR runs twenty copies of each image.
     batch_size = (1 if name == "BSR" else 4) * (8 if thumbnails else 1)
     attacked = []

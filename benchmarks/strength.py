@@ -10,9 +10,11 @@ from cifar_training import trained
 from image_sets import ImageSet, brain_slices, group_of, read
 from strength_table import Table
 from strength_targets import PRETRAINED, adapted, coarse, fine_tune, fit_head
+from targeted_table import TargetedTable
 from timm.data import ImageNetInfo
 
 import zqba
+from zqba.core import defaults
 from zqba.models.runtime import torch_settings
 
 RESNET_18 = "timm:resnet18.a1_in1k"
@@ -41,17 +43,33 @@ def with_new_heads(train: ImageSet, cache: Path) -> Mapping[str, zqba.Model]:
     }
 
 
+def clothing_targets(folder: Path, cache: Path) -> Mapping[str, zqba.Model]:
+    train, file = read(folder / "train"), cache / "clothing" / "fine-tuned.safetensors"
+    fine_tuned = adapted(PRETRAINED["EfficientNet-B0"], fine_tune, train, file)
+    return {**with_new_heads(train, cache / "clothing"), "Fine-tuned B0": fine_tuned}
+
+
 @app.command()
 @torch_settings()
 def clothing(folder: Path, cache: Cache, limit: Limit = None, only: Only = None) -> None:
     """FOLDER holds `train` and `test`, each with a folder for each class."""
-    train, file = read(folder / "train"), cache / "clothing" / "fine-tuned.safetensors"
-    fine_tuned = adapted(PRETRAINED["EfficientNet-B0"], fine_tune, train, file)
-    targets = {**with_new_heads(train, cache / "clothing"), "Fine-tuned B0": fine_tuned}
+    targets = clothing_targets(folder, cache)
     table = Table(read(folder / "test"), targets, RESNET_18, limit, only)
     fill(table, di_fgsm=64, bsr=16)
     table.ours("refined, no labels", 100, attack="refined", use_labels=False)
     table.ours("refined, ResNet-18 alone", 64, surrogate=RESNET_18)
+
+
+@app.command()
+@torch_settings()
+def toward(folder: Path, cache: Cache, per_class: int = 8) -> None:
+    """Clothing, with `--toward` each class in turn. FOLDER is that of `clothing`."""
+    table = TargetedTable(read(folder / "test"), clothing_targets(folder, cache), per_class)
+    count = len(table.surrogates)
+    passes = defaults.AUTO_PASSES // count * count * defaults.TARGETED_EFFORT
+    table.ours("refined", passes)
+    table.di_fgsm("Targeted DI-FGSM on our surrogates", passes)
+    table.ours("noise")
 
 
 @app.command()

@@ -56,7 +56,7 @@ class Table:
         self.flipped: dict[str, np.ndarray] = {}
         print_heading("Attack", "Images", "Passes", *self.models, "Mean", "JOD")
         accuracy = (self.clean == self.truths).mean(axis=1)
-        print_row("*Clean accuracy*", len(self.rasters), "", *_percentages(accuracy), "")
+        print_row("*Clean accuracy*", len(self.rasters), "", *percentages(accuracy), "")
 
     def ours(self, row: str, limit: int | None = None, **options: object) -> None:
         """Through `zqba.perturb`. Without labels, success is any change of a prediction."""
@@ -78,7 +78,7 @@ class Table:
         if set(rows) <= self.flipped.keys():
             flipped, right = np.any([self.flipped[r] for r in rows], 0), self.clean == self.truths
             rates = (flipped & right).sum(axis=1) / right.sum(axis=1)
-            print_row("Any of these", len(self.rasters), "", *_percentages(rates), "")
+            print_row("Any of these", len(self.rasters), "", *percentages(rates), "")
 
     def theirs(self, name: str, limit: int | None = None) -> None:
         rasters = self.rasters[:limit]
@@ -120,7 +120,7 @@ class Table:
         self.flipped[row] = flipped = self._predictions(attacked) != clean
         rates = (flipped & right).sum(axis=1) / right.sum(axis=1)
         visibility = np.mean(list(map(jod, self.rasters[:JOD_IMAGES], attacked)))
-        print_row(row, count, round(passes / count), *_percentages(rates), f"{visibility:.2f}")
+        print_row(row, count, round(passes / count), *percentages(rates), f"{visibility:.2f}")
 
 
 def jod(clean: np.ndarray, attacked: np.ndarray) -> float:
@@ -149,5 +149,5 @@ def _counted_passes() -> Iterator[list[int]]:
         yield counts
 
 
-def _percentages(rates: np.ndarray) -> list[str]:
+def percentages(rates: np.ndarray) -> list[str]:
     return [f"{100 * rate:.1f}" for rate in (*rates, rates.mean())]

@@ -35,3 +35,19 @@ def test_the_strength_table_gets_our_rows_and_theirs(
 def test_the_speed_table_gets_its_ratios(benchmark_module, net, data, capsys):
     benchmark_module("speed").crafting_speed.refined("tiny", net, np.stack(data[0][:2]), batch=2)
     assert capsys.readouterr().out.startswith("| `refined`, tiny |")
+
+
+def test_the_targeted_table_counts_images_that_land_in_each_class(
+    benchmark_module, net, other_net, data, capsys
+):
+    classes = "red", "green", "blue"
+    images = benchmark_module("image_sets").ImageSet(data[0], [classes[i] for i in data[1]])
+    target, surrogate = (zqba.Model(network, classes=classes) for network in (other_net, net))
+    table = benchmark_module("targeted_table").TargetedTable(
+        images, {"other": target}, 1, [surrogate]
+    )
+    table.ours("refined", 10)
+    table.di_fgsm("DI-FGSM", 2)
+    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()[2:]]
+    assert [row[:3] for row in rows] == [["| `refined`", "3", "10"], ["| DI-FGSM", "3", "2"]]
+    assert rows[0][3] == "100.0"

@@ -55,15 +55,16 @@ def defences_of(options: BudgetOptions) -> list[Defence]:
 
 def config_of(options: AttackOptions) -> AttackConfig:
     """Returns what the attacks may use, apart from the surrogates, which are slow to fit."""
-    bank = options.bank
+    bank, steps = options.bank, options.steps
+    criterion = next(iter(_build_declared(options, "criterion", "zqba.core")), MISCLASSIFICATION)
     return AttackConfig(
         budget=budget_of(options),
-        criterion=next(iter(_build_declared(options, "criterion", "zqba.core")), MISCLASSIFICATION),
+        criterion=criterion,
         defences=defences_of(options),
         seed=options.seed,
         weight=options.weight,
         select=options.select,
-        steps=defaults.REFINING_STEPS if options.steps is None else options.steps,
+        steps=defaults.REFINING_STEPS * criterion.effort if steps is None else steps,
         queries=getattr(options, "queries", None),
         bank=bank if bank is None or isinstance(bank, Bank) else load_bank(bank),
     )

@@ -151,6 +151,25 @@ class BudgetOptions(ImageOptions, JobOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class AttackOptions(BudgetOptions):
+    from_class: Annotated[
+        str | int | Sequence[str | int] | None,
+        Option(
+            "Attack and count only the images of one or more classes.",
+            "CLASS",
+            cli=list[str],
+            flags=("--from",),
+        ),
+    ] = None
+    toward: Annotated[
+        str | int | None,
+        Option(
+            "An attack succeeds only if the model then answers this class, whose own images are "
+            "left out. A class is given by its name or its number.",
+            "CLASS",
+            cli=str,
+            criterion="targeted:TargetedMisclassification",
+        ),
+    ] = None
     bank: Annotated[
         "Bank | PathLike | None",
         Option("A bank from `zqba bank`. By default, a shipped one.", "FILE", "Or a `Bank`.", str),
@@ -166,7 +185,8 @@ class AttackOptions(BudgetOptions):
         int | None,
         Option(
             "The passes of each surrogate that `refined` spends on an image. By default "
-            f"{defaults.REFINING_STEPS} or, with auto, about {defaults.AUTO_PASSES} in all."
+            f"{defaults.REFINING_STEPS} or, with auto, about {defaults.AUTO_PASSES} in all. It is "
+            f"{defaults.TARGETED_EFFORT} times that with a class to aim at."
         ),
     ] = None
     weight: Annotated[float, Option("The map's weight in the paper's attacks.")] = defaults.WEIGHT
@@ -214,7 +234,7 @@ class PerturbOptions(AttackOptions):
         str | None,
         Option(
             "An attack from `zqba list`. By default the one that the bank was made for, which is "
-            "learned for a shipped one. With a surrogate, refined takes the place of learned.",
+            "learned for a shipped one. With a surrogate or a class to aim at, it is refined.",
             "NAME",
         ),
     ] = None

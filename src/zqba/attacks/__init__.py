@@ -20,6 +20,7 @@ class Attack:
         needs_surrogates: Whether it gets `config.surrogates`, which are slow to fit.
         needs_queries: Whether it gets an `Oracle` as a third argument, and returns finished pixels.
             It then runs anew for each target.
+        aims: Whether it follows the criterion, and so can aim at a class.
         control: Whether it knows nothing of any model, and runs beside the others for comparison.
         keeps_budget: If false, it returns finished pixels, which are not held to the budget.
     """
@@ -30,6 +31,7 @@ class Attack:
     needs_bank: Literal["zqba", "learned"] | None = None
     needs_surrogates: bool = False
     needs_queries: bool = False
+    aims: bool = False
     control: bool = False
     keeps_budget: bool = True
 
@@ -51,6 +53,7 @@ ATTACKS = {
             "refined:refined",
             needs_bank="learned",
             needs_surrogates=True,
+            aims=True,
         ),
         Attack(
             "learned",
@@ -68,7 +71,15 @@ ATTACKS = {
         ),
         Attack("noise", "Control: Gaussian noise", "controls:noise", control=True),
         Attack("checkerboard", "Control: a checkerboard", "controls:checkerboard", control=True),
-        Attack("square", "Needs --queries: random search", "square:square", needs_queries=True),
-        Attack("zoo", "Needs --queries: finite differences", "zoo:zoo", needs_queries=True),
+        Attack(
+            "square",
+            "Needs --queries: random search",
+            "square:square",
+            needs_queries=True,
+            aims=True,
+        ),
+        Attack(
+            "zoo", "Needs --queries: finite differences", "zoo:zoo", needs_queries=True, aims=True
+        ),
     )
 }

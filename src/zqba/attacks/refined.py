@@ -50,6 +50,8 @@ def refined(batch: Batch, config: AttackConfig) -> Proposal:
         for defence in config.defences or (None,)
     ]
 
+    # The learned pattern leads to no class in particular, so it would waste a targeted budget.
+    pattern_steps = 0 if config.criterion.is_targeted else PATTERN_STEPS
     direction, descent = start, torch.zeros(start.shape, device=device)
     strength = start.new_full((len(start), 1, 1, 1), FIRST_STRENGTH)
     for step, (gradients, loss) in enumerate(turns * config.steps, start=1):
@@ -59,7 +61,7 @@ def refined(batch: Batch, config: AttackConfig) -> Proposal:
         desaturated = descent.mean(dim=1, keepdim=True).lerp(descent, COLOUR_SHARE)
         found = unit(weights * filtered(desaturated, _frequency_gain))
         # Gradients at different views barely agree, so their sum grows as the root of their number.
-        direction = unit(math.sqrt(step) * found + PATTERN_STEPS * start)
+        direction = unit(math.sqrt(step) * found + pattern_steps * start)
     return Proposal(direction.cpu())
 
 

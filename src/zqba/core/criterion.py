@@ -1,10 +1,14 @@
 """What it means for an attack to succeed. Everything that scores or attacks an image asks here."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar, Self
 
 import torch
 
+from zqba.core import defaults
+from zqba.core.images import Label
 from zqba.core.tensors import Logits, PerImage
 
 
@@ -13,7 +17,22 @@ class Criterion(ABC):
 
     The margin's sign decides whether the model is correct, and attacks work by lowering it.
     `labels` are positions among the logits.
+
+    Attributes:
+        is_targeted: Whether an attack must bring about one particular mistake. An image then counts
+            as correct if its top class is right when clean, and the attack does not succeed.
     """
+
+    is_targeted: ClassVar[bool] = False
+
+    @property
+    def effort(self) -> int:
+        """How many times the usual number of steps an attack takes by default."""
+        return defaults.TARGETED_EFFORT if self.is_targeted else 1
+
+    def for_model(self, outputs: Mapping[Label | None, int]) -> Self:  # noqa: ARG002
+        """Returns the criterion for a model that has these outputs for the labels."""
+        return self
 
     @abstractmethod
     def margin(self, logits: Logits, labels: PerImage) -> PerImage:

@@ -7,6 +7,7 @@ MAX_LINF = 16
 WEIGHT = 0.4
 REFINING_STEPS = 10  # For each surrogate that the user names.
 AUTO_PASSES = 25  # For those of `--surrogate auto` together.
+TARGETED_EFFORT = 4  # Reaching one chosen class gets so many times those passes.
 LEARNING_STEPS = 600
 EPOCHS = 12
 SWEPT_FLOORS = 0.99, 0.98, 0.97, 0.95, 0.93, 0.9
@@ -36,4 +37,5 @@ NEGATED_FLAGS = {"use_labels": "--no-labels", "controls": "--no-controls", "chec
 
 def flag_of(keyword: str) -> str:
     """Returns the command's option for a keyword of a Python function."""
-    return NEGATED_FLAGS.get(keyword, f"--{keyword.replace('_', '-')}")
+    irregular = NEGATED_FLAGS | {"from_class": "--from"}  # `from` cannot be a keyword in Python.
+    return irregular.get(keyword, f"--{keyword.replace('_', '-')}")

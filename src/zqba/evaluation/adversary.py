@@ -13,6 +13,7 @@ from zqba.attacks.oracle import Oracle
 from zqba.attacks.protocol import QueryAttack, ZeroQueryAttack
 from zqba.budget import Proposal
 from zqba.core.batching import map_by_size
+from zqba.core.criterion import Criterion
 from zqba.core.images import Batch, Picture, Size, psnr, resize_pixels, size_of, stack, unstack
 from zqba.core.resuming import Arrays
 from zqba.core.tensors import Pixels, Raster, Rows
@@ -55,12 +56,16 @@ class Adversary:
             self._measure(small, resize_pixels(attacked, small.size))
         return attacked, 0
 
-    def query(self, pictures: Sequence[Picture], target: Runner, clean: Scored) -> AttackedPictures:
+    def query(
+        self, pictures: Sequence[Picture], target: Runner, clean: Scored, criterion: Criterion
+    ) -> AttackedPictures:
         """Runs a query attack. As in the published ones, an image that is wrong is left alone."""
         attack: QueryAttack = self.attack.load()
 
         def search(batch: Batch, rows: Rows) -> tuple[Pixels, np.ndarray]:
-            oracle = Oracle(target.logits_of, clean.labels[rows], self.config)
+            oracle = Oracle(
+                target.logits_of, clean.labels[rows], replace(self.config, criterion=criterion)
+            )
             return attack(batch, self.config, oracle), oracle.spent
 
         return self._in_batches(pictures, np.flatnonzero(clean.correct.numpy()), search, [target])

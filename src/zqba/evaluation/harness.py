@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from zqba.core.criterion import MISCLASSIFICATION
 from zqba.core.images import Picture
 from zqba.core.resuming import Arrays, prefixed
 from zqba.data import Images
@@ -44,7 +45,8 @@ class Harness:
         self.targets_by_adversary: dict[Adversary, list[Target]] = defaultdict(list)
         for experiment in experiments:
             self.targets_by_adversary[experiment.adversary].append(experiment.target)
-        self._criterion = experiments[0].adversary.config.criterion
+        criterion = experiments[0].adversary.config.criterion
+        self._criteria = {target: criterion.for_model(targets[target]) for target in targets}
         self._in_gallery: dict[Experiment, list[str]] = defaultdict(list)
 
     def __call__(self, pictures: Sequence[Picture]) -> Arrays:
@@ -54,13 +56,15 @@ class Harness:
         previous = None
         for number, experiment in enumerate(self.experiments):
             adversary, target = experiment.adversary, experiment.target
-            clean = clean_scores[target]
+            clean, criterion = clean_scores[target], self._criteria[target]
             if adversary.attack.needs_queries:
-                attacked, measures = adversary.query(pictures, target, clean)
+                attacked, measures = adversary.query(pictures, target, clean, criterion)
             elif adversary is not previous:
                 attacked, measures = adversary.perturb(pictures)
             previous = adversary
-            scored = target.score(attacked, clean.labels, self._criterion)
+            scored = target.score(attacked, clean.labels, criterion)
+            if criterion.is_targeted:  # Missing the class does not make a wrong image right.
+                scored = scored._replace(correct=scored.correct & clean.correct)
 
             columns = measures | _columns(clean, "clean_") | _columns(scored)
             if self.targets[target]:
@@ -98,7 +102,10 @@ class Harness:
     def _score_clean(self, target: Target, pictures: Sequence[Picture]) -> Scored:
         outputs = self.targets[target]
         labels = torch.tensor([outputs[picture.label] for picture in pictures]) if outputs else None
-        return target.score(pictures, labels, self._criterion)
+        criterion = self._criteria[target]
+        return target.score(
+            pictures, labels, MISCLASSIFICATION if criterion.is_targeted else criterion
+        )
 
     def _illustrate(
         self, experiment: Experiment, flipped: Mapping[str, tuple[Picture, Picture]]

@@ -50,7 +50,8 @@ def with_surrogates(adversary: Adversary, ensemble: Ensemble, steps: int | None)
     if not adversary.attack.needs_surrogates:
         return adversary
     surrogates = ensemble.load()
-    return adversary.with_config(surrogates=surrogates, steps=steps or ensemble.default_steps)
+    steps = steps or ensemble.default_steps * adversary.config.criterion.effort
+    return adversary.with_config(surrogates=surrogates, steps=steps)
 
 
 def with_defences(targets: Targets, defences: Sequence[Defence]) -> Targets:

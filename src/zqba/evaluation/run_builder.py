@@ -84,7 +84,9 @@ class RunBuilder:
 
     def _result(self, experiment: Experiment) -> Result:
         target, rows = experiment.target, pa.Table.from_batches(self._rows[experiment])
-        result = summarise(rows)
+        attack, criterion = experiment.adversary.attack, experiment.adversary.config.criterion
+        unaimed = criterion.is_targeted and not attack.aims and not attack.control
+        result = replace(summarise(rows), unaimed=unaimed)
         if not result.white_box:
             related = experiment.adversary.surrogates_related_to(target)
             result = replace(result, shares_weights_with=tuple(related))

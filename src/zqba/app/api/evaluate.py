@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from zqba.app.cluster import check_address
-from zqba.app.inputs import as_list, config_of, ensemble_of, list_images, load_targets, runtime_of
+from zqba.app.inputs import as_list, config_of, ensemble_of, load_targets, runtime_of
 from zqba.app.jobs import open_journal, open_stream, recorded, reserve_output, versions
 from zqba.app.options import EvaluateOptions
+from zqba.app.scope import scope_of
 from zqba.app.signatures import with_options
 from zqba.attacks import ATTACKS
 from zqba.attacks.config import AttackConfig
@@ -47,26 +48,29 @@ def evaluate(options: EvaluateOptions) -> Run:
     with reserve_output(RUN_FOLDER, options.output) as output:
         check_address(options.ray)
         config = config_of(options)
-        whole_set, images = list_images(options)
-        adversaries = _choose_adversaries(options, config, images)
-        targets = load_targets(options, images)
-        _check_targets(options, targets, images)
+        whole_set, for_setup, images, chosen_classes = scope_of(options)
+        adversaries = _choose_adversaries(options, config, for_setup)
+        targets = load_targets(options, for_setup)
+        _check_targets(options, targets, for_setup)
 
         surrogates = ensemble_of(options, whole_set)
-        harness = _plan(options, config, images, adversaries, targets, surrogates)
+        harness = _plan(options, config, for_setup, adversaries, targets, surrogates)
         if options.progress and not options.ray:
             announce_duration(harness.targets_by_adversary, images)
 
-        records = harness.record(images) if output else {}
+        records = harness.record(for_setup) if output else {}
         journal = open_journal(options, images, output, fitted_to=surrogates.digest, **records)
-        rebuild = partial(_rebuild, replace(options, images=None, labels=None), images, surrogates)
+        sent = replace(options, images=None, labels=None)
+        rebuild = partial(_rebuild, sent, for_setup, surrogates)
         stream = open_stream(options, images, "Evaluating", journal, harness.shard_sizes, rebuild)
         builder = RunBuilder(harness)
         for chunk in stream.map(harness):
             builder.add(chunk, journal.cached(chunk.key, chunk.compute))
 
         origin = {"fitted_to": surrogates.digest, "arguments": recorded(options)}
-        run = builder.run(images, stream.skipped, {**origin, "versions": versions()})
+        run = builder.run(
+            images, stream.skipped, chosen_classes | origin | {"versions": versions()}
+        )
         if output:
             write_run(run, journal.files)
             RUN_FOLDER.publish(journal.files, output.path)

@@ -4,9 +4,10 @@ from dataclasses import replace
 from functools import partial
 
 from zqba.app.cluster import check_address
-from zqba.app.inputs import as_list, config_of, ensemble_of, list_images
+from zqba.app.inputs import as_list, config_of, ensemble_of
 from zqba.app.jobs import open_journal, open_stream, reserve_output
 from zqba.app.options import PerturbOptions
+from zqba.app.scope import scope_of
 from zqba.app.signatures import with_options
 from zqba.attacks.config import AttackConfig
 from zqba.core.errors import InputError
@@ -38,12 +39,12 @@ def perturb(options: PerturbOptions) -> Perturbed:
     """
     check_address(options.ray)
     config = config_of(options)
-    whole_set, images = list_images(options)
+    whole_set, for_setup, images, _ = scope_of(options)
     if options.output is not None:
         require_apart(whole_set, output_path(options.output))
     with reserve_output(IMAGE_FOLDER, options.output) as output:
         surrogates = ensemble_of(options, whole_set)
-        perturber = _build(options, config, images, surrogates)
+        perturber = _build(options, config, for_setup, surrogates)
         adversary = perturber.adversary
         if options.progress and not options.ray:
             announce_duration({adversary: []}, images)
@@ -53,7 +54,9 @@ def perturb(options: PerturbOptions) -> Perturbed:
         sizes = SHARDS_WITH_MODEL
         if not adversary.attack.needs_surrogates:  # Then a cluster's GPUs would be of no use.
             sizes, options = SHARDS_WITHOUT_MODEL, replace(options, device=options.device or "cpu")
-        rebuild = partial(_rebuild, replace(options, images=None, labels=None), images, surrogates)
+        rebuild = partial(
+            _rebuild, replace(options, images=None, labels=None), for_setup, surrogates
+        )
         stream = open_stream(options, images, "Perturbing", journal, sizes, rebuild)
         if output:
             attacked = write_images(stream, perturber, output.path, record)
@@ -68,9 +71,14 @@ def _build(
     options: PerturbOptions, config: AttackConfig, images: Images, surrogates: Ensemble
 ) -> Perturber:
     name = options.attack or planning.attack_for(config.bank)
-    if not options.attack and name == "learned" and as_list(options.surrogate):
+    wants_refined = as_list(options.surrogate) or config.criterion.is_targeted
+    if not options.attack and name == "learned" and wants_refined:
         name = "refined"
     (adversary,) = planning.choose_adversaries([name], config, images)
+    if config.criterion.is_targeted and not adversary.attack.aims:
+        raise InputError(
+            f"{name} cannot aim at a class. Use --attack refined, or leave --toward out."
+        )
     if config.defences and not adversary.attack.needs_surrogates:
         raise InputError(
             f"{name} does not adapt to a defence. Use --attack refined, or learn a bank with "

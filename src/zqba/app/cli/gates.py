@@ -4,6 +4,7 @@ import sys
 
 from zqba.app.cli.exits import GATE_FAILED, exit_if_skipped
 from zqba.core.progress import say
+from zqba.evaluation.reports.overview import threat
 from zqba.evaluation.results import Result, gate
 from zqba.evaluation.results.comparison import Comparison, Difference
 from zqba.evaluation.results.run import Run
@@ -20,8 +21,10 @@ def exit_by_gates(
     skipped, passed = run.skipped, []
     if accuracy is not None:
         too_low = gate.below(run, accuracy, ignore_skipped=True)
-        _exit_if_failed([f"{_accuracy(figures)}, below {accuracy:.2%}." for figures in too_low])
-        passed += [f"{_accuracy(worst)}." for worst in run.worst_case]
+        _exit_if_failed(
+            [f"{_accuracy(run, figures)}, below {accuracy:.2%}." for figures in too_low]
+        )
+        passed += [f"{_accuracy(run, worst)}." for worst in run.worst_case]
         passed.append(f"Passed: nothing within the budget is below {accuracy:.2%}.")
     if comparison and points is not None:
         _exit_if_failed(list(map(_drop, gate.worse_by(comparison, points, ignore_skipped=True))))
@@ -42,8 +45,9 @@ def _exit_if_failed(failures: list[str]) -> None:
         sys.exit(GATE_FAILED)
 
 
-def _accuracy(figures: WorstCase | Result) -> str:
-    return f"{figures.target} has accuracy {figures.accuracy:.2%} {_where(figures.attack)}"
+def _accuracy(run: Run, figures: WorstCase | Result) -> str:
+    where = _where(figures.attack) + threat(run)
+    return f"{figures.target} has accuracy {figures.accuracy:.2%} {where}"
 
 
 def _drop(found: Difference) -> str:

@@ -11,6 +11,7 @@ import PIL.Image
 from zqba.evaluation.reports.overview import Cells, tagged_attack
 from zqba.evaluation.results import Result, correctness, gallery, true_classes
 from zqba.evaluation.results.run import Run
+from zqba.evaluation.results.worst_case import is_query_attack
 
 WEAKEST_SHOWN = 8
 
@@ -25,7 +26,12 @@ class TargetSection:
         # A real zero-query attack within the budget comes before any other, however strong.
         self.strongest = min(
             results,
-            key=lambda r: (not r.keeps_budget, r.control, r.white_box or r.queries > 0, r.accuracy),
+            key=lambda r: (
+                not r.keeps_budget,
+                r.control,
+                r.white_box or is_query_attack(r),
+                r.accuracy,
+            ),
         )
         self._rows = run.rows_of(self.strongest)
         attack = self.strongest.attack

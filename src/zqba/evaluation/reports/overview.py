@@ -34,7 +34,9 @@ def run_overview(run: Run) -> Overview:
                 {"Attack": attack} | {f"{floor:g}": f"{r.accuracy:.1%}" for floor, r in points}
                 for attack, points in curves.items()
             ]
-    return Overview([*map(headline, run.worst_case), *run.doubts], tables, list(notes(run)))
+    return Overview(
+        [*(headline(run, worst) for worst in run.worst_case), *run.doubts], tables, list(notes(run))
+    )
 
 
 def comparison_overview(comparison: Comparison) -> Overview:
@@ -57,12 +59,19 @@ def comparison_overview(comparison: Comparison) -> Overview:
     return Overview((), tables, comparison.notes)
 
 
-def headline(worst: WorstCase) -> str:
+def headline(run: Run, worst: WorstCase) -> str:
     interval = _interval(*worst.accuracy_interval)
-    figure = f"worst-case {worst.metric} {worst.accuracy:.1%} (95% CI {interval})"
+    figure = f"worst-case {worst.metric} {worst.accuracy:.1%} (95% CI {interval}){threat(run)}"
     if worst.metric == "agreement":
         return f"{worst.target}: {figure} with its clean predictions"
     return f"{worst.target}: {figure}, from {worst.clean_accuracy:.1%} on clean images"
+
+
+def threat(run: Run) -> str:
+    """Returns the words that follow an accuracy to say which classes it is about, if not all."""
+    sources, goal = run.settings.get("from_classes"), run.settings.get("toward")
+    words = f" on images of {' and '.join(sources)}" if sources else ""
+    return words if goal is None else f"{words} against attacks toward {goal}"
 
 
 def title(result: Result) -> str:
@@ -112,7 +121,13 @@ def sweep_curves(run: Run, target: str) -> dict[str, list[tuple[float, Result]]]
 def notes(run: Run) -> Iterator[str]:
     """Yields the sentences that explain a run's tables."""
     metric = run.results[0].metric
-    if run.worst_case:
+    if (goal := run.settings.get("toward")) is not None:
+        yield (
+            f"An image counts as flipped only if the target then answers {goal}, whose own images "
+            "are left out. Accuracy counts those that are right when clean and are not flipped. "
+            "The worst case takes every zero-query attack within the budget together."
+        )
+    elif run.worst_case:
         yield WORST_CASE_NOTES[metric]
     predictions = "predictions" if metric == "agreement" else "correct predictions"
     yield f"Success is the share of {predictions} that the attack flipped. PSNR is in dB."

@@ -35,6 +35,7 @@ TAG_NOTES = {
     "white-box": "the attack was prepared on this target's own weights, so it is not a transfer.",
     "shared weights": "the target began from the same weights as a surrogate. Anyone can download "
     "public weights, so that threat is real, but it is an easier one than an unrelated model.",
+    "cannot aim": "this attack takes no notice of --toward, so it reaches that class only by luck.",
 }
 
 
@@ -60,6 +61,7 @@ class Result:
         defence_cost: The clean accuracy that the defence loses or, without labels, the share of
             clean predictions that it changes.
         shares_weights_with: The surrogates that began from the same weights as the target.
+        unaimed: Whether the run had a class to aim at, and this attack cannot aim.
 
     Example:
         >>> run = zqba.evaluate("photos", "model.py:build", attack="learned")
@@ -86,6 +88,7 @@ class Result:
     defence: str | None = None
     defence_cost: float | None = None
     shares_weights_with: tuple[str, ...] = ()
+    unaimed: bool = False
 
 
 def summarise(rows: pa.Table) -> Result:
@@ -141,5 +144,6 @@ def tags_of(result: Result) -> list[str]:
         "ignores the budget": not result.keeps_budget,
         "white-box": result.white_box,
         "shared weights": bool(result.shares_weights_with),
+        "cannot aim": result.unaimed,
     }
     return [tag for tag in applies if applies[tag]]

@@ -92,11 +92,11 @@ def _require_evidence(run: Run) -> None:
             "them. Put the images in class folders, or give --labels."
         )
     for target, results in by_target(run.results).items():
-        attacks = [result for result in results if result.keeps_budget and not result.control]
+        attacks = [r for r in results if r.keeps_budget and not r.control and not r.unaimed]
         if not attacks:
             raise InputError(
-                f"{target} met only controls or attacks that ignore the budget, so there is "
-                "nothing to gate on. Leave --attack out to run the strongest test."
+                f"{target} met only controls, or attacks that ignore the budget or cannot aim, so "
+                "there is nothing to gate on. Leave --attack out to run the strongest test."
             )
         if not any(_changed_most_images(run, result) for result in attacks):
             raise InputError(

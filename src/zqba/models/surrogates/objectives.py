@@ -48,6 +48,7 @@ class OwnClasses:
         )
         if unknown := [picture for picture in pictures if picture.label not in self.outputs]:
             classes[classes < 0] = surrogate.score(unknown, None).predictions
+        criterion = criterion.for_model(self.outputs)
         return lambda rows, seen: criterion.smooth_margin(seen.logits, classes[rows])
 
 
@@ -56,7 +57,7 @@ class FittedClasses:
     """The objective for a surrogate that was trained on other classes.
 
     It adds the margin under a head that was fitted to the user's classes to how much of the clean
-    image's features remains.
+    image's features remains. A targeted attack follows the head's margin alone.
 
     Attributes:
         head: None where the images have only one class or cluster.
@@ -74,6 +75,10 @@ class FittedClasses:
     clean: Mapping[str, tuple[Features, PerImage]] = field(repr=False)
 
     def loss(self, surrogate: Surrogate, pictures: Sequence[Picture], criterion: Criterion) -> Loss:
+        criterion = criterion.for_model(self.outputs)
+        if criterion.is_targeted:  # Leaving the clean features, as such, brings no class nearer.
+            unused = torch.zeros(len(pictures), dtype=torch.int64)
+            return lambda rows, seen: self._head_margin(seen, unused[rows], criterion)
         features, own_classes = self._clean_activations(surrogate, pictures)
         anchors = features / features.square().sum(dim=1, keepdim=True).clamp(min=1e-12)
         guesses = self.head(features).argmax(dim=1).tolist() if self.head else [0] * len(pictures)
@@ -85,11 +90,14 @@ class FittedClasses:
                 margin = criterion.smooth_margin(seen.logits, own_classes[rows])
                 total = total + PRETRAINED_WEIGHT * margin
             if self.head is not None:
-                scores = SHARPNESS * self.head(seen.features)
-                total = total + criterion.smooth_margin(scores, classes[rows]) / SHARPNESS
+                total = total + self._head_margin(seen, classes[rows], criterion)
             return total
 
         return loss
+
+    def _head_margin(self, seen: Activations, classes: PerImage, criterion: Criterion) -> PerImage:
+        assert self.head is not None
+        return criterion.smooth_margin(SHARPNESS * self.head(seen.features), classes) / SHARPNESS
 
     def _clean_activations(
         self, surrogate: Surrogate, pictures: Sequence[Picture]
