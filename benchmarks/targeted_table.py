@@ -53,7 +53,7 @@ class TargetedTable:
         def attack(pictures: Sequence[Picture], goal: Label) -> list[np.ndarray]:
             config = AttackConfig(
                 Budget(),
-                criterion=TargetedMisclassification(str(goal)),
+                criterion=TargetedMisclassification(goal),
                 bank=shipped_bank(len(pictures[0].raster)),
                 steps=max(passes // len(self.surrogates), 1),
                 surrogates=self.surrogates if passes else {},

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from support import as_inputs, read_pngs
+from support import as_inputs, read_pngs, write_parquet
 
 import zqba
 from zqba.core.images import Label
@@ -17,7 +17,7 @@ NAMES = "red", "green", "blue"
 
 def test_the_margin_is_negative_exactly_where_argmax_gives_the_class():
     logits = torch.from_numpy(np.random.default_rng(0).integers(-1, 2, (300, 3))).float()
-    criterion = TargetedMisclassification("b").for_model({Label("a"): 0, Label("B"): 1})
+    criterion = TargetedMisclassification(Label("B")).for_model({Label("a"): 0, Label("B"): 1})
     correct = criterion.is_correct(logits, torch.zeros(300, dtype=torch.int64))
     assert torch.equal(correct, logits.argmax(dim=1) != 1)
 
@@ -147,3 +147,72 @@ def test_a_surrogate_with_other_classes_aims_through_its_fitted_head(net, other_
     assert run.surrogate_fits[0].method == "head"
     assert run.results[0].success_rate > 0.8
     assert run.settings["attacks"][0]["steps"] == 40
+
+
+def attacked_labels(images, **options):
+    return {image.label.index for image in zqba.perturb(images, attack="noise", **options).images}
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (-1, {-1}),
+        ("1", {1}),
+        (np.array([-1, 0]), {-1, 0}),
+        (range(2), {0, 1}),
+        (torch.tensor(0), {0}),
+    ],
+)
+def test_numbers_keep_their_sign_and_come_in_any_collection(data, given, expected):
+    labels = [label - 1 for label in data[1]]
+    assert attacked_labels(data[0], labels=labels, from_class=given) == expected
+
+
+def test_classes_with_alike_names_stay_apart(data, tmp_path):
+    write_parquet(grades := tmp_path / "grades.parquet", *data, names=["A", "A-", "B"])
+    write_parquet(cranes := tmp_path / "cranes.parquet", *data, names=["crane", "crane", "dog"])
+    assert attacked_labels(grades, from_class="A-") == attacked_labels(cranes, from_class=1) == {1}
+    for images, name in ((grades, "a"), (cranes, "crane")):
+        with pytest.raises(zqba.InputError, match="fits the classes 0 and 1"):
+            attacked_labels(images, from_class=name)
+
+
+def test_a_label_that_shares_the_goals_output_is_refused(other_net, data):
+    labels = [("red", "crimson", "blue")[label] for label in data[1]]
+    target = zqba.Model(other_net, classes=["red, crimson", "green", "blue"])
+    with pytest.raises(zqba.InputError, match="one output for crimson and red"):
+        zqba.evaluate(data[0], target, labels=labels, toward="red", attack="noise", checks=False)
+
+
+def test_a_comparison_names_the_threat_however_its_class_was_spelled(project, data, run_command):
+    write_parquet("set.parquet", *data, names=list(NAMES))
+    for folder, goal in {"old": "Blue", "new": "2"}.items():
+        target = "models.py:target,classes=red,green,blue"
+        run_command(
+            f"evaluate set.parquet --target {target} --toward {goal} --attack noise -o {folder}"
+        )
+    assert not zqba.report("old", "new").obstacles
+    assert "against attacks toward blue" in run_command("report old new").stdout
+
+
+@pytest.mark.parametrize("fault", ["confused", "one image"])
+def test_a_gate_does_not_pass_on_a_surrogate_that_does_not_know_the_goal(fault):
+    labels = [
+        label for label in range(6) for _ in range(1 if (fault, label) == ("one image", 5) else 8)
+    ]
+    noise = np.random.default_rng(0).integers(12, size=(len(labels), 16, 16, 3))
+    rasters = (noise + 40 * np.array(labels).reshape(-1, 1, 1, 1)).astype(np.uint8)
+
+    def nearest(*levels):
+        centres = (40 * torch.tensor(levels) + 6) / 255
+        return lambda images: -100 * (images.mean((1, 2, 3))[:, None] - centres).square()
+
+    surrogate = nearest(0, 1, 2, 3, 4, 9 if fault == "confused" else 5)
+    options = {"labels": labels, "surrogate": surrogate, "steps": 1, "from_class": 0}
+    target = nearest(*range(6))
+    assert zqba.evaluate(rasters, target, toward=3, **options).below(0.5) == []
+    with pytest.warns(zqba.SetupWarning, match="classes of --from and --toward"):
+        run = zqba.evaluate(rasters, target, toward=5, **options)
+    assert run.surrogate_fits[0].is_good
+    with pytest.raises(zqba.InputError, match="cannot pass"):
+        run.below(0.5)

@@ -9,7 +9,7 @@ from zqba.attacks.banks.storage import load_bank
 from zqba.attacks.config import AttackConfig
 from zqba.budget import Budget
 from zqba.core import defaults
-from zqba.core.criterion import MISCLASSIFICATION
+from zqba.core.criterion import MISCLASSIFICATION, Criterion
 from zqba.core.errors import InputError
 from zqba.data import Images, first_picture, open_images
 from zqba.evaluation.harness import Targets
@@ -18,7 +18,6 @@ from zqba.models.outputs.classes import match_labels
 from zqba.models.runtime import Runtime, choose_device
 from zqba.models.sources.server import require_one_token_holder
 from zqba.models.target import Target
-from zqba.training.surrogates import Ensemble
 
 
 def as_list(value: Any) -> list[Any]:
@@ -55,8 +54,7 @@ def defences_of(options: BudgetOptions) -> list[Defence]:
 
 def config_of(options: AttackOptions) -> AttackConfig:
     """Returns what the attacks may use, apart from the surrogates, which are slow to fit."""
-    bank, steps = options.bank, options.steps
-    criterion = next(iter(_build_declared(options, "criterion", "zqba.core")), MISCLASSIFICATION)
+    bank, steps, criterion = options.bank, options.steps, criterion_of(options)
     return AttackConfig(
         budget=budget_of(options),
         criterion=criterion,
@@ -70,10 +68,8 @@ def config_of(options: AttackOptions) -> AttackConfig:
     )
 
 
-def ensemble_of(options: AttackOptions, whole_set: Images) -> Ensemble:
-    """Prepares surrogates for the whole set, so that a test under `limit` is not a weaker one."""
-    named, runtime = as_list(options.surrogate), runtime_of(options)
-    return Ensemble(named, whole_set, runtime, options.seed, progress=options.progress)
+def criterion_of(options: AttackOptions) -> Criterion:
+    return next(iter(_build_declared(options, "criterion", "zqba.core")), MISCLASSIFICATION)
 
 
 def load_targets(options: CheckOptions, images: Images) -> Targets:

@@ -16,6 +16,7 @@ from zqba.models.networks import NETWORKS
 
 if TYPE_CHECKING:
     from zqba.attacks.banks.bank import Bank
+    from zqba.core.images import Label
     from zqba.data import LabelsLike
     from zqba.models.sources import ModelLike
 
@@ -161,7 +162,7 @@ class AttackOptions(BudgetOptions):
         ),
     ] = None
     toward: Annotated[
-        str | int | None,
+        "str | int | Label | None",
         Option(
             "An attack succeeds only if the model then answers this class, whose own images are "
             "left out. A class is given by its name or its number.",

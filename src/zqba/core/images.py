@@ -1,7 +1,6 @@
 """Images in memory: 8-bit, with a stable id and perhaps a label."""
 
 import hashlib
-import textwrap
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +13,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from zqba.core.errors import InputError
 from zqba.core.tensors import Floats, Pixels, Raster, Rows, as_lines, as_rasters, from_lines
 
 Size = tuple[int, int]  # height, width
@@ -45,23 +43,6 @@ def plain_name(name: str) -> str:
     """Returns a class name without the case, dashes and underscores that folder names vary in."""
     spaced = unicodedata.normalize("NFC", name).replace("_", " ").replace("-", " ")
     return " ".join(spaced.casefold().split())
-
-
-def find_class(given: str | int, classes: Iterable[Label | None], option: str) -> Label:
-    """Returns the class of the images that an option names. A name comes before a number."""
-    if not (known := [label for label in classes if label is not None]):
-        raise InputError(
-            f"{option} needs labels. Put the images in class folders, or give --labels."
-        )
-    text = plain_name(str(given))
-    named = [label for label in known if label.name and plain_name(label.name) == text]
-    numbered = [label for label in known if text.isdecimal() and label.index == int(text)]
-    if not (found := named or numbered):
-        raise InputError(
-            f"{option} must be a class of the images, and none of them is in {given!r}. Add some, "
-            f"or choose from {textwrap.shorten(', '.join(map(str, known)), 300)}."
-        )
-    return found[0]
 
 
 class Entry(NamedTuple):

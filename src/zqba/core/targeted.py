@@ -1,30 +1,32 @@
 """The criterion of `--toward`: an attack succeeds only if the model then answers one class."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import torch
 
 from zqba.core.criterion import MISCLASSIFICATION, Criterion
-from zqba.core.images import Label, find_class
+from zqba.core.errors import InputError
+from zqba.core.images import Label
 from zqba.core.tensors import Logits, PerImage
 
 
 @dataclass(frozen=True)
 class TargetedMisclassification(Criterion):
-    """`toward` is a class of the images, by name or number. `for_model` finds its `output`."""
+    """`toward` is one of the images' labels. `for_model` finds its `output`."""
 
-    toward: str | int
-    output: int | None = None
+    toward: Label
+    output: int | None = field(default=None, repr=False)
     is_targeted = True
 
-    def __repr__(self) -> str:
-        """A run records this, and the command gives a number as text."""
-        return f"TargetedMisclassification(toward={str(self.toward)!r})"
-
     def for_model(self, outputs: Mapping[Label | None, int]) -> Self:
-        return replace(self, output=outputs[find_class(self.toward, outputs, "--toward")])
+        if self.toward not in outputs:
+            raise InputError(
+                f"No image of {self.toward} could be read, so the surrogates cannot learn to aim "
+                "at it. Repair those files, or add others."
+            )
+        return replace(self, output=outputs[self.toward])
 
     def margin(self, logits: Logits, labels: PerImage) -> PerImage:
         lead = MISCLASSIFICATION.margin(logits, self._goals(labels))

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from zqba.app.cluster import check_address
-from zqba.app.inputs import as_list, config_of, ensemble_of, load_targets, runtime_of
+from zqba.app.inputs import as_list, config_of, criterion_of, load_targets, runtime_of
 from zqba.app.jobs import open_journal, open_stream, recorded, reserve_output, versions
 from zqba.app.options import EvaluateOptions
-from zqba.app.scope import scope_of
+from zqba.app.scope import Scope, scope_of
 from zqba.app.signatures import with_options
 from zqba.attacks import ATTACKS
 from zqba.attacks.config import AttackConfig
@@ -48,20 +48,23 @@ def evaluate(options: EvaluateOptions) -> Run:
     with reserve_output(RUN_FOLDER, options.output) as output:
         check_address(options.ray)
         config = config_of(options)
-        whole_set, for_setup, images, chosen_classes = scope_of(options)
+        scope = scope_of(options)
+        images, for_setup = scope.attacked, scope.for_setup
+        # With its class found among the labels, and without the images, as a Ray worker gets it.
+        resolved = replace(options, images=None, labels=None, toward=scope.toward)
+        config = replace(config, criterion=criterion_of(resolved))
         adversaries = _choose_adversaries(options, config, for_setup)
         targets = load_targets(options, for_setup)
-        _check_targets(options, targets, for_setup)
+        _check_targets(options, targets, scope)
 
-        surrogates = ensemble_of(options, whole_set)
+        surrogates = scope.ensemble(options)
         harness = _plan(options, config, for_setup, adversaries, targets, surrogates)
         if options.progress and not options.ray:
             announce_duration(harness.targets_by_adversary, images)
 
         records = harness.record(for_setup) if output else {}
         journal = open_journal(options, images, output, fitted_to=surrogates.digest, **records)
-        sent = replace(options, images=None, labels=None)
-        rebuild = partial(_rebuild, sent, for_setup, surrogates)
+        rebuild = partial(_rebuild, resolved, for_setup, surrogates)
         stream = open_stream(options, images, "Evaluating", journal, harness.shard_sizes, rebuild)
         builder = RunBuilder(harness)
         for chunk in stream.map(harness):
@@ -69,7 +72,7 @@ def evaluate(options: EvaluateOptions) -> Run:
 
         origin = {"fitted_to": surrogates.digest, "arguments": recorded(options)}
         run = builder.run(
-            images, stream.skipped, chosen_classes | origin | {"versions": versions()}
+            images, stream.skipped, scope.record() | origin | {"versions": versions()}
         )
         if output:
             write_run(run, journal.files)
@@ -86,7 +89,7 @@ def _choose_adversaries(
     return planning.choose_adversaries(names, config, images)
 
 
-def _check_targets(options: EvaluateOptions, targets: Targets, images: Images) -> None:
+def _check_targets(options: EvaluateOptions, targets: Targets, scope: Scope) -> None:
     """Refuses a wrong setup before the surrogates are fitted, which takes a while."""
     server = next((target.name for target in targets if target.model.remote), None)
     refusal = f"{server} is a server, which zqba uses only to score finished images, from here."
@@ -94,8 +97,15 @@ def _check_targets(options: EvaluateOptions, targets: Targets, images: Images) -
         raise InputError(f"{refusal} Run square and zoo on a local copy of the model.")
     if server and options.ray:
         raise InputError(f"{refusal} Leave --ray out, or give a copy of the model.")
+    for target, outputs in targets.items() if scope.toward else ():
+        for label in scope.attacked.classes():
+            if outputs[label] == outputs[scope.toward]:
+                raise InputError(
+                    f"{target.name} has one output for {label} and {scope.toward}, so no attack is "
+                    "needed. Give those images one label, or choose other classes with --from."
+                )
     for target, outputs in targets.items() if options.checks else ():
-        findings = examine(Sample(target, images, outputs))
+        findings = examine(Sample(target, scope.for_setup, outputs))
         if findings.problems:
             raise InputError(f"{findings.problems[0]} Pass --no-checks to go on anyway.")
         for message in findings.warnings:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from zqba.app.cluster import check_address
-from zqba.app.inputs import as_list, config_of, ensemble_of
+from zqba.app.inputs import as_list, config_of, criterion_of
 from zqba.app.jobs import open_journal, open_stream, reserve_output
 from zqba.app.options import PerturbOptions
 from zqba.app.scope import scope_of
@@ -39,11 +39,15 @@ def perturb(options: PerturbOptions) -> Perturbed:
     """
     check_address(options.ray)
     config = config_of(options)
-    whole_set, for_setup, images, _ = scope_of(options)
+    scope = scope_of(options)
+    images, for_setup = scope.attacked, scope.for_setup
+    # With its class found among the labels, and without the images, as a Ray worker gets it.
+    resolved = replace(options, images=None, labels=None, toward=scope.toward)
+    config = replace(config, criterion=criterion_of(resolved))
     if options.output is not None:
-        require_apart(whole_set, output_path(options.output))
+        require_apart(scope.whole_set, output_path(options.output))
     with reserve_output(IMAGE_FOLDER, options.output) as output:
-        surrogates = ensemble_of(options, whole_set)
+        surrogates = scope.ensemble(options)
         perturber = _build(options, config, for_setup, surrogates)
         adversary = perturber.adversary
         if options.progress and not options.ray:
@@ -54,9 +58,7 @@ def perturb(options: PerturbOptions) -> Perturbed:
         sizes = SHARDS_WITH_MODEL
         if not adversary.attack.needs_surrogates:  # Then a cluster's GPUs would be of no use.
             sizes, options = SHARDS_WITHOUT_MODEL, replace(options, device=options.device or "cpu")
-        rebuild = partial(
-            _rebuild, replace(options, images=None, labels=None), for_setup, surrogates
-        )
+        rebuild = partial(_rebuild, resolved, for_setup, surrogates)
         stream = open_stream(options, images, "Perturbing", journal, sizes, rebuild)
         if output:
             attacked = write_images(stream, perturber, output.path, record)

@@ -27,8 +27,9 @@ def exit_by_gates(
         passed += [f"{_accuracy(run, worst)}." for worst in run.worst_case]
         passed.append(f"Passed: nothing within the budget is below {accuracy:.2%}.")
     if comparison and points is not None:
-        _exit_if_failed(list(map(_drop, gate.worse_by(comparison, points, ignore_skipped=True))))
-        passed += map(_drop, gate.gated_differences(comparison))
+        worse = gate.worse_by(comparison, points, ignore_skipped=True)
+        _exit_if_failed([_drop(run, found) for found in worse])
+        passed += [_drop(run, found) for found in gate.gated_differences(comparison)]
         passed.append(f"Passed: there is no real drop of more than {points:g} points.")
         skipped = list(dict.fromkeys(image for each in comparison.runs for image in each.skipped))
     if skipped:
@@ -50,11 +51,12 @@ def _accuracy(run: Run, figures: WorstCase | Result) -> str:
     return f"{figures.target} has accuracy {figures.accuracy:.2%} {where}"
 
 
-def _drop(found: Difference) -> str:
+def _drop(run: Run, found: Difference) -> str:
     (old, new), most = found.accuracies, 100 * found.largest_drop
     return (
-        f"{found.targets[1]} has accuracy {new:.2%} {_where(found.attack)}, and {found.targets[0]} "
-        f"had {old:.2%}. With 95% confidence, the drop is at most {most:.1f} points."
+        f"{found.targets[1]} has accuracy {new:.2%} {_where(found.attack)}{threat(run)}, and "
+        f"{found.targets[0]} had {old:.2%}. With 95% confidence, the drop is at most {most:.1f} "
+        "points."
     )
 
 

@@ -60,5 +60,6 @@ def check_class_order(sample: Sample) -> str | None:
     examples = " and ".join(f"{label} for {top}" for label, top in sorted(moved.items())[:2])
     return (
         f"{sample.in_words()}, and steadily takes class {examples}, so its outputs are in "
-        "another order than the labels. List them in its order with ,classes=FILE."
+        "another order than the labels, unless these images were attacked already. List them in "
+        "its order with ,classes=FILE."
     )

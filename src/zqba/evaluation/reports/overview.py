@@ -55,7 +55,8 @@ def comparison_overview(comparison: Comparison) -> Overview:
             "p": f"{difference.p_value:.2g}",
             "Difference": verdict,
         }
-        tables.setdefault("A: {}, B: {}".format(*difference.targets), []).append(row)
+        heading = "A: {}, B: {}".format(*difference.targets) + threat(comparison.runs[0])
+        tables.setdefault(heading, []).append(row)
     return Overview((), tables, comparison.notes)
 
 

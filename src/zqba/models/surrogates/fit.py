@@ -15,6 +15,11 @@ UNMEASURED_FIT = (
     "There are too few labelled images to tell whether the surrogates fit these classes, so a "
     "low success rate means nothing here. Give at least 5 images each of two classes or more."
 )
+POOR_CHOSEN_FIT = (
+    "No surrogate is known to tell the classes of --from and --toward from the others, so a low "
+    "success rate means nothing here. Give at least 5 images of each, check their labels, or give "
+    "--surrogate a model that was trained on these classes."
+)
 UNLABELLED_FIT = (
     "Without labels, nothing shows whether they see what a target does, so a low success rate "
     "means little."
@@ -32,6 +37,8 @@ class SurrogateFit:
         accuracy: On images that it was not fitted to. None where that cannot be measured.
         images: How many images that accuracy was measured on.
         classes: How many classes it had to choose from.
+        chosen_accuracy: Its lowest accuracy on any class that `from_class` or `toward` named. It is
+            0 for a class with under five images, and None if no class was named.
 
     Example:
         >>> zqba.SurrogateFit("resnet18", "head", accuracy=0.9, images=300, classes=3).is_good
@@ -43,6 +50,7 @@ class SurrogateFit:
     accuracy: float | None = None
     images: int = 0
     classes: int = 0
+    chosen_accuracy: float | None = None
 
     @property
     def is_good(self) -> bool:
@@ -71,6 +79,14 @@ def describe_fits(fits: Sequence[SurrogateFit]) -> str:
 
 def doubt_about(fits: Sequence[SurrogateFit]) -> str | None:
     """Returns a warning if the images have labels and no surrogate is known to fit them."""
-    if all(fit.method == "unlabelled" for fit in fits) or any(fit.is_good for fit in fits):
+    if all(fit.method == "unlabelled" for fit in fits):
         return None
+    if good := [fit for fit in fits if fit.is_good]:
+        return None if any(map(_knows_chosen_classes, good)) else POOR_CHOSEN_FIT
     return POOR_FIT if any(fit.accuracy is not None for fit in fits) else UNMEASURED_FIT
+
+
+def _knows_chosen_classes(fit: SurrogateFit) -> bool:
+    """A good mean over many classes can hide that two of them are confused."""
+    chance = 1 / fit.classes
+    return fit.chosen_accuracy is None or fit.chosen_accuracy - chance >= LEAST_SKILL * (1 - chance)

@@ -9,7 +9,7 @@ from functools import partial
 
 from zqba.core import defaults
 from zqba.core.errors import SetupWarning
-from zqba.core.images import LARGEST_THUMBNAIL
+from zqba.core.images import LARGEST_THUMBNAIL, Label
 from zqba.core.progress import say
 from zqba.data import Images, first_picture, usual_side
 from zqba.models.runtime import Runtime
@@ -28,7 +28,8 @@ class Ensemble:
     """The surrogates that the user named or, for "auto" or none, zqba's own.
 
     They are fitted on first use. A copy that is then sent to another process only loads them, so
-    all the workers of a cluster follow the very same heads.
+    all the workers of a cluster follow the very same heads. The fit is also measured on each of
+    the `chosen` classes.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class Ensemble:
         images: Images,
         runtime: Runtime,
         seed: int = 0,
+        chosen: Sequence[Label] = (),
         *,
         progress: bool = False,
     ) -> None:
@@ -44,6 +46,7 @@ class Ensemble:
         self._is_auto = not models or len(self._named) < len(models)
         self._images, self._runtime, self._seed, self._progress = images, runtime, seed, progress
         self._fitted: list[tuple[ModelLike, Objective]] = []
+        self._chosen = chosen
         self.digest: str | None = None  # Of the images that they were fitted to.
 
     @property
@@ -84,7 +87,9 @@ class Ensemble:
         self, surrogates: Sequence[Surrogate], from_scratch: bool
     ) -> dict[Surrogate, Objective]:
         count = THUMBNAILS if from_scratch else PHOTOS
-        sample = FitSample(self._images, count, surrogates, self._seed, self._progress)
+        sample = FitSample(
+            self._images, count, surrogates, self._seed, self._chosen, self._progress
+        )
         self.digest = sample.digest
         objectives = {surrogate: fit_objective(surrogate, sample) for surrogate in surrogates}
         if from_scratch and can_train(sample):

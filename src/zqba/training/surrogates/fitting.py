@@ -1,5 +1,6 @@
 """Giving a surrogate the user's classes, and measuring how well it tells them apart."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 
@@ -31,7 +32,7 @@ def fit_objective(surrogate: Surrogate, sample: FitSample) -> Objective:
         return OwnClasses(outputs, own)
     features, fit = sample.features(surrogate), SurrogateFit(surrogate.name, "unlabelled")
     if sample.class_of:
-        fit = cross_validate(surrogate.name, features, sample.classes)
+        fit = cross_validate(surrogate.name, features, sample.classes, sample.chosen)
     if (own.accuracy or 0) > (fit.accuracy or 0):
         return OwnClasses(outputs, own)
     head = fit_head(features, sample.classes) if sample.class_count > 1 else None
@@ -40,7 +41,9 @@ def fit_objective(surrogate: Surrogate, sample: FitSample) -> Objective:
     return FittedClasses(head, sample.class_of, fit, with_classifier, sample.seen[surrogate])
 
 
-def cross_validate(name: str, features: Features, classes: PerImage) -> SurrogateFit:
+def cross_validate(
+    name: str, features: Features, classes: PerImage, chosen: Sequence[int] = ()
+) -> SurrogateFit:
     """Scores each image with a head that was fitted without it, in stratified folds."""
     # A class with a single image cannot be both learned and tested.
     testable = classes.bincount()[classes] > 1
@@ -54,7 +57,7 @@ def cross_validate(name: str, features: Features, classes: PerImage) -> Surrogat
         head = fit_head(features[~held_out], renumbered)
         logits[held_out.nonzero(), known] = head(features[held_out])
     correct = MISCLASSIFICATION.is_correct(logits[testable], tested)
-    return SurrogateFit(name, "head", _balanced_accuracy(correct, tested), len(tested), count)
+    return _measured(SurrogateFit(name, "head", classes=count), correct, tested, chosen)
 
 
 def can_train(sample: FitSample) -> bool:
@@ -91,8 +94,8 @@ def train_surrogate(
     held_out = sorted(compress(entries, split), key=lambda entry: entry.position)
     pictures = list(readable_pictures(replace(images, entries=held_out)))
     labels = torch.tensor([picture.label and picture.label.index for picture in pictures])
-    accuracy = _balanced_accuracy(surrogate.score(pictures, labels).correct, labels)
-    fit = SurrogateFit(model.name, "trained", accuracy, len(labels), len(labels.unique()))
+    fit = SurrogateFit(model.name, "trained", classes=len(labels.unique()))
+    fit = _measured(fit, surrogate.score(pictures, labels).correct, labels, sample.chosen)
     return {surrogate: OwnClasses(sample.class_of, fit)}
 
 
@@ -109,13 +112,21 @@ def _own_outputs(surrogate: Surrogate, sample: FitSample) -> tuple[OutputsByLabe
     except LabelError:
         return {}, SurrogateFit(surrogate.name, "own")
     labelled_outputs = torch.tensor([outputs[label] for label in sample.labels])
-    accuracy = _balanced_accuracy(sample.predictions(surrogate) == labelled_outputs, sample.classes)
-    return outputs, SurrogateFit(
-        surrogate.name, "own", accuracy, len(labelled_outputs), surrogate.outputs
-    )
+    fit = SurrogateFit(surrogate.name, "own", classes=surrogate.outputs)
+    correct = sample.predictions(surrogate) == labelled_outputs
+    return outputs, _measured(fit, correct, sample.classes, sample.chosen)
 
 
-def _balanced_accuracy(correct: PerImage, classes: PerImage) -> float:
+def _measured(
+    fit: SurrogateFit, correct: PerImage, classes: PerImage, chosen: Sequence[int]
+) -> SurrogateFit:
     """Averages the accuracy of each class, so that always naming the largest earns no credit."""
-    _, groups, sizes = classes.unique(return_inverse=True, return_counts=True)
-    return float((groups.bincount(correct.double()) / sizes).mean())
+    numbers, groups, sizes = classes.unique(return_inverse=True, return_counts=True)
+    by_class = groups.bincount(correct.double()) / sizes
+    trusted = dict(
+        zip(numbers.tolist(), (by_class * (sizes >= LEAST_PER_CLASS)).tolist(), strict=True)
+    )
+    lowest = min((trusted.get(number, 0.0) for number in chosen), default=None)
+    return replace(
+        fit, accuracy=float(by_class.mean()), images=len(correct), chosen_accuracy=lowest
+    )

@@ -28,10 +28,17 @@ class FitSample:
         seen: For each surrogate, by digest, an image's features and the class that it predicts.
         classes: The number of each image's class or, without labels, of its cluster.
         class_of: The number of each label's class. Empty without labels.
+        chosen: The numbers of the classes that the user chose, or -1 for one that has no image.
     """
 
     def __init__(
-        self, images: Images, count: int, surrogates: Sequence[Surrogate], seed: int, progress: bool
+        self,
+        images: Images,
+        count: int,
+        surrogates: Sequence[Surrogate],
+        seed: int,
+        chosen: Sequence[Label],
+        progress: bool,
     ) -> None:
         self.images, entries = images, dict[str, Entry]()
         self.seen = {each: dict[str, tuple[Features, PerImage]]() for each in surrogates}
@@ -48,6 +55,7 @@ class FitSample:
             self.classes = torch.tensor([self.class_of[label] for label in self.labels])
         else:
             self.classes = _cluster(list(map(self.features, surrogates)), seed)
+        self.chosen = [self.class_of.get(label, -1) for label in chosen]
         self.class_count = int(self.classes.max()) + 1
 
     @property
