@@ -68,11 +68,8 @@ def scope_of(options: AttackOptions) -> Scope:
 def _class_values(given: Any) -> list[Any]:
     """Lists the classes in one value, or in any collection, array or tensor of them."""
     given = given.tolist() if hasattr(given, "tolist") else given
-    return (
-        list(given)
-        if isinstance(given, Iterable) and not isinstance(given, str)
-        else as_list(given)
-    )
+    is_collection = isinstance(given, Iterable) and not isinstance(given, str)
+    return list(given) if is_collection else as_list(given)
 
 
 def _spellings(given: Any, classes: Sequence[Label], option: str) -> list[Label]:

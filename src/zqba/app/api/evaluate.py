@@ -71,9 +71,8 @@ def evaluate(options: EvaluateOptions) -> Run:
             builder.add(chunk, journal.cached(chunk.key, chunk.compute))
 
         origin = {"fitted_to": surrogates.digest, "arguments": recorded(options)}
-        run = builder.run(
-            images, stream.skipped, scope.record() | origin | {"versions": versions()}
-        )
+        origin |= {**scope.record(), "versions": versions()}
+        run = builder.run(images, stream.skipped, origin)
         if output:
             write_run(run, journal.files)
             RUN_FOLDER.publish(journal.files, output.path)
