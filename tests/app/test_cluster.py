@@ -124,6 +124,13 @@ def test_a_run_is_the_same_though_a_worker_is_killed(cluster, run_command):
     assert contents("there") == contents("here")
 
 
+def test_workers_aim_at_the_same_class(cluster, run_command):
+    command = EVALUATE.replace("--no-labels", "--no-checks --from 0 --toward 2")
+    run_command(f"{command} -o here")
+    run_command(f"{command} -o there --ray {cluster.address}")
+    assert contents("there") == contents("here")
+
+
 def test_a_shard_that_always_kills_its_worker_is_given_up_and_named(cluster, run_command):
     PIL.Image.new("RGB", (24, 24), "white").save("images/2/white.png")
     command = "evaluate images --target cluster_models.py:build --attack noise --no-labels -o run"
