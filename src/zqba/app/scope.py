@@ -4,14 +4,17 @@ import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from zqba.app.inputs import as_list, list_images, runtime_of
+from zqba.app.inputs import as_list, config_of, criterion_of, list_images, runtime_of
 from zqba.app.options import AttackOptions
+from zqba.attacks.config import AttackConfig
 from zqba.core.errors import InputError
 from zqba.core.images import Label
 from zqba.data import Images, open_images
 from zqba.training.surrogates import Ensemble
+
+Options = TypeVar("Options", bound=AttackOptions)
 
 
 class Scope(NamedTuple):
@@ -42,7 +45,20 @@ class Scope(NamedTuple):
         return {"from_classes": sorted(set(map(str, self.from_classes))), "toward": toward}
 
 
-def scope_of(options: AttackOptions) -> Scope:
+def resolve(options: Options) -> tuple[Scope, AttackConfig, Options]:
+    """Lists the images, and finds the class to aim at among their labels.
+
+    Returns:
+        The scope, the attacks' settings, and the options as a Ray worker gets them: with that
+        class as a label, and without the images.
+    """
+    config = config_of(options)  # First, so that a mistyped bank does not wait for a long listing.
+    scope = _scope_of(options)
+    for_worker = replace(options, images=None, labels=None, toward=scope.toward)
+    return scope, replace(config, criterion=criterion_of(for_worker)), for_worker
+
+
+def _scope_of(options: AttackOptions) -> Scope:
     whole_set, limited = list_images(options)
     if not (given := _class_values(options.from_class)) and options.toward is None:
         return Scope(whole_set, limited, limited)

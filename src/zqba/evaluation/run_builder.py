@@ -48,8 +48,9 @@ class RunBuilder:
         results = {experiment: self._result(experiment) for experiment in by_target}
         main = [experiment for experiment in by_target if not experiment.swept]
         sweep: dict[float, list[Result]] = defaultdict(list)
-        for experiment in by_target if main != by_target else ():
-            if experiment.adversary.attack.can_be_swept:
+        is_swept = any(experiment.swept for experiment in by_target)
+        for experiment in by_target:
+            if is_swept and experiment.adversary.attack.can_be_swept:
                 sweep[experiment.adversary.config.budget.min_ssim].append(results[experiment])
         gallery = [
             Example(results[experiment].target, results[experiment].attack, image, png)
@@ -93,11 +94,11 @@ class RunBuilder:
         if not isinstance(target, Defended):
             return result
         undefended = next(each for each in self._experiments if each.target is target.undefended)
-        undefended = pa.Table.from_batches(self._rows[undefended])
+        baseline = pa.Table.from_batches(self._rows[undefended])
         if result.metric == "accuracy":
-            cost = undefended["clean_correct"].to_numpy().mean() - result.clean_accuracy
+            cost = baseline["clean_correct"].to_numpy().mean() - result.clean_accuracy
         else:
-            before, after = (table["clean_prediction"].to_numpy() for table in (undefended, rows))
+            before, after = (table["clean_prediction"].to_numpy() for table in (baseline, rows))
             cost = 1 - (before == after).mean()
         return replace(result, defence=str(target.defence), defence_cost=float(cost))
 

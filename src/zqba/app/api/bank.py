@@ -34,11 +34,8 @@ def bank(options: BankOptions) -> Bank:
         >>> zqba.bank("photos", "model.py:build", maps="gradient").kind
         'gradient'
     """
-    kind, models, maps = (
-        look_up(MAP_KINDS, options.maps, "map kind"),
-        as_list(options.surrogate),
-        options.maps,
-    )
+    maps, models = options.maps, as_list(options.surrogate)
+    kind = look_up(MAP_KINDS, maps, "map kind")
     budget, defences, runtime = budget_of(options), defences_of(options), runtime_of(options)
     if not kind.tolerates_bfloat16:
         runtime = replace(runtime, precision="fp32")

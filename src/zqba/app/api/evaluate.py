@@ -1,14 +1,14 @@
 """`zqba.evaluate`"""
 
 import warnings
-from dataclasses import replace
 from functools import partial
+from itertools import product
 
 from zqba.app.cluster import check_address
-from zqba.app.inputs import as_list, config_of, criterion_of, load_targets, runtime_of
+from zqba.app.inputs import as_list, config_of, load_targets, runtime_of
 from zqba.app.jobs import open_journal, open_stream, recorded, reserve_output, versions
 from zqba.app.options import EvaluateOptions
-from zqba.app.scope import Scope, scope_of
+from zqba.app.scope import Scope, resolve
 from zqba.app.signatures import with_options
 from zqba.attacks import ATTACKS
 from zqba.attacks.config import AttackConfig
@@ -47,12 +47,8 @@ def evaluate(options: EvaluateOptions) -> Run:
     # Reserved first, so that an earlier run there cannot pass for this one, however this one fails.
     with reserve_output(RUN_FOLDER, options.output) as output:
         check_address(options.ray)
-        config = config_of(options)
-        scope = scope_of(options)
+        scope, config, for_worker = resolve(options)
         images, for_setup = scope.attacked, scope.for_setup
-        # With its class found among the labels, and without the images, as a Ray worker gets it.
-        resolved = replace(options, images=None, labels=None, toward=scope.toward)
-        config = replace(config, criterion=criterion_of(resolved))
         adversaries = _choose_adversaries(options, config, for_setup)
         targets = load_targets(options, for_setup)
         _check_targets(options, targets, scope)
@@ -64,7 +60,7 @@ def evaluate(options: EvaluateOptions) -> Run:
 
         records = harness.record(for_setup) if output else {}
         journal = open_journal(options, images, output, fitted_to=surrogates.digest, **records)
-        rebuild = partial(_rebuild, resolved, for_setup, surrogates)
+        rebuild = partial(_rebuild, for_worker, for_setup, surrogates)
         stream = open_stream(options, images, "Evaluating", journal, harness.shard_sizes, rebuild)
         builder = RunBuilder(harness)
         for chunk in stream.map(harness):
@@ -96,14 +92,16 @@ def _check_targets(options: EvaluateOptions, targets: Targets, scope: Scope) -> 
         raise InputError(f"{refusal} Run square and zoo on a local copy of the model.")
     if server and options.ray:
         raise InputError(f"{refusal} Leave --ray out, or give a copy of the model.")
-    for target, outputs in targets.items() if scope.toward else ():
-        for label in scope.attacked.classes():
+    if scope.toward:
+        for (target, outputs), label in product(targets.items(), scope.attacked.classes()):
             if outputs[label] == outputs[scope.toward]:
                 raise InputError(
                     f"{target.name} has one output for {label} and {scope.toward}, so no attack is "
                     "needed. Give those images one label, or choose other classes with --from."
                 )
-    for target, outputs in targets.items() if options.checks else ():
+    if not options.checks:
+        return
+    for target, outputs in targets.items():
         findings = examine(Sample(target, scope.for_setup, outputs))
         if findings.problems:
             raise InputError(f"{findings.problems[0]} Pass --no-checks to go on anyway.")

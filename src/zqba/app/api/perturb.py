@@ -4,10 +4,10 @@ from dataclasses import replace
 from functools import partial
 
 from zqba.app.cluster import check_address
-from zqba.app.inputs import as_list, config_of, criterion_of
+from zqba.app.inputs import as_list, config_of
 from zqba.app.jobs import open_journal, open_stream, reserve_output
 from zqba.app.options import PerturbOptions
-from zqba.app.scope import scope_of
+from zqba.app.scope import resolve
 from zqba.app.signatures import with_options
 from zqba.attacks.config import AttackConfig
 from zqba.core.errors import InputError
@@ -38,12 +38,8 @@ def perturb(options: PerturbOptions) -> Perturbed:
         True
     """
     check_address(options.ray)
-    config = config_of(options)
-    scope = scope_of(options)
+    scope, config, for_worker = resolve(options)
     images, for_setup = scope.attacked, scope.for_setup
-    # With its class found among the labels, and without the images, as a Ray worker gets it.
-    resolved = replace(options, images=None, labels=None, toward=scope.toward)
-    config = replace(config, criterion=criterion_of(resolved))
     if options.output is not None:
         require_apart(scope.whole_set, output_path(options.output))
     with reserve_output(IMAGE_FOLDER, options.output) as output:
@@ -58,7 +54,7 @@ def perturb(options: PerturbOptions) -> Perturbed:
         sizes = SHARDS_WITH_MODEL
         if not adversary.attack.needs_surrogates:  # Then a cluster's GPUs would be of no use.
             sizes, options = SHARDS_WITHOUT_MODEL, replace(options, device=options.device or "cpu")
-        rebuild = partial(_rebuild, resolved, for_setup, surrogates)
+        rebuild = partial(_rebuild, for_worker, for_setup, surrogates)
         stream = open_stream(options, images, "Perturbing", journal, sizes, rebuild)
         if output:
             attacked = write_images(stream, perturber, output.path, record)

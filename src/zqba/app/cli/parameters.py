@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from zqba.app.options import declared
+from zqba.app.options import Option, declared
 from zqba.core.defaults import flag_of
 
 ARGUMENTS = "images", "dataset"
@@ -23,17 +23,16 @@ Command = Callable[..., None]
 def add_options(command: Command, options_class: type, *, needs_output: bool) -> None:
     """Makes typer fill the command's `**options` with the fields of the class."""
     *own, _options = inspect.signature(command).parameters.values()
-    parameters = []
+    options, parameters = declared(options_class), []
     for field in inspect.signature(options_class).parameters.values():
         default = Parameter.empty if field.name == "output" and needs_output else field.default
-        parameters.append(_as_parameter(field.replace(default=default), options_class))
+        parameters.append(_as_parameter(field.replace(default=default), options[field.name]))
     parameters += [parameter.replace(kind=Parameter.KEYWORD_ONLY) for parameter in own]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
 
 
-def _as_parameter(field: Parameter, options_class: type) -> Parameter:
-    option = declared(options_class)[field.name]
+def _as_parameter(field: Parameter, option: Option) -> Parameter:
     panel = next((title for title, names in PANELS.items() if field.name in names), None)
     shown: dict[str, Any] = {"help": option.help, "metavar": option.metavar}
     shown["rich_help_panel"] = "Budget" if option.limit else panel

@@ -29,6 +29,7 @@ from zqba.core.storage.locking import UNFINISHED
 from zqba.core.tensors import PerImage
 from zqba.data import Images, Stream, first_picture, open_images
 from zqba.data.sources.named import DATASETS
+from zqba.evaluation.results import correctness
 from zqba.models.checkpoints import load_checkpoint
 from zqba.models.outputs.classes import match_labels
 from zqba.models.runner import Scored
@@ -165,7 +166,7 @@ class Reproduction:
         if output:
             shutil.rmtree(output)
         (result,) = run.results
-        before, after = (run.rows[column].to_numpy() for column in ("clean_correct", "correct"))
+        before, after = correctness(run.rows)
         failed = run.rows["queries"].to_numpy()[~after].tolist()
         return Outcome(
             images=result.images,

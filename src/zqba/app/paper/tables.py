@@ -11,6 +11,7 @@ from zqba.app.paper.trials import (
     GAUSSIAN,
     PAPER_ATTACKS,
     REFERENCE_NETWORK,
+    Outcome,
     Trial,
     one_query_trial,
     paper_trial,
@@ -207,13 +208,17 @@ def _add_attacks(
 
 
 def _measured(reproduction: Reproduction, trials: Sequence[Trial]) -> list[str]:
-    found = (reproduction.measure(t) if reproduction.covers(t) else None for t in trials)
+    found = _outcomes(reproduction, trials)
     return [_cell(o.accuracy, f"{o.ssim:.3f}", o.white_box) if o else NOT_RUN for o in found]
 
 
 def _clean(reproduction: Reproduction, trials: Sequence[Trial]) -> list[str]:
-    found = (reproduction.measure(t) if reproduction.covers(t) else None for t in trials)
+    found = _outcomes(reproduction, trials)
     return [_cell(outcome.clean_accuracy) if outcome else NOT_RUN for outcome in found]
+
+
+def _outcomes(reproduction: Reproduction, trials: Sequence[Trial]) -> list[Outcome | None]:
+    return [reproduction.measure(trial) if reproduction.covers(trial) else None for trial in trials]
 
 
 def _cell(accuracy: float | None, ssim: str = "", white_box: bool = False) -> str:

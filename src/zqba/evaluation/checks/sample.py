@@ -91,7 +91,7 @@ class Sample:
         for picture in _spread_over(images):
             size = preprocessing.resized_size(picture.raster.shape[:2])
             raster = resize_raster(picture.raster, size, preprocessing.interpolation)
-            yield replace(picture, raster=raster)
+            yield picture.with_raster(raster)
             if (pixels := pixels + size[0] * size[1]) >= MOST_PIXELS:
                 return
 

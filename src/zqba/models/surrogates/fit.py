@@ -60,7 +60,7 @@ class SurrogateFit:
         chance = 1 / self.classes
         # Guessing alone gets this far above chance about one time in forty.
         luck = 2 * (chance * (1 - chance) / self.images) ** 0.5
-        return bool(self.accuracy - chance >= max(LEAST_SKILL * (1 - chance), luck))
+        return bool(_is_skilled(self.accuracy, self.classes) and self.accuracy - chance >= luck)
 
 
 def describe_fits(fits: Sequence[SurrogateFit]) -> str:
@@ -88,5 +88,9 @@ def doubt_about(fits: Sequence[SurrogateFit]) -> str | None:
 
 def _knows_chosen_classes(fit: SurrogateFit) -> bool:
     """A good mean over many classes can hide that two of them are confused."""
-    chance = 1 / fit.classes
-    return fit.chosen_accuracy is None or fit.chosen_accuracy - chance >= LEAST_SKILL * (1 - chance)
+    return fit.chosen_accuracy is None or _is_skilled(fit.chosen_accuracy, fit.classes)
+
+
+def _is_skilled(accuracy: float, classes: int) -> bool:
+    chance = 1 / classes
+    return accuracy - chance >= LEAST_SKILL * (1 - chance)
