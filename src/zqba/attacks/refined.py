@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from zqba.attacks.banks.patterns import lay_patterns
 from zqba.attacks.config import AttackConfig
 from zqba.budget import Proposal
+from zqba.budget.image_kinds import deliverable
 from zqba.budget.projection import FIRST_STRENGTH, Projection, unit
 from zqba.budget.shaping import filtered, shaping
 from zqba.budget.ssim import SIGMA
@@ -40,7 +41,8 @@ def refined(batch: Batch, config: AttackConfig) -> Proposal:
     small = batch.at_scale(max(surrogate.scale for surrogate in config.surrogates))
     device = next(iter(config.surrogates)).device
     projection = Projection(config.budget, small.pixels, device)
-    start = unit(shaping(small.pixels) * lay_patterns(config.bank, small)).to(device)
+    pattern = shaping(small.pixels) * lay_patterns(config.bank, small)
+    start = unit(deliverable(small, pattern)).to(device)
     weights = shaping(small.pixels, GRADIENT_EXPONENT).to(device)
     generators = [seeds.generator(config.seed, "refined", picture.id) for picture in batch.pictures]
     turns = [
@@ -57,9 +59,9 @@ def refined(batch: Batch, config: AttackConfig) -> Proposal:
     for step, (gradients, loss) in enumerate(turns * config.steps, start=1):
         strength = projection.closer_strength(direction, strength)
         inputs = projection.inputs(PROBE_SHARE * projection.clipped(strength * direction))
-        descent -= _even_out(gradients.of(loss, inputs, generators))
+        descent -= _even_out(deliverable(small, gradients.of(loss, inputs, generators)))
         desaturated = descent.mean(dim=1, keepdim=True).lerp(descent, COLOUR_SHARE)
-        found = unit(weights * filtered(desaturated, _frequency_gain))
+        found = unit(deliverable(small, weights * filtered(desaturated, _frequency_gain)))
         # Gradients at different views barely agree, so their sum grows as the root of their number.
         direction = unit(math.sqrt(step) * found + pattern_steps * start)
     return Proposal(direction.cpu())

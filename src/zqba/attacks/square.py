@@ -20,12 +20,15 @@ FIRST_SHARE = 0.05  # Of the image, that a square covers.
 # The share halves after each of these steps, in a search of 10,000. Others scale to it.
 HALVINGS, SCHEDULE_LENGTH = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000), 10_000
 COLOURS = np.array([[1 - 2 * (code >> bit & 1) for bit in range(3)] for code in range(8)], np.int8)
+GREYS = COLOURS[[0, -1]]
 
 
 def square(batch: Batch, config: AttackConfig, oracle: Oracle) -> Pixels:
     height, width = batch.size
     generators = [seeds.generator(config.seed, "square", picture.id) for picture in batch.pictures]
-    stripes = np.stack([COLOURS[random.integers(8, size=width)].T for random in generators])
+    palettes = [GREYS if row in batch.grey_rows else COLOURS for row in range(len(generators))]
+    pairs = zip(palettes, generators, strict=True)
+    stripes = np.stack([random.choice(palette, width).T for palette, random in pairs])
     signs = np.repeat(stripes[:, :, None], height, axis=2)
     search = Search(batch, config.budget, oracle)
     for query in range(oracle.cap):
@@ -36,7 +39,7 @@ def square(batch: Batch, config: AttackConfig, oracle: Oracle) -> Pixels:
         if query > 0:
             side = square_side(query - 1, oracle.cap, batch.size)
             for row, candidate in zip(rows, candidates, strict=True):
-                _redraw_square(candidate, side, generators[row])
+                _redraw_square(candidate, side, palettes[row], generators[row])
         better = search.attempt(torch.from_numpy(candidates)).numpy()
         signs[rows[better]] = candidates[better]
     return search.best
@@ -47,10 +50,12 @@ def square_side(step: int, steps: int, size: Size) -> int:
     return min(max(round(math.sqrt(share * math.prod(size))), 1), min(size) - 1)
 
 
-def _redraw_square(signs: np.ndarray, side: int, random: np.random.Generator) -> None:
+def _redraw_square(
+    signs: np.ndarray, side: int, palette: np.ndarray, random: np.random.Generator
+) -> None:
     top, left = (random.integers(length - side + 1) for length in signs.shape[1:])
     window = signs[:, top : top + side, left : left + side]
     # A colour that the square already has would waste the query.
-    while (window == (colour := COLOURS[random.integers(8), :, None, None])).all():
+    while (window == (colour := random.choice(palette)[:, None, None])).all():
         pass
     window[:] = colour

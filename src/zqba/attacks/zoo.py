@@ -28,8 +28,10 @@ def zoo(batch: Batch, config: AttackConfig, oracle: Oracle) -> Pixels:
             break
         count = min(VALUES_PER_STEP, (left - 1) // 2)
         for row in search.rows:
-            values = generators[row].choice(direction.shape[1], count, replace=False)
-            slope, at = slopes(oracle, row, search.best[row], values), (row, values)
+            tied = 3 if row in batch.grey_rows else 1  # The fit spreads one plane over all three.
+            free = direction.shape[1] // tied
+            values = generators[row].choice(free, min(count, free), replace=False)
+            slope, at = slopes(oracle, row, search.best[row], values, tied), (row, values)
             visits[at] += 1
             mean[at] += (1 - MEAN_DECAY) * (slope - mean[at])
             square[at] += (1 - SQUARE_DECAY) * (slope**2 - square[at])
@@ -40,13 +42,18 @@ def zoo(batch: Batch, config: AttackConfig, oracle: Oracle) -> Pixels:
     return search.best
 
 
-def slopes(oracle: Oracle, row: int, image: torch.Tensor, values: Rows) -> np.ndarray:
-    """Estimates the margin's gradient at some values, by moving each one level up and down."""
-    flat, found = image.flatten(), []
-    for few in torch.from_numpy(values).split(max(PROBE_VALUES // (2 * len(flat)), 1)):
-        ends = torch.stack([flat[few].clamp(max=254) + 1, flat[few].clamp(min=1) - 1])
-        probes = flat.repeat(2 * len(few), 1)
-        probes[torch.arange(len(probes)), few.repeat(2)] = ends.flatten()
+def slopes(
+    oracle: Oracle, row: int, image: torch.Tensor, values: Rows, tied: int = 1
+) -> np.ndarray:
+    """Estimates the margin's gradient at some values, by moving each one level up and down.
+
+    A value moves in `tied` channels at once, which is all three in a grey image.
+    """
+    flat, found = image.reshape(tied, -1), []
+    for few in torch.from_numpy(values).split(max(PROBE_VALUES // (2 * flat.numel()), 1)):
+        ends = torch.stack([flat[0, few].clamp(max=254) + 1, flat[0, few].clamp(min=1) - 1])
+        probes = flat.repeat(2 * len(few), 1, 1)
+        probes[torch.arange(len(probes)), :, few.repeat(2)] = ends.view(-1, 1)
         margins = oracle.margins(np.full(len(probes), row), probes.view(-1, *image.shape))
         above, below = margins.view(2, -1)
         found.append((above - below) / (ends[0] - ends[1]))

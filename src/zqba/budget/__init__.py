@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from zqba.budget.image_kinds import usable_share
 from zqba.budget.limit import Limit
 from zqba.budget.max_linf import MaxLinf
 from zqba.budget.min_ssim import MinSsim
@@ -62,6 +63,7 @@ class Budget:
         small = batch.at_scale(min(size_of(proposal.direction)))
         allowances = {
             limit: np.min([limit.allowance(each.pixels) for each in {batch, small}], axis=0)
+            * usable_share(batch)
             for limit in self.limits
             if not isinstance(limit, MaxLinf)
         }
@@ -74,9 +76,9 @@ class Budget:
             return np.asarray(np.max(shares, axis=0))
 
         ceiling = np.full(len(batch.pixels), min(proposal.max_strength, SATURATING_STRENGTH), float)
-        perturbation = Perturbation(small.pixels, proposal.direction, self.max_linf, share_used)
+        perturbation = Perturbation(small, proposal.direction, self.max_linf, share_used)
         strength = largest_strength(perturbation.usage, ceiling, guess)
         if small is not batch:  # That took no resizing, and comes close for the full size too.
-            perturbation = Perturbation(batch.pixels, proposal.direction, self.max_linf, share_used)
+            perturbation = Perturbation(batch, proposal.direction, self.max_linf, share_used)
             strength = fit_at_both_sizes(perturbation, small.pixels, ceiling, strength)
         return perturbation.apply(np.arange(len(strength)), strength), strength

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy import float32, ndarray
 
-from zqba.core.images import resize, size_of, unstack
+from zqba.budget.image_kinds import clips, deliverable
+from zqba.core.images import Batch, resize, size_of, unstack
 from zqba.core.jit import compiled
 from zqba.core.tensors import Floats, Maps, Pixels, Rows, as_lines, from_lines
 
@@ -16,15 +17,14 @@ ShareUsed = Callable[[Rows, Pixels, Pixels], Floats]
 class Perturbation:
     """Adds a direction to a batch. A direction that is constant or not finite changes nothing."""
 
-    def __init__(
-        self, clean: Pixels, direction: Maps, max_linf: int, share_used: ShareUsed
-    ) -> None:
-        self._clean, self._size = as_lines(clean), size_of(clean)
-        self._direction = as_lines(resize(direction.float(), self._size))
-        if self._direction.shape != self._clean.shape:
+    def __init__(self, batch: Batch, direction: Maps, max_linf: int, share_used: ShareUsed) -> None:
+        clean = batch.pixels
+        if direction.shape[:2] != clean.shape[:2]:
             raise ValueError(f"A direction shaped {direction.shape} does not fit {clean.shape}")
+        self._clean, self._size = as_lines(clean), batch.size
+        self._direction = as_lines(deliverable(batch, resize(direction.float(), self._size)))
         self._deviation = _deviations(self._direction.reshape(len(clean), -1))
-        self._clips = np.full_like(self._clean, max_linf)  # The most that each value may move.
+        self._clips = clips(batch, max_linf)
         self.max_linf, self.share_used = max_linf, share_used
 
     def apply(self, rows: Rows, strength: Floats) -> Pixels:

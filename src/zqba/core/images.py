@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from zqba.core.samples import Samples
 from zqba.core.tensors import Floats, Pixels, Raster, Rows, as_lines, as_rasters, from_lines
 
 Size = tuple[int, int]  # height, width
@@ -61,11 +62,20 @@ class Picture:
     label: Label | None
     raster: Raster
     colour_profile: bytes | None = None
+    samples: Samples | None = None  # Unless the raster is all that its file holds.
 
     @cached_property
     def digest(self) -> str:
         """A hash of the pixels, which is the same for any copy of the image."""
         return hashlib.sha256(np.ascontiguousarray(self.raster).data).hexdigest()[:16]
+
+    @property
+    def contents(self) -> str:
+        """A hash of all that an attacked copy depends on, which includes the kind of file."""
+        if self.samples is None:
+            return self.digest
+        planes = np.ascontiguousarray(self.samples.planes)
+        return self.digest + hashlib.sha256(planes.data).hexdigest()[:16]
 
     def with_raster(self, raster: Raster) -> "Picture":
         return Picture(self.id, self.label, raster, self.colour_profile)
@@ -82,6 +92,15 @@ class Batch:
     @property
     def size(self) -> Size:
         return size_of(self.pixels)
+
+    @cached_property
+    def grey_rows(self) -> Rows:
+        """The images whose three channels are equal, whichever way their files store them."""
+        values = as_rasters(self.pixels).reshape(len(self.pixels), -1, 3)
+        few = values[:, :: max(values.shape[1] // 16, 1)]  # These rule out nearly any other.
+        candidates = np.flatnonzero((few == few[..., :1]).all(axis=(1, 2)))
+        equal = [(values[row, :, 1:] == values[row, :, :1]).all() for row in candidates]
+        return np.compress(equal, candidates)
 
     def take(self, rows: Rows) -> "Batch":
         return Batch([self.pictures[row] for row in rows], take_rows(self.pixels, rows))

@@ -48,7 +48,7 @@ def decoded(images: Images, workers: int = 1) -> Iterator[Picture | Skipped]:
             continue
         if found.peak in DIM_PEAKS:
             images.check_depth()
-        yield Picture(entry.id, entry.label, found.raster, found.colour_profile)
+        yield Picture(entry.id, entry.label, found.raster, found.colour_profile, found.samples)
 
 
 def _decode_all(images: Images, workers: int) -> Iterator[Decoded | Unreadable]:

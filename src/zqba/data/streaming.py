@@ -38,14 +38,9 @@ SHARDS_WITH_QUERIES: ShardSizes = LEAST_SHARD_IMAGES, 64
 class Chunk(NamedTuple, Generic[Outcome]):
     entries: Sequence[Entry]  # Of the images that could be read.
     digests: Sequence[str]
+    key: str  # Names these images and all that their files hold, for a journal.
     skipped: Sequence[Skipped]
     compute: Callable[[], Outcome]  # Does the work, unless a resumed job has it cached.
-
-    @property
-    def key(self) -> str:
-        """Names these images and their pixels, for a journal."""
-        listing = json.dumps([[entry.id for entry in self.entries], self.digests])
-        return hashlib.sha256(listing.encode()).hexdigest()
 
 
 class Stream:
@@ -126,5 +121,7 @@ def chunks_of(
             pixels += found.raster.size // 3
         if count in ends or pixels >= 2 * CHUNK_PIXELS:
             digests = [picture.digest for picture in pictures]
-            yield Chunk(entries, digests, skipped, partial(work, pictures))
+            listing = json.dumps([(picture.id, picture.contents) for picture in pictures])
+            key = hashlib.sha256(listing.encode()).hexdigest()
+            yield Chunk(entries, digests, key, skipped, partial(work, pictures))
             entries, pictures, skipped, pixels = [], [], [], 0

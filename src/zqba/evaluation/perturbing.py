@@ -1,20 +1,20 @@
 """The work of `perturb` on one chunk of images, and what `perturb` returns."""
 
-import io
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import PIL.Image
 
 from zqba.core.batching import on_all_cores
 from zqba.core.errors import Skipped
 from zqba.core.images import Entry, Label, Picture
 from zqba.core.resuming import Arrays
 from zqba.core.tensors import Raster
+from zqba.data.collection import Unreadable
+from zqba.data.decoding import decode
+from zqba.data.encoding import encode_png
 from zqba.evaluation.adversary import Adversary
 from zqba.models.identity import Identity
 
@@ -38,11 +38,12 @@ class PerturbedImage:
 
     @property
     def pixels(self) -> Raster:
-        """uint8 RGB, shaped (H, W, 3)."""
+        """What a model sees: uint8 RGB, shaped (H, W, 3), whichever kind of file it is."""
         if not isinstance(self._held, tuple):
             return self._held
-        with PIL.Image.open(Path(*self._held)) as image:
-            return np.array(image)
+        if isinstance(found := decode(Path(*self._held), None), Unreadable):
+            raise OSError(f"{self.path}: {found}")
+        return found.raster.copy()
 
 
 @dataclass(frozen=True)
@@ -78,9 +79,11 @@ class Perturber:
 
     def __call__(self, pictures: Sequence[Picture]) -> tuple[Arrays, Sequence[Any]]:
         attacked, measures = self.adversary.perturb(pictures)
-        if self.as_png:
-            return measures, on_all_cores(_encode, attacked)
-        return measures, [picture.raster for picture in attacked]
+        rasters = [picture.raster for picture in attacked]
+        if not self.as_png:
+            return measures, rasters
+        pairs = list(zip(pictures, rasters, strict=True))
+        return measures, on_all_cores(lambda pair: encode_png(*pair), pairs)
 
 
 def perturbed_images(
@@ -89,10 +92,3 @@ def perturbed_images(
     ids, labels, _ = zip(*entries, strict=True)
     figures = (measures[name].tolist() for name in ("ssim", "psnr", "linf"))
     return list(map(PerturbedImage, ids, labels, *figures, held))
-
-
-def _encode(picture: Picture) -> bytes:
-    # Attacked pixels are too noisy to repay a search for repeats.
-    options = {"compress_type": zlib.Z_RLE, "icc_profile": picture.colour_profile}
-    PIL.Image.fromarray(picture.raster).save(encoded := io.BytesIO(), "PNG", **options)
-    return encoded.getvalue()

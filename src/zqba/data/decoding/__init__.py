@@ -3,6 +3,7 @@
 import io
 import re
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +13,10 @@ from PIL import ImageCms
 
 from zqba.budget.ssim import WINDOW
 from zqba.core.errors import describe
+from zqba.core.samples import Samples
 from zqba.core.tensors import Raster
 from zqba.data.collection import Undecoded, Unreadable
-from zqba.data.decoding.bit_depth import to_eight_bits
+from zqba.data.decoding.bit_depth import deep_samples
 from zqba.data.decoding.exif import upright
 from zqba.data.decoding.formats import open_file, unread_format
 
@@ -28,6 +30,7 @@ FOLDERS = re.compile(r"""(?<=['"])(?:[A-Z]:)?[\\/][^'"]*[\\/]|(?<![\w.])(?:[A-Z]
 class Decoded(NamedTuple):
     raster: Raster
     colour_profile: bytes | None = None  # What an output needs in order to look like the input.
+    samples: Samples | None = None
     peak: int = 0  # The highest sample, if this is a 16-bit file that does not declare its depth.
 
 
@@ -39,11 +42,17 @@ def decode(undecoded: Undecoded, bits: int | None) -> Decoded | Unreadable:
             return Decoded(undecoded)
         with _open(undecoded) as image:
             _check_size(*image.size)
-            eight_bits, peak = to_eight_bits(image, undecoded, bits)
+            samples, peak = deep_samples(image, undecoded, bits)
             image.load()  # Some formats have their EXIF and their profile after the pixels.
             profile = image.info.get("icc_profile") or b""
-            raster = np.asarray(upright(_to_rgb(eight_bits, profile), image))
-            return Decoded(raster, profile if profile[16:20] == b"RGB " else None, peak)
+            samples = samples or _grey_or_transparent(image)
+            if samples is None:
+                raster = np.asarray(upright(_to_rgb(image, profile), image))
+            else:
+                samples = _upright_samples(samples, image)
+                raster = samples.raster()
+            space = b"GRAY" if samples and samples.colour.shape[2] == 1 else b"RGB "
+            return Decoded(raster, profile if profile[16:20] == space else None, samples, peak)
     except Exception as error:  # Pillow's decoders raise many types for damaged files.
         return Unreadable(skip_reason(error))
 
@@ -52,7 +61,7 @@ def peak_of(undecoded: Undecoded) -> int:
     """Finds an image's `Decoded.peak`. Of an 8-bit file it reads only the header."""
     with suppress(Exception), _open(undecoded) as image:  # `decode` reports a file that fails.
         _check_size(*image.size)
-        return to_eight_bits(image, undecoded, None)[1]
+        return deep_samples(image, undecoded, None)[1]
     return 0
 
 
@@ -83,14 +92,29 @@ def _open(undecoded: Undecoded) -> AbstractContextManager[PIL.Image.Image]:
     return open_file(undecoded)
 
 
+def _grey_or_transparent(image: PIL.Image.Image) -> Samples | None:
+    """Reads an 8-bit image that has more to keep than RGB holds. Any other gives None."""
+    mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
+    if image.has_transparency_data:
+        planes = np.asarray(image.convert(f"{mode}A"))
+        return Samples(planes[..., :-1], planes[..., -1:])
+    return Samples(np.asarray(image.convert(mode))[..., None]) if mode == "L" else None
+
+
+def _upright_samples(samples: Samples, original: PIL.Image.Image) -> Samples:
+    def turned(planes: np.ndarray) -> np.ndarray:  # Pillow holds 16 bits only in one plane.
+        singly = map(PIL.Image.fromarray, planes.transpose(2, 0, 1))
+        return np.dstack([np.asarray(upright(plane, original)) for plane in singly])
+
+    alpha = None if samples.alpha is None else turned(samples.alpha)
+    return replace(samples, colour=turned(samples.colour), alpha=alpha)
+
+
 def _to_rgb(image: PIL.Image.Image, profile: bytes) -> PIL.Image.Image:
-    """Converts CMYK through its profile, and flattens transparency on white."""
+    """Converts any other image, and CMYK through its profile."""
     if image.mode == "CMYK" and profile[16:20] == b"CMYK":
         srgb = ImageCms.createProfile("sRGB")
         image = ImageCms.buildTransform(io.BytesIO(profile), srgb, "CMYK", "RGB").apply(image)
-    if image.has_transparency_data:
-        white = PIL.Image.new("RGBA", image.size, "white")
-        image = PIL.Image.alpha_composite(white, image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 

@@ -1,4 +1,4 @@
-"""Bringing images of more than 8 bits a sample down to 8, by the white level that they declare."""
+"""Reading images of more than 8 bits a sample, with the white level that they declare."""
 
 import io
 import sys
@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import PIL.Image
 from PIL import PngImagePlugin
 from PIL.ExifTags import Base as Tag
 
+from zqba.core.samples import FULL_RANGE, Samples, rounded_levels
 from zqba.data.collection import Undecoded, Unreadable
 from zqba.data.decoding.formats import open_file
 
-FULL_RANGE = 2**16 - 1
+HIGH_BYTES = (np.arange(FULL_RANGE + 1) >> 8).astype(np.uint8)
 WHITE_IS_ZERO = 0  # A value of TIFF's PhotometricInterpretation.
 SEPARATE_PLANES = 2  # A value of TIFF's PlanarConfiguration.
 
 
-def to_eight_bits(image: Any, origin: Undecoded, bits: int | None) -> tuple[PIL.Image.Image, int]:
-    """Scales an image by its white level, where Pillow's own conversion would clip or truncate.
+def deep_samples(image: Any, origin: Undecoded, bits: int | None) -> tuple[Samples | None, int]:
+    """Reads an image that Pillow's own conversion would clip or truncate. Any other gives None.
 
     `image` is newly opened from `origin`. The number that is returned with it is `Decoded.peak`.
     """
@@ -27,43 +27,48 @@ def to_eight_bits(image: Any, origin: Undecoded, bits: int | None) -> tuple[PIL.
     file = origin if isinstance(origin, Path | bytes) else None
     is_grey = image.mode.startswith(("I", "F"))
     if not is_grey and (file is None or not _is_deep_colour(image)):
-        return image, 0
+        return None, 0
     if image.mode == "I" and image.format != "PPM":  # Pillow opens a 16-bit PPM as 32-bit.
         raise Unreadable("it has signed or 32-bit integer pixels, so its white level is unknown")
     white = _declared_white(image, has_header=file is not None)
     significant_bits = _png_significant_bits(image.fp) if file and image.format == "PNG" else None
     is_inverted = _tag(image, Tag.PhotometricInterpretation, None) == WHITE_IS_ZERO
     is_undeclared = white is None and significant_bits is None
+    # Pillow keeps only the high byte of such a PNG or TIFF, so that is what models are used to.
+    by_high_byte = not is_grey and is_undeclared and bits in (None, 16) and image.format != "PPM"
     if is_grey or file is None:
-        samples, alpha = np.asarray(image), None
-    elif is_undeclared and bits in (None, 16) and image.format != "PPM":
-        # The high byte, which is all that Pillow keeps of PNG and TIFF, is then the answer.
-        peak = 0 if bits else _highest(image) << 8 or _highest(_colour_bytes(file, low=True))
-        return image, peak
+        colour, alpha = np.asarray(image)[..., None], None
+    else:
+        colour, alpha = _colour_and_alpha(image, file, needs_low_bytes=not by_high_byte)
+    if significant_bits is not None:
+        white = _png_white(colour, significant_bits)
+    white = white or 2 ** (bits or 16) - 1
+    if not (colour.min() >= 0 and (peak := colour.max()) <= white):
+        raise Unreadable(f"its values run from {colour.min()} to {colour.max()}, not 0..{white}")
+    if "transparency" in image.info:
+        is_clear = (colour == image.info["transparency"]).all(axis=2, keepdims=True)
+        alpha = np.where(is_clear, 0, white).astype(np.uint16)
+    colour = white - colour if is_inverted else colour
+    if image.mode == "F":
+        colour, white = np.rint(colour * FULL_RANGE), FULL_RANGE
+    level_of = HIGH_BYTES if by_high_byte else rounded_levels(white)
+    samples = Samples(colour.astype(np.uint16), alpha, level_of)
+    return samples, int(peak) if is_undeclared and not bits else 0
+
+
+def _colour_and_alpha(
+    image: Any, file: Path | bytes, needs_low_bytes: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
+    first = image.tile[0]
+    in_planes = _tag(image, Tag.PlanarConfiguration, None) == SEPARATE_PLANES
+    if (in_planes and first.codec_name == "libtiff") or _raw_mode(first).startswith("RGBa"):
+        high = low = np.asarray(image)
+        if needs_low_bytes or not high[..., :3].any():
+            raise Unreadable("zqba reads only 8 of the 16 bits of such a TIFF. Convert it to PNG")
     else:
         high, low = _colour_bytes(file, low=False), _colour_bytes(file, low=True)
-        whole = high.astype(np.uint16) << 8 | low
-        samples, alpha = whole[..., :3], whole[..., 3] if image.mode == "RGBA" else None
-    if significant_bits is not None:
-        white = _png_white(samples, significant_bits)
-    white = white or 2 ** (bits or 16) - 1
-    if not (samples.min() >= 0 and samples.max() <= white):
-        raise Unreadable(f"its values run from {samples.min()} to {samples.max()}, not 0..{white}")
-    levels = _levels(white - samples if is_inverted else samples, white)
-    if "transparency" in image.info:
-        is_clear = samples == image.info["transparency"]
-        levels[is_clear if is_grey else is_clear.all(axis=-1)] = 255
-    if alpha is not None:
-        levels = np.dstack([levels, _levels(alpha, white if alpha.max() <= white else FULL_RANGE)])
-    return PIL.Image.fromarray(levels), int(samples.max()) if is_undeclared and not bits else 0
-
-
-def _levels(samples: np.ndarray, white: int) -> Any:
-    return np.rint(samples * (255 / white)).astype(np.uint8)
-
-
-def _highest(colours: Any) -> int:
-    return int(np.asarray(colours)[..., :3].max())
+    whole = high.astype(np.uint16) << 8 | low
+    return (whole[..., :-1], whole[..., -1:]) if image.mode == "RGBA" else (whole, None)
 
 
 def _tag(image: Any, tag: Tag, default: int | None) -> Any:
@@ -108,7 +113,7 @@ def _png_white(samples: np.ndarray, significant_bits: int) -> int:
     Scaling leaves the low bits of a dark sample empty, but for rounding, which tells the two apart.
     """
     white, low_bits = (1 << significant_bits) - 1, (1 << 16 - significant_bits) - 1
-    is_unscaled = samples.max() <= white and (samples & low_bits).max() > 1
+    is_unscaled = samples.max() <= white and (samples & low_bits).max() > min(low_bits - 1, 1)
     return white if is_unscaled else FULL_RANGE
 
 
@@ -133,12 +138,9 @@ def _colour_bytes(file: Path | bytes, low: bool) -> np.ndarray:
     image: Any
     with open_file(file) as image:
         first = image.tile[0]
-        in_planes = _tag(image, Tag.PlanarConfiguration, None) == SEPARATE_PLANES
-        if (in_planes and first.codec_name == "libtiff") or _raw_mode(first).startswith("RGBa"):
-            raise Unreadable("zqba reads only 8 of the 16 bits of such a TIFF. Convert it to PNG")
         if _raw_mode(first) == "LA;16B":  # It has no opposite, but its four bytes fit RGBA.
             image.tile = [first._replace(args="RGBA")]
-            return np.asarray(image)[..., [1, 1, 1, 3] if low else [0, 0, 0, 2]]
+            return np.asarray(image)[..., [1, 3] if low else [0, 2]]
         if image.format == "PPM":
             image.tile = [first._replace(codec_name="raw", args="RGB;16B")]
         if low:
