@@ -15,6 +15,7 @@ from .core.errors import SetupWarning as SetupWarning
 from .evaluation.perturbing import Perturbed as Perturbed
 from .evaluation.reports.run_folder import load_run as load_run
 from .evaluation.results import Result as Result
+from .evaluation.results.by_label import LabelResult as LabelResult
 from .evaluation.results.comparison import Comparison as Comparison
 from .evaluation.results.run import Run as Run
 from .evaluation.results.worst_case import WorstCase as WorstCase

@@ -32,6 +32,12 @@ def build():
     return zqba.Model(colours, classes={PETS})
 
 retrained = build
+
+def inspector():
+    return zqba.Model(lambda x: 9 * (x[:, 0] - x[:, 1]).mean((1, 2)), classes=["sound", "faulty"])
+
+def tagger():
+    return zqba.Model(lambda x: 9 * (x.mean((2, 3)) - 0.45), classes={PETS})
 """
 
 
@@ -51,6 +57,8 @@ def write_project(folder):
     tints = np.tile(np.eye(3, dtype=np.uint8) * 90, (10, 1))
     rasters = [textured(random, 40, 50, 10, 80) + tint for tint in tints]
     write_class_folders(folder / "photos", rasters, PETS * 10)
+    parts = [(raster, ("faulty", "sound")[i % 3]) for i, raster in enumerate(rasters) if i % 3 < 2]
+    write_class_folders(folder / "parts", *zip(*parts, strict=True))
     (folder / "names.txt").write_text("\n".join(PETS))
     (folder / "model.py").write_text(MODEL_FILE)
     return folder
@@ -68,6 +76,10 @@ def workplace(tmp_path_factory):
     folder = write_project(tmp_path_factory.mktemp("docs"))
     rows = (f"{path.name},{path.parent.name}\n" for path in folder.glob("photos/*/*"))
     (folder / "labels.csv").write_text("".join(rows))
+    tags = (
+        f"{p.name},{p.parent.name}{'|dog' * (p.stem == '000')}\n" for p in folder.glob("photos/*/*")
+    )
+    (folder / "tags.csv").write_text("".join(tags))
     network = runpy.run_path(folder / "model.py")["build"]().network
     example = torch.rand(2, 3, 224, 224)
     export_onnx(network, folder / "model.onnx", example)

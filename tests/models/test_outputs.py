@@ -194,7 +194,6 @@ def test_labels_do_not_make_a_cut_off_network_a_classifier():
         (lambda net: lambda x: net(x).sigmoid_().numpy(), "sigmoid over 3 outputs"),
         (lambda net: torch.jit.script(nn.Sequential(net, nn.Sigmoid())), "sigmoid over 3 outputs"),
         (lambda net: lambda x: 1 / (1 + (-net(x) - 20).exp()), "do not add up to 1"),
-        (lambda net: vit(num_labels=3, problem_type="multi_label_classification"), "multi-label"),
         (lambda net: hidden(vit(num_labels=1, problem_type="regression")), "is a regression"),
         (lambda net: lambda x: net(x)[:, 0], "regression cannot be measured"),
     ],

@@ -9,12 +9,13 @@ from zqba.attacks.banks.storage import load_bank
 from zqba.attacks.config import AttackConfig
 from zqba.budget import Budget
 from zqba.core import defaults
-from zqba.core.criterion import MISCLASSIFICATION, Criterion
+from zqba.core.criterion import Criterion, Misclassification
 from zqba.core.errors import InputError
+from zqba.core.images import Label
 from zqba.data import Images, first_picture, open_images
 from zqba.evaluation.harness import Targets
 from zqba.models.defences import Defence, defence_named
-from zqba.models.outputs.classes import match_labels
+from zqba.models.outputs.label_matching import match_task
 from zqba.models.runtime import Runtime, choose_device
 from zqba.models.sources.server import require_one_token_holder
 from zqba.models.target import Target
@@ -69,7 +70,10 @@ def config_of(options: AttackOptions) -> AttackConfig:
 
 
 def criterion_of(options: AttackOptions) -> Criterion:
-    return next(iter(_build_declared(options, "criterion", "zqba.core")), MISCLASSIFICATION)
+    """Knows the classes of `from_class` only once `resolve` has found them among the labels."""
+    sources = tuple(label for label in as_list(options.from_class) if isinstance(label, Label))
+    chosen = _build_declared(options, "criterion", "zqba.core")
+    return next(iter(chosen), Misclassification(sources))
 
 
 def load_targets(options: CheckOptions, images: Images) -> Targets:
@@ -81,7 +85,7 @@ def load_targets(options: CheckOptions, images: Images) -> Targets:
     runtime = runtime_of(options)
     # The paper's experiments give a target that is already prepared, and use it many times.
     targets = (m if isinstance(m, Target) else Target(m, sample, runtime, labels) for m in models)
-    return {t: match_labels(labels, t.model, t.outputs, images.positional_classes) for t in targets}
+    return {t: match_task(labels, t.model, t.outputs, images.positional_classes) for t in targets}
 
 
 def _build_declared(options: BudgetOptions, role: str, package: str) -> list[Any]:

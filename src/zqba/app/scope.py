@@ -11,6 +11,7 @@ from zqba.app.options import AttackOptions
 from zqba.attacks.config import AttackConfig
 from zqba.core.errors import InputError
 from zqba.core.images import Label
+from zqba.core.label_sets import members_of, single_labels
 from zqba.data import Images, open_images
 from zqba.training.surrogates import Ensemble
 
@@ -46,15 +47,16 @@ class Scope(NamedTuple):
 
 
 def resolve(options: Options) -> tuple[Scope, AttackConfig, Options]:
-    """Lists the images, and finds the class to aim at among their labels.
+    """Lists the images, and finds the chosen classes among their labels.
 
     Returns:
-        The scope, the attacks' settings, and the options as a Ray worker gets them: with that
-        class as a label, and without the images.
+        The scope, the attacks' settings, and the options as a Ray worker gets them: with the
+        chosen classes as labels, and without the images.
     """
     config = config_of(options)  # First, so that a mistyped bank does not wait for a long listing.
     scope = _scope_of(options)
-    for_worker = replace(options, images=None, labels=None, toward=scope.toward)
+    chosen: Any = {"from_class": scope.from_classes, "toward": scope.toward}
+    for_worker = replace(options, images=None, labels=None, **chosen)
     return scope, replace(config, criterion=criterion_of(for_worker)), for_worker
 
 
@@ -62,9 +64,9 @@ def _scope_of(options: AttackOptions) -> Scope:
     whole_set, limited = list_images(options)
     if not (given := _class_values(options.from_class)) and options.toward is None:
         return Scope(whole_set, limited, limited)
-    classes = whole_set.classes()
+    classes = single_labels(labels := whole_set.classes())
     sources = [label for value in given for label in _spellings(value, classes, "--from")]
-    chosen, goals = set(sources or classes), []
+    goals = []
     if options.toward is not None:
         if len(values := _class_values(options.toward)) != 1:
             raise InputError(f"--toward takes one class, not {options.toward!r}.")
@@ -73,8 +75,13 @@ def _scope_of(options: AttackOptions) -> Scope:
             raise InputError(
                 f"--from and --toward both name {goals[0]}. Give them different classes."
             )
-        if not (chosen := chosen - set(goals)):
-            raise InputError(f"Every image is in {goals[0]} already. Add images of another class.")
+    chosen = {
+        label
+        for label in labels
+        if (own := set(members_of(label))).isdisjoint(goals) and (not sources or own & set(sources))
+    }
+    if not chosen:
+        raise InputError(f"Every image is in {goals[0]} already. Add images of another class.")
     # An entry that is known to be unreadable has no label. It may be one of these, so it stays.
     entries = [entry for entry in whole_set.entries if entry.label in chosen or not entry.label]
     attacked = open_images(replace(whole_set, entries=entries), limit=options.limit)

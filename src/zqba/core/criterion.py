@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import ClassVar, Self
+from dataclasses import dataclass, field
+from typing import Self
 
 import torch
 
 from zqba.core import defaults
+from zqba.core.errors import InputError
 from zqba.core.images import Label
 from zqba.core.tensors import Logits, PerImage
 
@@ -16,19 +17,23 @@ class Criterion(ABC):
     """Turns a model's logits and the images' labels into one margin for each image.
 
     The margin's sign decides whether the model is correct, and attacks work by lowering it.
-    `labels` are positions among the logits.
-
-    Attributes:
-        is_targeted: Whether an attack must bring about one particular mistake. An image then counts
-            as correct if its top class is right when clean, and the attack does not succeed.
+    `labels` are positions among the logits or, for a multi-label model, a yes or no for each.
     """
 
-    is_targeted: ClassVar[bool] = False
+    @property
+    def is_targeted(self) -> bool:
+        """Whether an attack must bring about one particular mistake."""
+        return False
 
     @property
     def effort(self) -> int:
         """How many times the usual number of steps an attack takes by default."""
         return defaults.TARGETED_EFFORT if self.is_targeted else 1
+
+    @property
+    def when_clean(self) -> "Criterion":
+        """The criterion by which a model is right on a clean image."""
+        return self
 
     def for_model(self, outputs: Mapping[Label | None, int]) -> Self:  # noqa: ARG002
         """Returns the criterion for a model that has these outputs for the labels."""
@@ -45,10 +50,19 @@ class Criterion(ABC):
     def is_correct(self, logits: Logits, labels: PerImage) -> PerImage:
         return self.margin(logits, labels) >= 0
 
+    def withstood(self, clean_correct: PerImage, correct: PerImage) -> PerImage:
+        """Returns which attacked images count as right. Missing a goal mends no wrong image."""
+        return correct & clean_correct if self.is_targeted else correct
+
 
 @dataclass(frozen=True)
 class Misclassification(Criterion):
-    """An attack succeeds when the model's top class is not the image's label."""
+    """An attack succeeds when the model's top class is not the image's label.
+
+    `from_classes` are those of `--from`. They matter only where an image has several labels.
+    """
+
+    from_classes: tuple[Label, ...] = field(default=(), repr=False)
 
     def margin(self, logits: Logits, labels: PerImage) -> PerImage:
         own, rivals = own_and_rivals(logits, labels)
@@ -64,6 +78,16 @@ class Misclassification(Criterion):
 
 
 MISCLASSIFICATION = Misclassification()
+
+
+def output_of(label: Label, outputs: Mapping[Label | None, int]) -> int:
+    """Returns a model's output for a class that the user chose."""
+    if label not in outputs:
+        raise InputError(
+            f"No image of {label} could be read, or a model has no output for it, so no attack "
+            "can aim at it. Repair those files, add others, or choose another class."
+        )
+    return outputs[label]
 
 
 def own_and_rivals(logits: Logits, labels: PerImage) -> tuple[PerImage, Logits]:

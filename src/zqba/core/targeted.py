@@ -6,8 +6,7 @@ from typing import Self
 
 import torch
 
-from zqba.core.criterion import MISCLASSIFICATION, Criterion
-from zqba.core.errors import InputError
+from zqba.core.criterion import MISCLASSIFICATION, Criterion, output_of
 from zqba.core.images import Label
 from zqba.core.tensors import Logits, PerImage
 
@@ -18,15 +17,17 @@ class TargetedMisclassification(Criterion):
 
     toward: Label
     output: int | None = field(default=None, repr=False)
-    is_targeted = True
+
+    @property
+    def is_targeted(self) -> bool:
+        return True
+
+    @property
+    def when_clean(self) -> Criterion:
+        return MISCLASSIFICATION
 
     def for_model(self, outputs: Mapping[Label | None, int]) -> Self:
-        if self.toward not in outputs:
-            raise InputError(
-                f"No image of {self.toward} could be read, so the surrogates cannot learn to aim "
-                "at it. Repair those files, or add others."
-            )
-        return replace(self, output=outputs[self.toward])
+        return replace(self, output=output_of(self.toward, outputs))
 
     def margin(self, logits: Logits, labels: PerImage) -> PerImage:
         lead = MISCLASSIFICATION.margin(logits, self._goals(labels))

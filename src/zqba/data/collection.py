@@ -5,7 +5,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Self
 
@@ -80,15 +80,18 @@ class Images:
         seen, share = set(labels[:count]), count / max(len(labels), 1)
         left_out = (size for label, size in Counter(labels).items() if label not in seen)
         is_mixed = not is_sorted and max(left_out, default=0) * share < SURELY_SEEN
-        chosen = usable[:count] if is_mixed else self.of_each_class(count, usable).entries
+        chosen = usable[:count] if is_mixed else self.of_each_class(count, usable, labels).entries
         lost = (entry for entry in self.entries if entry.position in self.unreadable)
         return replace(self, entries=sorted([*chosen, *lost], key=attrgetter("position")))
 
-    def of_each_class(self, count: int, candidates: Iterable[Entry]) -> Self:
+    def of_each_class(
+        self, count: int, candidates: Sequence[Entry], classes: Sequence[Label | None]
+    ) -> Self:
         """Keeps the first candidate of each class, then the second, and so on up to `count`."""
         ranks = defaultdict[Label | None, Iterator[int]](itertools.count)
-        usable = (entry for entry in candidates if entry.position not in self.unreadable)
-        chosen = sorted(usable, key=lambda entry: next(ranks[entry.label]))[:count]
+        pairs = zip(candidates, classes, strict=True)
+        ranked = [(next(ranks[c]), e) for e, c in pairs if e.position not in self.unreadable]
+        chosen = [entry for _, entry in sorted(ranked, key=itemgetter(0))[:count]]
         return replace(self, entries=sorted(chosen, key=attrgetter("position")))
 
     def sample(self, count: int) -> Self:
@@ -119,8 +122,10 @@ class Images:
 
 def row_entries(labels: Iterable[Label | None]) -> list[Entry]:
     """Lists images that have no paths. Saved under its id, each lands in its class's folder."""
-    entries = []
-    for row, label in enumerate(labels):
-        folder = "" if label is None or label.index is None else f"{label.index}/"
-        entries.append(Entry(f"{folder}{row:06d}", label, row))
-    return entries
+    return [
+        Entry(f"{class_folder(label)}{row:06d}", label, row) for row, label in enumerate(labels)
+    ]
+
+
+def class_folder(label: Label | None) -> str:
+    return "" if label is None or label.index is None else f"{label.index}/"

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
-from zqba.core.criterion import MISCLASSIFICATION
 from zqba.core.images import Picture
 from zqba.core.resuming import Arrays, prefixed
 from zqba.data import Images
@@ -16,6 +14,7 @@ from zqba.data.streaming import SHARDS_WITH_MODEL, SHARDS_WITH_QUERIES, ShardSiz
 from zqba.evaluation.adversary import Adversary
 from zqba.evaluation.checks.sample import Sample
 from zqba.evaluation.results import gallery
+from zqba.evaluation.score_columns import answer_column, score_columns
 from zqba.models.identity import Identity
 from zqba.models.outputs.classes import OutputsByLabel
 from zqba.models.runner import Scored
@@ -46,7 +45,7 @@ class Harness:
         for experiment in experiments:
             self.targets_by_adversary[experiment.adversary].append(experiment.target)
         criterion = experiments[0].adversary.config.criterion
-        self._criteria = {target: criterion.for_model(targets[target]) for target in targets}
+        self._criteria = {t: t.decision.criterion(criterion, targets[t]) for t in targets}
         self._in_gallery: dict[Experiment, list[str]] = defaultdict(list)
 
     def __call__(self, pictures: Sequence[Picture]) -> Arrays:
@@ -63,12 +62,11 @@ class Harness:
                 attacked, measures = adversary.perturb(pictures)
             previous = adversary
             scored = target.score(attacked, clean.labels, criterion)
-            if criterion.is_targeted:  # Missing the class does not make a wrong image right.
-                scored = scored._replace(correct=scored.correct & clean.correct)
+            scored = scored._replace(correct=criterion.withstood(clean.correct, scored.correct))
 
-            columns = measures | _columns(clean, "clean_") | _columns(scored)
+            columns = measures | score_columns(target.decision, clean, scored)
             if self.targets[target]:
-                columns["label"] = clean.labels.numpy()
+                columns |= answer_column("label", clean.labels)
             if not experiment.swept:
                 flipped = np.flatnonzero((clean.correct & ~scored.correct).numpy()).tolist()
                 pairs = {pictures[row].id: (pictures[row], attacked[row]) for row in flipped}
@@ -100,12 +98,8 @@ class Harness:
         return {"target": targets, "attacks": [each.record() for each in self.targets_by_adversary]}
 
     def _score_clean(self, target: Target, pictures: Sequence[Picture]) -> Scored:
-        outputs = self.targets[target]
-        labels = torch.tensor([outputs[picture.label] for picture in pictures]) if outputs else None
-        criterion = self._criteria[target]
-        return target.score(
-            pictures, labels, MISCLASSIFICATION if criterion.is_targeted else criterion
-        )
+        labels = target.answers(pictures, self.targets[target])
+        return target.score(pictures, labels, self._criteria[target].when_clean)
 
     def _illustrate(
         self, experiment: Experiment, flipped: Mapping[str, tuple[Picture, Picture]]
@@ -118,8 +112,3 @@ class Harness:
             for image, (clean, attacked) in flipped.items()
             if image in winners
         }
-
-
-def _columns(scored: Scored, prefix: str = "") -> Arrays:
-    columns = {"prediction": scored.predictions, "correct": scored.correct}
-    return {prefix + name: values.numpy() for name, values in columns.items()}

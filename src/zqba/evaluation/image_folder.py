@@ -7,7 +7,7 @@ import unicodedata
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -40,11 +40,13 @@ def write_images(
     names = png_names([entry.id for entry in stream.images.entries])
     staging, written = stream.journal.files, []
 
+    label_fields = cache(asdict)
+
     def manifest_row(image: PerturbedImage) -> dict[str, object]:
         return {
             "id": image.id,
             "file": names[image.id],
-            "label": image.label and vars(image.label),
+            "label": image.label and label_fields(image.label),
             "ssim": image.ssim,
             "psnr": image.psnr if math.isfinite(image.psnr) else None,
             "linf": image.linf,

@@ -4,6 +4,8 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from operator import eq
+from statistics import fmean
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +18,7 @@ from zqba.evaluation.harness import Experiment, Harness
 from zqba.evaluation.results import ROW_SCHEMA, Result, summarise
 from zqba.evaluation.results.gallery import Example, chosen_for_gallery
 from zqba.evaluation.results.run import Run
+from zqba.evaluation.score_columns import as_arrow
 from zqba.models.outputs.classes import output_names, short_name
 from zqba.models.target import Defended, Target, undefended_targets
 
@@ -75,13 +78,15 @@ class RunBuilder:
         same_for_all = {
             "target": self._names[target],
             "attack": adversary.attack.name,
-            "label": None,
             "control": adversary.attack.control,
             "keeps_budget": adversary.attack.keeps_budget,
             "white_box": adversary.is_white_box_for(target),
         }
-        columns = {name: [value] * len(ids) for name, value in same_for_all.items()}
-        return pa.record_batch({**columns, **found, "image": ids}, schema=ROW_SCHEMA)
+        columns = {
+            name: as_arrow(found[name]) if name in found else [same_for_all.get(name)] * len(ids)
+            for name in ROW_SCHEMA.names
+        }
+        return pa.record_batch(columns | {"image": ids}, schema=ROW_SCHEMA)
 
     def _result(self, experiment: Experiment) -> Result:
         target, rows = experiment.target, pa.Table.from_batches(self._rows[experiment])
@@ -98,8 +103,8 @@ class RunBuilder:
         if result.metric == "accuracy":
             cost = baseline["clean_correct"].to_numpy().mean() - result.clean_accuracy
         else:
-            before, after = (table["clean_prediction"].to_numpy() for table in (baseline, rows))
-            cost = 1 - (before == after).mean()
+            column = "clean_predictions" if target.model.task else "clean_prediction"
+            cost = 1 - fmean(map(eq, baseline[column].to_pylist(), rows[column].to_pylist()))
         return replace(result, defence=str(target.defence), defence_cost=float(cost))
 
     def _record(self, target: Target, rows: pa.Table) -> dict[str, object]:
@@ -107,8 +112,8 @@ class RunBuilder:
         predicted = {
             output
             for column in ("clean_prediction", "prediction")
-            for output in rows[column].unique().to_pylist()
-        }
+            for output in rows[column].drop_null().unique().to_pylist()
+        }.union(target.decision.thresholds)
         named = any(label and label.index is None for label in self._targets[target])
         own = output_names(target.model, target.outputs, needed=named) or ()
         names = {output: short_name(own[output]) for output in predicted if output < len(own)}

@@ -25,7 +25,7 @@ from zqba.models.outputs.scores import (
     look_like_probabilities,
     read_scores,
 )
-from zqba.models.outputs.tasks import NonClassifierSigns, non_classifier_signs
+from zqba.models.outputs.tasks import NonClassifierSigns, non_classifier_signs, with_declared_task
 from zqba.models.trace import Trace
 
 
@@ -55,9 +55,10 @@ def inspect_model(model: Model, inputs: Inputs, labels: Collection[Label]) -> In
                 error = in_grey if _starts_with_one_channel(called) else in_colour
                 raise error from error.__cause__
         modules = list(called)
+    model = with_declared_task(model, scores, trace)
     probabilities = _are_probabilities(model, scores, inputs)
-    form = ScoreFormat(model.name, max(scores.shape[1], 2), probabilities)
-    task = non_classifier_signs(model, scores, trace, adds_up_to_one=probabilities)
+    form = ScoreFormat(model.name, max(scores.shape[1], 2), probabilities, bool(model.task))
+    task = non_classifier_signs(model, scores, trace, adds_up_to_one=bool(probabilities))
     identity = identify(model, modules, inputs, trace, form)
     if task.why_features is None:
         model = with_output_subset(model, form.outputs)
@@ -88,14 +89,17 @@ def _starts_with_one_channel(modules: Collection[nn.Module]) -> bool:
     return first is not None and first.ndim == 4 and first.shape[1] == 1
 
 
-def _are_probabilities(model: Model, scores: Tensor, inputs: Inputs) -> bool:
+def _are_probabilities(model: Model, scores: Tensor, inputs: Inputs) -> bool | None:
     """Tries very different images too, since a lone logit may fall in 0..1 on one by chance."""
-    if model.remote and scores.shape[1] > 1:
-        return False  # Only its highest score is used, which is the same either way.
-    if not look_like_probabilities(scores):
+    independent = bool(model.task)
+    if (
+        model.remote and scores.shape[1] > 1
+    ):  # A server is sent no other images if it can be helped.
+        return look_like_probabilities(scores, independent) if independent else None
+    if not look_like_probabilities(scores, independent):
         return False
     for other in (1 - inputs, inputs.round(), inputs * 0, inputs**0, inputs * 97 % 1):
         with suppress(ScoresError):  # A model that standardises each image gives NaN for black.
-            if not look_like_probabilities(scores_of(model, other)):
+            if not look_like_probabilities(scores_of(model, other), independent):
                 return False
     return True

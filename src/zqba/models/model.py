@@ -3,17 +3,19 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from zqba.core.errors import InputError, whole_number
+from zqba.core.errors import InputError, require_choice, whole_number
 from zqba.core.tensors import Inputs
+from zqba.core.thresholds import probabilities_in
 from zqba.models.preprocessing import Channels, Preprocessing, channels_named, grey_statistics
 
 Network = Callable[[Tensor], Any]
+Task = Literal["multilabel"]
 
 LUMA = (19595 / 2**16, 38470 / 2**16, 7471 / 2**16)  # ITU-R 601, as Pillow's mode "L" has it.
 # The default, which differs from a `Preprocessing()` of the user's only by being this very object.
@@ -38,12 +40,17 @@ class Model:
             the network shows that it has one input channel.
         output: Which of several outputs has the scores: a position in a tuple, or a name.
         weights: The path of a state dict to load into a copy of the network.
+        task: "multilabel" if each output is its own yes or no. A transformers network's
+            `problem_type` says so by itself.
+        threshold: The probability above which a binary or multi-label model says yes, which is 0.5
+            by default. Give one value, or one for each output.
+        positive: The class to which a binary model says yes, by name or number. By default 1.
         source_digest: A hash of the files that the model was read from. zqba's loaders set it.
         own_classes: The names that the model came with, where `classes` has replaced them.
         output_subset: The outputs that a shorter list of `classes` stands for. zqba sets it.
 
     Raises:
-        InputError: If a setting has the wrong type, or `channels` is none of those three.
+        InputError: If a setting has the wrong type, or a value that it cannot take.
 
     Example:
         >>> from model import build
@@ -64,6 +71,9 @@ class Model:
     source_digest: str | None = field(default=None, repr=False)
     own_classes: Sequence[str] | None = field(default=None, repr=False)
     output_subset: Sequence[int] | None = field(default=None, repr=False)
+    task: Task | None = None
+    threshold: float | Sequence[float] | None = None
+    positive: int | str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.preprocessing, Preprocessing):
@@ -76,10 +86,14 @@ class Model:
             object.__setattr__(self, "channels", channels_named(self.channels))
         # Settings may arrive as NumPy's numbers, and are recorded as JSON.
         object.__setattr__(self, "offset", whole_number("offset", self.offset))
-        if self.output is not None:
-            is_name = isinstance(self.output, str)
-            output = str(self.output) if is_name else whole_number("output", self.output)
-            object.__setattr__(self, "output", output)
+        for setting in ("output", "positive"):
+            if (given := getattr(self, setting)) is not None:
+                plain = str(given) if isinstance(given, str) else whole_number(setting, given)
+                object.__setattr__(self, setting, plain)
+        if self.task is not None:
+            require_choice("task", self.task, Task)
+        if self.threshold is not None:
+            object.__setattr__(self, "threshold", probabilities_in(self.threshold))
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves `UNSTATED` out, so that a copy finds it on the class and still has it."""

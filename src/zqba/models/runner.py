@@ -17,6 +17,8 @@ from zqba.core.tensors import Inputs, Logits, PerImage, Raster
 from zqba.models.forward import Context, scores_of
 from zqba.models.identity import weights_of
 from zqba.models.inspection import inspect_model
+from zqba.models.outputs.classes import OutputsByLabel
+from zqba.models.outputs.thresholds import decision_of
 from zqba.models.runtime import Runtime, place
 from zqba.models.sources import ModelLike, load_model
 
@@ -43,6 +45,7 @@ class Runner:
     Attributes:
         model: The model, with the settings that the inspection found filled in.
         outputs: The number of classes that are scored.
+        decision: How its logits become its answers.
         classifies: False for a backbone, which gives features and no classes.
         weights: Empty where they cannot be seen, as in an ONNX file or behind a server.
     """
@@ -55,6 +58,7 @@ class Runner:
         self.inspection, self.model, self.identity = found, found.model, found.identity
         self.name, self.weights = self.model.name, weights_of(found.modules)
         self.outputs = len(self.model.output_subset or range(found.scores.outputs))
+        self.decision = decision_of(self.model, self.outputs)
         self.classifies = found.task.why_features is None
         self._batch_size = runtime.batch_size
         self._most_pixels = sys.maxsize  # In a batch. It falls whenever memory runs out.
@@ -63,16 +67,24 @@ class Runner:
         self,
         pictures: Sequence[Picture],
         labels: PerImage | None,
-        criterion: Criterion = MISCLASSIFICATION,
+        criterion: Criterion | None = None,
     ) -> Scored:
         """Runs the model on the pictures and judges its answers, for every accuracy in a run.
 
-        Without `labels`, each picture is judged against the model's own prediction.
+        Without `labels`, each picture is judged against the model's own prediction. Without a
+        `criterion`, any wrong answer is a failure.
         """
         logits = self.logits_of([picture.raster for picture in pictures])
-        predictions = logits.argmax(dim=1)
+        predictions = self.decision.predictions(logits)
+        criterion = criterion or self.decision.criterion(MISCLASSIFICATION, {})
         labels = predictions if labels is None else labels
         return Scored(logits, predictions, labels, criterion.is_correct(logits, labels))
+
+    def answers(self, pictures: Sequence[Picture], outputs: OutputsByLabel) -> PerImage | None:
+        """Returns the `labels` that `score` takes, given the output of each of the data's."""
+        if not outputs:
+            return None
+        return torch.tensor([self.decision.answer(picture.label, outputs) for picture in pictures])
 
     @torch.no_grad()
     def logits_of(self, rasters: Sequence[Raster]) -> Logits:
@@ -81,7 +93,7 @@ class Runner:
 
     def logits(self, inputs: Inputs) -> Logits:
         """Returns the logits for one batch that is already resized and cropped."""
-        return self._in_subset(self.inspection.scores.as_logits(self._forward(inputs)))
+        return self._as_scored(self.inspection.scores.as_logits(self._forward(inputs)))
 
     def map(self, function: Callable[[Inputs], Iterable[T]], rasters: Sequence[Raster]) -> list[T]:
         """Resizes and crops the rasters for this model, and applies `function` in batches."""
@@ -129,6 +141,8 @@ class Runner:
             "channels": model.channels or "rgb",
             "output": model.output,
             "output_subset": model.output_subset and list(model.output_subset),
+            "task": model.task,
+            "thresholds": {str(output): at for output, at in self.decision.thresholds.items()},
             "preprocessing": asdict(model.preprocessing),
             "precision": str(model.dtype).removeprefix("torch."),
         }
@@ -139,5 +153,7 @@ class Runner:
     def _forward(self, inputs: Inputs, within: Context | None = None) -> Tensor:
         return scores_of(self.model, inputs.to(self.device), within)
 
-    def _in_subset(self, logits: Logits) -> Logits:
-        return logits[:, list(self.model.output_subset)] if self.model.output_subset else logits
+    def _as_scored(self, logits: Logits) -> Logits:
+        """Keeps the outputs that are scored, and takes any thresholds off them."""
+        subset = self.model.output_subset
+        return self.decision.centred(logits[:, list(subset)] if subset else logits)

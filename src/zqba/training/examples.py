@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from zqba.core import seeds
 from zqba.core.errors import InputError
 from zqba.core.images import Label
+from zqba.core.label_sets import are_multilabel
 from zqba.core.storage.disk_array import DiskArray
 from zqba.core.tensors import PerImage, Pixels, Rows
 from zqba.data import Stream
@@ -50,6 +51,8 @@ class Examples:
 
 def number_classes(labels: Sequence[Label]) -> Classes:
     """Gives each class the data's own number or, without those, its place in the alphabet."""
+    if are_multilabel(labels):
+        raise InputError("The labels are multi-label, and training needs one class for each image.")
     if len(labels) < 2:
         raise InputError(
             "Training needs labelled images of two classes or more. Put each class in a folder."

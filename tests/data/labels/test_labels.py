@@ -1,3 +1,5 @@
+import csv
+
 import numpy as np
 import PIL.Image
 import pytest
@@ -125,8 +127,8 @@ def test_imagenets_boxes_give_their_class(labels_from):
     table = "ImageId,PredictionString\nv_2,n01440764 8 1 49 27 \nv_1,n02099601 1 2 3 4 {} 5 6 7 8\n"
     names = "v_1.JPEG", "v_2.JPEG"
     assert labels_from(table.format("n02099601"), names) == [Label("n02099601"), Label("n01440764")]
-    with pytest.raises(InputError, match="multi-label"):
-        labels_from(table.format("n01440764"), names)
+    both = labels_from(table.format("n01440764"), names)
+    assert list(map(str, both)) == ["n01440764|n02099601", "n01440764"]
 
 
 @pytest.mark.parametrize(
@@ -161,13 +163,10 @@ def test_other_spellings_of_class_numbers_are_read(labels_from, table):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        ("file,x,y,z\na,1,1,0\ncafé,1,0,0\nc,0,0,1\n", "Line 2 .* 2 classes.*multi-label"),
-        ("file,x,z\na,1,0\ncafé,0,0\nc,0,1\n", "Line 3 .* 0 classes"),
         ("file,kind,male,female\na,x,1,0\ncafé,x,0,1\nc,z,0,1\n", "Head one 'label'"),
-        ("a,cat|dog\ncafé,cat\nc,fox\n", "line 1 .*multi-label"),
-        ('a,cat\ncafé,"cat, dog"\nc,dog\n', "line 2 .*multi-label"),
-        ("a,\"['cat', 'dog']\"\ncafé,['cat']\nc,['fox']\n", "multi-label"),
-        ("a,3 7\ncafé,0\nc,1\n", "multi-label"),
+        ("file,x,z\na,1,1\ncafé,-1,0\nc,0,1\n", "a column of 0 and 1 for each label"),
+        ("a,1 0 0\ncafé,0 1\nc,1 1 0\n", "line 1 .*of one length"),
+        ("a,cat|dog\ncafé,#REF!\nc,dog\n", "Line 2 .*no label"),
         ("file,label\na,cat,dog\ncafé,cat\nc,dog\n", "Line 2 .*multi-label"),
         ("a,2\ncafé,0.25\nc,1\n", "line 2 .*regression"),
         ("a;2,5\ncafé;0,25\nc;1\n", "regression"),
@@ -177,6 +176,31 @@ def test_other_spellings_of_class_numbers_are_read(labels_from, table):
 def test_a_table_of_another_task_is_refused(labels_from, table, message):
     with pytest.raises(InputError, match=message):
         labels_from(table)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "file,cat,dog,fox\na,1,1,0\ncafé,0,0,0\nc,0,1,0\n",
+        "file;cat;dog;fox\r\na;TRUE;TRUE;FALSE\r\ncafé;FALSE;FALSE;FALSE\r\nc;FALSE;TRUE;FALSE",
+        "file,cat,dog,fox\na,1,1,\ncafé,,,\nc,,1,\n",
+        "a,cat|dog\ncafé,\nc,dog\n",
+        "Image Index,Finding Labels,Age\na,dog | cat,4\ncafé,,5\nc,dog,7\n",
+        "file,tags\na,cat; dog;\ncafé,\nc,dog\n",
+        "a,\"['cat', 'dog']\"\ncafé,[]\nc,['dog']\n",
+        'a,"[""dog"",""cat""]"\ncafé,[]\nc,"[""dog""]"\n',
+        'a,"cat, dog"\ncafé,\nc,dog\n',
+    ],
+)
+def test_several_labels_mean_the_same_however_they_were_saved(labels_from, table):
+    assert list(map(str, labels_from(table))) == ["cat|dog", "(none)", "dog"]
+
+
+@pytest.mark.parametrize("cells", ["3 1,,0", '"[1, 3]",[],[0]', "0 1 0 1,0 0 0 0,1 0 0 0"])
+def test_several_class_numbers_are_read_as_a_list_or_as_marks(labels_from, cells):
+    rows = zip(["a", "café", "c"], next(csv.reader([cells])), strict=True)
+    found = labels_from("".join(f"{name};{cell}\n" for name, cell in rows))
+    assert list(map(str, found)) == ["1|3", "(none)", "0"]
 
 
 def test_class_names_that_only_look_like_lists_or_fractions_are_names(labels_from):
@@ -215,8 +239,7 @@ def test_one_class_for_each_image_is_read_in_any_shape(stored_labels, labels):
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
-        ([[0, 1, 1], [1, 0, 0], [0, 1, 0]], "multi-label"),
-        ([[0, 1], [3, 4], [2, 5]], "multi-label"),
+        ([[0, 1, -1], [1, 0, 0], [0, 1, 0]], "only 0 and 1"),
         ([1.0, 0.5, 2.0], "regression"),
         ([[0.5, 0.5], [1.0, 0.0], [0.0, 1.0]], "soft labels"),
         ([1.0, float("nan"), 2.0], "NaN"),
@@ -225,6 +248,12 @@ def test_one_class_for_each_image_is_read_in_any_shape(stored_labels, labels):
 def test_labels_of_another_task_are_refused_with_the_reason(stored_labels, labels, message):
     with pytest.raises(InputError, match=message):
         stored_labels(labels)
+
+
+def test_several_labels_for_each_image_are_read_as_marks_or_as_numbers(stored_labels):
+    marked = stored_labels([[0, 1, 1], [0, 0, 0], [0, 1, 0]])
+    assert [(str(label), label.width) for label in marked] == [("1|2", 3), ("(none)", 3), ("1", 3)]
+    assert list(map(str, stored_labels([[0, 1], [4, 3], [2, 5]]))) == ["0|1", "3|4", "2|5"]
 
 
 def test_numpy_integers_serve_as_labels_and_settings():

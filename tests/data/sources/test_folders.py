@@ -220,7 +220,7 @@ def test_metadata_without_labels_leaves_the_folders_as_classes(tmp_path):
         ({"file_name": ["../a.png"], "label": [0]}, "not a path inside"),
         ({"file_name": ["/a.png"], "label": [0]}, "not a path inside"),
         ({"image": ["a.png"], "label": [0]}, "no column named 'file_name'"),
-        ({"file_name": ["a.png"], "labels": [[3, 4]]}, "multi-label"),
+        ({"file_name": ["a.png"], "labels": [[0.3, 0.7]]}, "soft labels"),
         ({"file_name": ["a.png", "a.png"], "label": [0, 1]}, "second, different label"),
         ({"file_name": [*"abcd"], "breed": [*"xxyy"]}, "If 'breed' holds the labels"),
     ],

@@ -68,7 +68,7 @@ def test_a_yolo_classifier_sees_the_central_square(tmp_path):
     assert load_model(f"{path},size=16").preprocessing == zqba.Preprocessing(16)
 
 
-@pytest.mark.parametrize("task", ["detect", "segment", "multi-label-classification"])
+@pytest.mark.parametrize("task", ["detect", "segment"])
 def test_another_task_is_refused(tmp_path, task):
     with pytest.raises(InputError, match=task):
         load_model(write_onnx(tmp_path / "m.onnx", task=task))
@@ -92,11 +92,17 @@ def test_a_processor_that_cannot_be_used_is_refused_unless_settings_replace_it(t
     assert load_model(f"{path},size=24,mean=0,std=1").preprocessing == zqba.Preprocessing(24)
 
 
-@pytest.mark.parametrize("problem", ["multi_label_classification", "regression"])
-def test_another_problem_type_is_refused(tmp_path, problem):
-    (tmp_path / "config.json").write_text(json.dumps({"problem_type": problem}))
+def test_a_multilabel_task_is_read_from_the_metadata_or_the_config(tmp_path):
+    declared = write_onnx(tmp_path / "other/m.onnx", task="multi-label-classification")
+    (tmp_path / "config.json").write_text('{"problem_type": "multi_label_classification"}')
+    for source in (declared, write_onnx(tmp_path / "m.onnx")):
+        assert load_model(source).task == "multilabel"
+
+
+def test_a_regression_config_is_refused(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"problem_type": "regression"}))
     for source in (write_onnx(tmp_path / "m.onnx"), tmp_path):
-        with pytest.raises(InputError, match=problem):
+        with pytest.raises(InputError, match="regression"):
             load_model(source)
 
 

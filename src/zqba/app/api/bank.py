@@ -13,6 +13,7 @@ from zqba.attacks.banks.learning import learn_bank
 from zqba.attacks.banks.saliency import SaliencyExtractor, saliency_bank
 from zqba.attacks.banks.storage import BANK, save_bank
 from zqba.core.errors import InputError, look_up, require_positive
+from zqba.core.label_sets import are_multilabel
 from zqba.data import first_picture
 from zqba.data.streaming import SHARDS_WITH_MODEL
 from zqba.models.surrogates.surrogate import Surrogate
@@ -42,6 +43,8 @@ def bank(options: BankOptions) -> Bank:
     _check_options(options)
     with reserve_output(BANK, options.output) as output:
         _, images = list_images(options)
+        if are_multilabel(entry.label for entry in images.entries):  # A map is of one class.
+            images = images.labelled(lambda _: None)
         sample = first_picture(images).raster
         surrogates = [Surrogate(model, sample, runtime) for model in models]
         size = surrogates[0].model.preprocessing.framed_size(sample.shape[:2])

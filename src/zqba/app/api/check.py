@@ -25,6 +25,7 @@ class TargetCheck:
     clean_accuracy: float | None  # On the sample. None without labels.
     problems: Sequence[str]  # Any of these stops `evaluate`.
     warnings: Sequence[str]
+    thresholds: Mapping[int, float]  # By output, for a binary or multi-label model.
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,6 @@ def check(options: CheckOptions) -> Check:
         findings = examine(sample := Sample(target, images, outputs))
         accuracy = sample.accuracy if sample.labelled else None
         setup = target.model, target.outputs, outputs, len(sample), accuracy
-        checked.append(TargetCheck(*setup, findings.problems, findings.warnings))
+        checked.append(TargetCheck(*setup, *findings, target.decision.thresholds))
     sizes = [size for size, _ in Counter(sample_sizes(images)).most_common()]
     return Check(images.name, len(images), sizes, checked)

@@ -12,7 +12,9 @@ from zqba.app.scope import Scope, resolve
 from zqba.app.signatures import with_options
 from zqba.attacks import ATTACKS
 from zqba.attacks.config import AttackConfig
+from zqba.core.criterion import output_of
 from zqba.core.errors import InputError, SetupWarning
+from zqba.core.label_sets import single_labels
 from zqba.core.storage.folders import RUN_FOLDER
 from zqba.data import Images
 from zqba.evaluation import planning
@@ -93,8 +95,9 @@ def _check_targets(options: EvaluateOptions, targets: Targets, scope: Scope) -> 
     if server and options.ray:
         raise InputError(f"{refusal} Leave --ray out, or give a copy of the model.")
     if scope.toward:
-        for (target, outputs), label in product(targets.items(), scope.attacked.classes()):
-            if outputs[label] == outputs[scope.toward]:
+        attacked_classes = single_labels(scope.attacked.classes())
+        for (target, outputs), label in product(targets.items(), attacked_classes):
+            if outputs.get(label) == output_of(scope.toward, outputs):
                 raise InputError(
                     f"{target.name} has one output for {label} and {scope.toward}, so no attack is "
                     "needed. Give those images one label, or choose other classes with --from."

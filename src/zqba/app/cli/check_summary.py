@@ -22,6 +22,8 @@ def lines(check: "Check") -> Iterator[str]:
         if model.output_subset:
             subset = _first(list(map(str, model.output_subset)))
             yield f"  Classes         only those listed are scored: its own outputs {subset}"
+        if target.thresholds:
+            yield f"  Says yes        {_thresholds(target)}"
         if target.clean_accuracy is None:
             yield "  Labels          none, so a run measures agreement with the clean predictions"
         else:
@@ -32,13 +34,20 @@ def lines(check: "Check") -> Iterator[str]:
             yield "  No problem found"
 
 
-def _mapping(target: "TargetCheck") -> str:
-    def named(output: int) -> str:
-        names = target.model.classes or ()
-        return f" ({names[output].partition(',')[0]})" if len(names) == target.outputs else ""
+def _thresholds(target: "TargetCheck") -> str:
+    above = [f"to {_output(target, n)} above {at:g}" for n, at in target.thresholds.items()]
+    return _first(above) + ", each by itself" * bool(target.model.task)
 
+
+def _mapping(target: "TargetCheck") -> str:
     pairs = sorted(target.label_outputs.items(), key=lambda pair: pair[1])
-    return _first([f"{label} is output {output}{named(output)}" for label, output in pairs])
+    return _first([f"{label} is {_output(target, output)}" for label, output in pairs])
+
+
+def _output(target: "TargetCheck", output: int) -> str:
+    names = target.model.classes or ()
+    name = f" ({names[output].partition(',')[0]})" if len(names) == target.outputs else ""
+    return f"output {output}{name}"
 
 
 def _first(items: list[str]) -> str:

@@ -20,7 +20,7 @@ from zqba.attacks import ATTACKS
 from zqba.attacks.banks.bank import Bank
 from zqba.attacks.banks.storage import load_bank
 from zqba.core import seeds
-from zqba.core.criterion import MISCLASSIFICATION, Criterion
+from zqba.core.criterion import Criterion
 from zqba.core.errors import InputError
 from zqba.core.images import Picture
 from zqba.core.progress import say
@@ -212,7 +212,7 @@ class _CachingTarget(Target):
         self,
         pictures: Sequence[Picture],
         labels: PerImage | None,
-        criterion: Criterion = MISCLASSIFICATION,
+        criterion: Criterion | None = None,
     ) -> Scored:
         ids, digests = tuple(p.id for p in pictures), [p.digest for p in pictures]
         if ids not in self._clean:  # Clean pictures are scored before their attacked copies.

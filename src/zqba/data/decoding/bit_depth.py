@@ -139,7 +139,7 @@ def _colour_bytes(file: Path | bytes, low: bool) -> np.ndarray:
     with open_file(file) as image:
         first = image.tile[0]
         if _raw_mode(first) == "LA;16B":  # It has no opposite, but its four bytes fit RGBA.
-            image.tile = [first._replace(args="RGBA")]
+            image.tile = [_with_raw_mode(first, "RGBA")]
             return np.asarray(image)[..., [1, 3] if low else [0, 2]]
         if image.format == "PPM":
             image.tile = [first._replace(codec_name="raw", args="RGB;16B")]
@@ -151,6 +151,9 @@ def _colour_bytes(file: Path | bytes, low: bool) -> np.ndarray:
 def _in_opposite_order(tile: Any) -> Any:
     raw_mode = _raw_mode(tile)
     is_big_endian = raw_mode.endswith("B") or (raw_mode.endswith("N") and sys.byteorder == "big")
-    opposite = raw_mode[:-1] + ("L" if is_big_endian else "B")
-    args = opposite if isinstance(tile.args, str) else (opposite, *tile.args[1:])
-    return tile._replace(args=args)
+    return _with_raw_mode(tile, raw_mode[:-1] + ("L" if is_big_endian else "B"))
+
+
+def _with_raw_mode(tile: Any, mode: str) -> Any:
+    """Keeps the decoder's other arguments, such as whether a PNG is interlaced."""
+    return tile._replace(args=mode if isinstance(tile.args, str) else (mode, *tile.args[1:]))

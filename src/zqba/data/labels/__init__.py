@@ -1,23 +1,45 @@
-"""From labels as sources store them to one class for each image."""
+"""From labels as sources store them to a class, or a set of labels, for each image."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from zqba.core.errors import InputError
 from zqba.core.images import Label
+from zqba.core.label_sets import LabelSet, members_of
 
-ClassValue = int | str | None  # A class's number or name, or no label.
+
+class LabelList(NamedTuple):
+    """The numbers or names of a multi-label image's labels, as in `LabelSet`."""
+
+    values: tuple[int | str, ...]
+    width: int | None = None
+
+
+ClassValue = int | str | LabelList | None  # A class's number or name, several, or no label.
 Where = Callable[[int], str]  # Says where the label at an index is, to begin a sentence.
 
-ONE_CLASS = "Give each image one class, or pass --no-labels to measure agreement."
+USE_CLASSES = "Give each image its class or classes, or pass --no-labels to measure agreement."
 
 
 def to_label(value: ClassValue, names: Mapping[int, str]) -> Label | None:
     """Joins a class number with its name in `names`. A name made of digits is a class number."""
+    if isinstance(value, LabelList):
+        members = {to_label(member, names) for member in value.values}
+        return LabelSet(members=tuple(sorted(filter(None, members), key=repr)), width=value.width)
     name = names.get(value) if isinstance(value, int) else None
     return None if value is None else _label(value, name)
+
+
+def to_value(label: Label | None) -> ClassValue:
+    """Undoes `to_label`."""
+    values = [
+        member.name or "" if member.index is None else member.index for member in members_of(label)
+    ]
+    if isinstance(label, LabelSet):
+        return LabelList(tuple(values), label.width)
+    return values[0] if values else None
 
 
 @lru_cache(maxsize=2**16)  # So that the images of a class share one object.
@@ -48,7 +70,7 @@ def listed_values(labels: Any, count: int, where: Where) -> list[ClassValue]:
 def class_values(labels: Iterable[Any], where: Where) -> list[ClassValue]:
     """Reduces numbers, names, arrays of one element and one-hot rows to class numbers and names.
 
-    The labels of a multi-label or a regression task are refused.
+    If any image has several labels or none, each gets a list. Those of a regression are refused.
     """
     values: list[Any] = [label if type(label) is int else plain_value(label) for label in labels]
     rows = [value for value in values if value is not None]
@@ -56,7 +78,11 @@ def class_values(labels: Iterable[Any], where: Where) -> list[ClassValue]:
     # Only the whole set shows whether [0, 1] is a one-hot row or a list of two classes.
     has_rows = len(widths) == 1 and min(widths) > 1
     is_one_hot = has_rows and all(row.count(0) + row.count(1) == len(row) for row in rows)
-    read = _marked_class if is_one_hot else _class_value
+    if is_one_hot and all(row.count(1) == 1 for row in rows):
+        return [row and row.index(1) for row in values]
+    if is_one_hot:
+        return [row and _marked(row) for row in values]
+    read = _label_list if any(isinstance(row, list) for row in rows) else _class_value
     return [None if value is None else read(value, i, where) for i, value in enumerate(values)]
 
 
@@ -68,35 +94,42 @@ def plain_value(label: Any) -> Any:
     return label.decode(errors="replace") if isinstance(label, bytes) else label
 
 
-def _marked_class(marks: list[Any], row: int, where: Where) -> int:
-    if marks.count(1) != 1:
+def _marked(marks: list[Any]) -> LabelList:
+    return LabelList(tuple(index for index, mark in enumerate(marks) if mark), len(marks))
+
+
+def _label_list(value: Any, row: int, where: Where) -> LabelList:
+    listed = value if isinstance(value, list) else [value]
+    if any(isinstance(member, float) and member % 1 for member in listed):
         raise InputError(
-            f"{where(row)} marks {marks.count(1)} classes, so the labels are multi-label, not "
-            f"one-hot. {ONE_CLASS}"
+            f"{where(row)} is {value!r:.60}, which is a row of fractions, as in regression or soft "
+            f"labels, and not a class. {USE_CLASSES}"
         )
-    return marks.index(1)
+    members = [_class_value(plain_value(member), row, where) for member in listed]
+    numbers = [member for member in members if isinstance(member, int)]
+    if len(set(numbers)) < len(numbers) or min(numbers, default=0) < 0:
+        raise InputError(
+            f"{where(row)} is {value!r:.60}, which is no list of class numbers. Multi-label rows "
+            "must all be of one length, and hold only 0 and 1."
+        )
+    return LabelList(tuple(members))
 
 
-def _class_value(value: Any, row: int, where: Where) -> ClassValue:
+def _class_value(value: Any, row: int, where: Where) -> int | str:
     if isinstance(value, str):
         return value
     if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
         return int(value)
     if isinstance(value, float) and math.isnan(value):
         raise InputError(f"{where(row)} is NaN. Fill it in, or remove the image.")
+    cause = "not a class number or name"
     if isinstance(value, float):
         cause = "a fraction, as in regression, and not a class"
-    elif isinstance(value, list) and any(isinstance(v, float) and v % 1 for v in value):
-        cause = "a row of fractions, as in regression or soft labels, and not a class"
-    elif isinstance(value, list):
-        cause = f"a list of {len(value)} labels, as in multi-label classification"
-    else:
-        cause = "not a class number or name"
-    raise InputError(f"{where(row)} is {value!r:.60}, which is {cause}. {ONE_CLASS}")
+    raise InputError(f"{where(row)} is {value!r:.60}, which is {cause}. {USE_CLASSES}")
 
 
 def second_label(place: object, name: object) -> InputError:
     return InputError(
-        f"{place} gives {name!r} a second, different label, as in multi-label classification. "
-        f"{ONE_CLASS}"
+        f"{place} gives {name!r} a second, different label. Remove one or, for a multi-label "
+        "model, put all of an image's labels in one row, as in cat|dog."
     )

@@ -8,18 +8,23 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from zqba.core.errors import InputError
 from zqba.core.images import Label, plain_name
+from zqba.core.label_sets import LabelSet
 from zqba.core.storage.privacy import shareable
 from zqba.data.collection import Images
 from zqba.data.decoding.formats import has_image_suffix
-from zqba.data.labels import class_values, second_label, to_label
+from zqba.data.labels import LabelList, class_values, second_label, to_label
 from zqba.data.labels.layout import FileNames, Row, read_table
 from zqba.data.labels.text import text_values
 
 # Such a table has no list of class names, so a column of names outranks one of numbers.
-HEADINGS = ("label", "labels", "class", "class name", "category", "target", "class id", "y")
+HEADINGS = (
+    *("label", "labels", "class", "class name", "category", "target", "class id", "y"),
+    *("classes", "tags", "findings", "finding labels"),
+)
 SPLIT_HEADINGS = ("split", "set", "subset", "fold")
 YES = re.compile(r"1([.,]0+)?(e\+0+)?|true", re.IGNORECASE)
 YES_OR_NO = re.compile(r"[01]([.,]0+)?(e\+0+)?|true|false|", re.IGNORECASE)
@@ -82,9 +87,8 @@ def _labels(path: Path, above: Sequence[Row], rows: Sequence[Row], name_column: 
         overrun = next((row for row in rows if any(row.cells[column + 1 :])), None)
         if overrun and len(header.cells) == column + 1:
             raise InputError(
-                f"Line {overrun.line} of {path} has more cells than its header, as in multi-label "
-                "classification. Give each image one class, and quote a label that holds the "
-                "separator."
+                f"Line {overrun.line} of {path} has more cells than its header. Put quotes around "
+                "a cell that holds the separator, such as a multi-label image's list of labels."
             )
     elif len(filled) == 1:
         column = min(filled)
@@ -92,8 +96,9 @@ def _labels(path: Path, above: Sequence[Row], rows: Sequence[Row], name_column: 
         return _one_hot_labels(path, rows, one_hot)
     else:
         raise InputError(
-            f"Cannot tell which column of {path} has the labels. Head one 'label'. Several labels "
-            "for an image (multi-label) and columns of fractions (regression) are not classes."
+            f"Cannot tell which column of {path} has the labels. Head one 'label'. For multi-label "
+            "data, list an image's labels in it, as in cat|dog, or keep only the names and a "
+            "column of 0 and 1 for each label. Fractions (regression) are not classes."
         )
     cells = [row.cell(column) for row in rows]
     values = text_values(cells, lambda i: f"The label on line {rows[i].line} of {path}")
@@ -139,9 +144,15 @@ def _one_hot_labels(path: Path, rows: Sequence[Row], columns: dict[int, str]) ->
     values = class_values(marks, lambda i: f"Line {rows[i].line} of {path}")
     headings = list(columns.values())
     are_numbers = all(heading.isdecimal() for heading in headings)
-    labels: dict[object, Label] = {
-        index: Label(index=int(heading)) if are_numbers else Label(heading or None, index)
+    labels = [
+        Label(index=int(heading)) if are_numbers else Label(heading or None, index)
         for index, heading in enumerate(headings)
-    }
+    ]
+
+    def named(value: Any) -> Label:
+        if isinstance(value, LabelList):
+            return LabelSet(members=tuple(labels[int(i)] for i in value.values), width=value.width)
+        return labels[int(value)]
+
     count = len(headings) if all(headings) and not are_numbers else None
-    return [labels[value] for value in values], count
+    return list(map(named, values)), count

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from zqba.core.errors import InputError
-from zqba.data.labels import ClassValue, Where, class_values
+from zqba.data.labels import ClassValue, LabelList, Where, class_values
 
 BLANKS = ("", "NAN", "N/A", "#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!")
 INTEGER = re.compile(r"[+-]?\d{1,18}")
@@ -18,7 +18,10 @@ BOXES = re.compile(r"(n\d{8}( -?\d+){4} ?)+")
 
 
 def text_values(cells: Sequence[str], where: Where) -> list[ClassValue]:
-    """Reads the class that each cell of a column names, which is None where the cell is blank."""
+    """Reads the class that each cell of a column names, which is None where the cell is blank.
+
+    In a column that lists several labels for some images, an empty cell lists none.
+    """
     distinct = {cell: " ".join(cell.split()) for cell in dict.fromkeys(cells)}
     filled = {text for text in distinct.values() if text.upper() not in BLANKS}
     # "1.5" is a fraction among numbers, and a class's name among words.
@@ -30,12 +33,18 @@ def text_values(cells: Sequence[str], where: Where) -> list[ClassValue]:
                 f"{where(cells.index(cell))} is {cell!r}, which may be thousands or a fraction, as "
                 "in regression. Write class numbers with digits only."
             )
-    lists = _lists_of_names(filled)
+    lists = _lists_of_names(filled, has_empty_cells="" in distinct.values())
     parsed = {
         cell: lists.get(text) or _parse(text, are_numbers) if text in filled else None
         for cell, text in distinct.items()
     }
-    return class_values((parsed[cell] for cell in cells), where)
+    values = class_values((parsed[cell] for cell in cells), where)
+    if not any(isinstance(value, LabelList) and not value.width for value in values):
+        return values
+    return [
+        value if distinct[cell] else LabelList(())
+        for cell, value in zip(cells, values, strict=True)
+    ]
 
 
 def _parse(text: str, are_numbers: bool) -> object:
@@ -57,18 +66,27 @@ def _parse_list(text: str) -> list[object]:
     return [_parse(item.strip(), are_numbers=True) for item in items if item]
 
 
-def _lists_of_names(labels: Collection[str]) -> dict[str, list[str]]:
+def _lists_of_names(labels: Collection[str], has_empty_cells: bool) -> dict[str, list[str]]:
     """Finds the cells that list several classes, by their parts being other cells' labels.
 
     One name may have commas and spaces too, as "tench, Tinca tinca" does, so those take more
-    evidence than bars and semicolons.
+    evidence than bars and semicolons, such as cells that list nothing. A separator that one cell
+    shows then divides them all.
     """
 
-    def joined(separator: str, enough: Callable[[Iterable[bool]], bool]) -> dict[str, list[str]]:
-        split = {label: re.split(separator, label) for label in labels}.items()
-        return {k: parts for k, parts in split if parts[1:] and enough(p in labels for p in parts)}
+    def shown_by(separator: str, enough: Callable[[Iterable[bool]], bool]) -> int:
+        split = (re.split(separator, label) for label in labels)
+        return sum(len(parts) > 1 and enough(part in labels for part in parts) for parts in split)
 
-    lists = joined(r" ?[|;] ?", any) | joined(", ?", all)
-    # "orange", "juice" and "orange juice" may be three classes, but a second case is a pattern.
-    spaced = joined(" ", all)
-    return lists | spaced if len(spaced) > 1 else lists
+    evidence = {
+        r" ?\| ?": any("|" in label for label in labels),
+        " ?; ?": shown_by(" ?; ?", any),
+        " ?, ?": shown_by(" ?, ?", all) or (has_empty_cells and shown_by(" ?, ?", any)),
+        # "orange", "juice" and "orange juice" may be three classes, but a second case is a pattern.
+        " ": shown_by(" ", all) > 1,
+    }
+    if (separator := next(filter(evidence.get, evidence), None)) is None:
+        return {}
+    worded = (text for text in labels if not (BRACKETED.fullmatch(text) or NUMBERS.fullmatch(text)))
+    split = {text: list(filter(None, re.split(separator, text))) for text in worded}
+    return {text: parts for text, parts in split.items() if parts != [text]}

@@ -1,16 +1,17 @@
 """Image files: one, a folder of them, or a folder of class folders."""
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from zqba.core.errors import InputError
-from zqba.core.images import Entry, Label
+from zqba.core.images import Entry
+from zqba.core.label_sets import label_from
 from zqba.core.storage.folders import IMAGE_FOLDER
 from zqba.data.collection import Images
 from zqba.data.labels import to_label
 from zqba.data.labels.metadata import with_metadata_labels
 from zqba.data.sources import Request
+from zqba.data.sources.file_names import path_id
 from zqba.data.sources.file_tree import FileTree
 from zqba.data.sources.parquet import is_image_shard, open_shards
 from zqba.data.sources.protected_paths import protected_paths
@@ -58,7 +59,7 @@ def open_folder(folder: Path, request: Request) -> Images:
     images = Images(name, entries, read, protected_paths([folder, *tree.links]), tree.unreadable)
     # What `perturb` made from a Parquet file or an array has fuller labels than its paths show.
     if listed := IMAGE_FOLDER.read_index(folder).get("images"):
-        labels = {image["file"]: image["label"] and Label(**image["label"]) for image in listed}
+        labels = {image["file"]: image["label"] and label_from(image["label"]) for image in listed}
         return images.labelled(lambda entry: labels.get(entry.id, entry.label))
     if not request.use_labels:
         return images
@@ -79,10 +80,3 @@ def path_entries(files: Sequence[str]) -> list[Entry]:
         first, is_nested, _ = image_id.partition("/")
         entries.append(Entry(image_id, to_label(first, {}) if is_nested else None, position))
     return entries
-
-
-def path_id(relative: str) -> str:
-    """Spells out the bytes of a path that are not valid Unicode, which results could not store."""
-    if relative.isascii():
-        return relative
-    return os.fsencode(relative).decode(errors="backslashreplace")

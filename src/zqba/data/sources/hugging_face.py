@@ -7,10 +7,11 @@ import pyarrow as pa
 
 from zqba.core.errors import InputError
 from zqba.core.images import plain_name
-from zqba.data.collection import Images, Undecoded, Unreadable, row_entries
+from zqba.data.collection import Images, Undecoded, Unreadable
 from zqba.data.labels import count_positional_classes
 from zqba.data.labels.columns import Table
 from zqba.data.sources import Request
+from zqba.data.sources.file_names import stored_entries
 from zqba.data.sources.protected_paths import protected_paths
 
 PATH_COLUMNS = (
@@ -37,9 +38,13 @@ def open_hugging_face(request: Request) -> Images | None:
 
     files = [file["filename"] for file in dataset.cache_files]
     files += (path for chunk in dataset.data.column(column).chunks for path in stored_paths(chunk))
+    names = []
+    if source := name_column(schema, column):
+        whole = arrow.select_columns([source.partition(".")[0]])
+        names = [name for rows in whole.iter(1000) for name in rows.flatten()[source].to_pylist()]
     return Images(
         name=dataset.info.dataset_name or "Dataset",
-        entries=row_entries(labels or [None] * len(dataset)),
+        entries=stored_entries(labels or [None] * len(dataset), names),
         read=read,
         paths=protected_paths(files),
         positional_classes=count_positional_classes(table.class_names.get("label", ()))
@@ -63,6 +68,14 @@ def image_column(source: str, schema: pa.Schema) -> str:
             f"are {', '.join(schema.names)}."
         )
     return names[0]
+
+
+def name_column(schema: pa.Schema, images: str) -> str | None:
+    """Finds the column, or the field of the column of images, that has each image's file name."""
+    texts = {plain_name(field.name): field.name for field in schema if field.type in TEXT}
+    fields = (field for field in schema.field(images).flatten() if field.type in TEXT)
+    inner = [field.name for field in fields if field.name in (images, f"{images}.path")]
+    return next(iter([texts[name] for name in PATH_COLUMNS if name in texts] + inner), None)
 
 
 def stored_image(cell: pa.Scalar, locate: Callable[[str], Undecoded]) -> Undecoded:

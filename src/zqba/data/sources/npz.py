@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from zqba.core.errors import InputError, describe
+from zqba.core.label_sets import single_labels
 from zqba.data.collection import Images
 from zqba.data.labels import listed_values, to_label
 from zqba.data.labels.columns import unnamed_labels
@@ -48,9 +49,10 @@ def open_npz(request: Request) -> Images | None:
     if key is None:
         return array_images(path, pixels, [None] * len(pixels))
     values = listed_values(arrays[key], len(pixels), lambda row: f"{key}[{row}] in {path}")
-    if names and any(isinstance(value, int) and value not in names for value in values):
+    labels = [to_label(value, names) for value in values]
+    if names and any(x.index is not None and x.index not in names for x in single_labels(labels)):
         raise InputError(f"{path} has labels beyond its {len(names)} classes. Number them from 0.")
-    return array_images(path, pixels, (to_label(value, names) for value in values))
+    return array_images(path, pixels, labels)
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:

@@ -11,10 +11,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from zqba.core.images import Label
-from zqba.data.collection import Images, Undecoded, Unreadable, row_entries
+from zqba.data.collection import Images, Undecoded, Unreadable
 from zqba.data.labels.columns import Table, parquet_file
 from zqba.data.sources import Request
-from zqba.data.sources.hugging_face import BYTES, image_column, stored_image, stored_paths
+from zqba.data.sources.file_names import stored_entries
+from zqba.data.sources.hugging_face import (
+    BYTES,
+    image_column,
+    name_column,
+    stored_image,
+    stored_paths,
+)
 from zqba.data.sources.protected_paths import protected_paths
 from zqba.data.sources.splits import NUMBERED_SHARD
 
@@ -50,6 +57,7 @@ def is_image_shard(path: Path) -> bool:
 def open_shards(paths: Sequence[Path], name: str, request: Request) -> Images:
     """Lists the files as one table. A file's paths may lead into its own folder, or into --data."""
     shards, labels, files = [], list[Label | None](), list(map(str, paths))
+    names: list[str | None] = []
     for path in paths:
         folders = [path.parent] if request.data is None else [path.parent, request.data]
         roots = [Path(os.path.normpath(folder.absolute())) for folder in folders]
@@ -60,6 +68,8 @@ def open_shards(paths: Sequence[Path], name: str, request: Request) -> Images:
             if request.use_labels:
                 own = Table.from_arrow(str(path), file.schema_arrow, file.read).labels(shard.column)
             labels += own or [None] * file.metadata.num_rows
+            if source := name_column(file.schema_arrow, shard.column):
+                names += file.read([source]).flatten()[source].to_pylist()
             located = map(shard.locate, _paths_in(file, shard.column))
             files += (str(found) for found in located if isinstance(found, Path))
         shards.append((shard, len(labels)))
@@ -69,7 +79,7 @@ def open_shards(paths: Sequence[Path], name: str, request: Request) -> Images:
             if wanted := _between(rows, shard.first_row, stop):
                 yield from shard.read(wanted)
 
-    return Images(name, row_entries(labels), read, protected_paths(files))
+    return Images(name, stored_entries(labels, names), read, protected_paths(files))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,12 @@ Each check takes a `Sample` and returns None, or a message with the cause and it
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from zqba.evaluation.checks.labels import check_class_order, check_folder_order, check_label_offset
+from zqba.evaluation.checks.labels import (
+    check_class_order,
+    check_folder_order,
+    check_label_offset,
+    check_label_order,
+)
 from zqba.evaluation.checks.outputs import (
     check_deterministic,
     check_not_features,
@@ -17,6 +22,7 @@ from zqba.evaluation.checks.sample import Sample
 from zqba.evaluation.results.statistics import wilson_interval
 
 PLAINLY_RIGHT = 0.9  # A share of the first few images. No slip leaves that many right.
+RANKING_ALLOWANCE = 0.1  # A useful multi-label model's mean AUC is at least 0.625 plus this.
 
 
 class CheckResult(NamedTuple):
@@ -40,18 +46,24 @@ def _low_accuracy(sample: Sample) -> str | None:
     if sample.accuracy >= PLAINLY_RIGHT:
         return None
     sample.enlarge()
-    numbering = (
-        check_folder_order(sample) or check_label_offset(sample) or check_class_order(sample)
-    )
+    is_multilabel = sample.runner.model.task
+    numbering = check_label_order(sample) if is_multilabel else _check_numbering(sample)
     # Swapped channels can pass for swapped classes, so both are named where both would help.
     if causes := [cause for cause in (numbering, check_preprocessing(sample)) if cause]:
         return " Or else: ".join(causes)
     return None if sample.beats_chance else check_not_features(sample) or _near_chance(sample)
 
 
+def _check_numbering(sample: Sample) -> str | None:
+    return check_folder_order(sample) or check_label_offset(sample) or check_class_order(sample)
+
+
 def _near_chance(sample: Sample) -> str | None:
     chance = 1 / sample.runner.outputs
-    if wilson_interval(sum(sample.correct), len(sample))[1] > chance + (1 - chance) / 4:
+    highest = wilson_interval(sum(sample.correct), len(sample))[1]
+    if sample.runner.model.task:
+        chance, highest = 0.5, sample.ranking_interval()[1] - RANKING_ALLOWANCE
+    if highest > chance + (1 - chance) / 4:
         return None  # On so few images, it could still be a good model.
     return (
         f"{sample.in_words()}, which is near chance. Likely causes: normalisation missing or "
@@ -63,7 +75,8 @@ def _near_chance(sample: Sample) -> str | None:
 
 def _doubts(sample: Sample) -> Iterator[str]:
     model = sample.runner.model
-    if len(sample) >= 8 and len(set(sample.predictions)) == 1 and len(set(sample.labels)) != 1:
+    answers, labels = (len(set(map(str, each))) for each in (sample.predictions, sample.labels))
+    if len(sample) >= 8 and answers == 1 and labels != 1 and not model.task:
         yield (
             f"{model.name} predicts class {sample.predictions[0]} for all of {len(sample)} images. "
             "Unless they are all of that class, check its weights and its normalisation."

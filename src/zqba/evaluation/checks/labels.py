@@ -2,9 +2,13 @@
 
 from collections import Counter, defaultdict
 
-from zqba.evaluation.checks.sample import Sample
+import numpy as np
+
+from zqba.evaluation.checks.sample import STANDARD_ERRORS, Sample
+from zqba.evaluation.results.roc import error_by_chance, roc_curve
 
 LEAST_TO_JUDGE_A_CLASS = 4
+LEAST_AREA_GAINED = 0.2  # Under a label's ROC curve.
 
 
 def check_folder_order(sample: Sample) -> str | None:
@@ -62,4 +66,26 @@ def check_class_order(sample: Sample) -> str | None:
         f"{sample.in_words()}, and steadily takes class {examples}, so its outputs are in "
         "another order than the labels, unless these images were attacked already. List them in "
         "its order with ,classes=FILE."
+    )
+
+
+def check_label_order(sample: Sample) -> str | None:
+    """Finds labels of a multi-label model that each follow another output, and not their own."""
+    marks, scores = sample.marks, sample.logits.numpy()
+    ranks, moved = scores.argsort(axis=0).argsort(axis=0), {}
+    for label in np.flatnonzero(marks.any(axis=0) & ~marks.all(axis=0)):
+        truth = marks[:, label]
+        best = int(ranks[truth].mean(axis=0).argmax())
+        own, other = (roc_curve(truth, scores[:, output]) for output in (label, best))
+        gap = max(STANDARD_ERRORS * error_by_chance(truth), LEAST_AREA_GAINED)
+        if own and other and other.area > max(own.area, 0.5) + gap:
+            moved[int(label)] = best
+    # Labels that go together make a weak output lose to a good one, but not the other way too.
+    swapped = {label: best for label, best in moved.items() if best in moved}
+    if len(set(swapped.values())) < 2:
+        return None
+    examples = " and ".join(f"label {a} follows output {b}" for a, b in list(swapped.items())[:2])
+    return (
+        f"{sample.in_words()}, and {examples}, so its outputs are in another order than the "
+        "labels. List them in its order with ,classes=FILE."
     )

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from zqba.evaluation.checks.sample import Sample
-from zqba.models.outputs.scores import ScoresError, look_like_probabilities
+from zqba.models.outputs.scores import ScoresError
+from zqba.models.outputs.tasks import STATE_THE_TASK
 
 # How far logits may move, as shares of their spread. Quantised models move a little with a batch.
 REPEAT_TOLERANCE, BATCH_TOLERANCE = 0.02, 0.2
@@ -47,8 +48,7 @@ def check_deterministic(sample: Sample) -> str | None:
 def check_not_features(sample: Sample) -> str | None:
     """Finds outputs that look like features. A classifier's can too, so labels overrule this."""
     runner, values = sample.runner, sample.logits
-    # A server's probabilities come as they are, and a sure one has length 1 too.
-    if runner.model.classes or look_like_probabilities(values):
+    if runner.model.classes:
         return None
     as_wide_as_a_layer = runner.outputs >= LEAST_WIDTH and runner.outputs % WIDTH_STEP == 0
     if (values.norm(dim=1) - 1).abs().max() < 5e-3:
@@ -71,7 +71,7 @@ def check_single_label(sample: Sample) -> str | None:
     """Finds probabilities that add up to more than 1, and often say yes to no class or to two."""
     runner, values = sample.runner, sample.logits
     not_one_class = ((values > 0.5).sum(dim=1) != 1).float().mean() >= 0.25
-    if not (_within_0_and_1(values) and not_one_class):
+    if runner.model.task or not (_within_0_and_1(values) and not_one_class):
         return None
     # Other scores may fall in 0..1 too, but only a sigmoid holds them there on any input.
     if not runner.model.remote:  # A server is sent only the images that it is scored on.
@@ -85,8 +85,8 @@ def check_single_label(sample: Sample) -> str | None:
         return None
     return (
         f"The outputs of {runner.name} are separate probabilities that do not add up to 1, as "
-        "after a multi-label model's sigmoid, and zqba measures one class an image. If it does "
-        "have exactly one, export the logits from before the sigmoid."
+        f"after a multi-label model's sigmoid. If it is one, {STATE_THE_TASK}. If each image has "
+        "exactly one class, export the logits from before the sigmoid."
     )
 
 

@@ -4,11 +4,14 @@ import copy
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
+import numpy as np
 import torch
 
 from zqba.core.images import Picture, resize_raster
 from zqba.data import Images, readable_pictures
+from zqba.evaluation.results.roc import error_by_chance, roc_curve
 from zqba.evaluation.results.statistics import wilson_interval
 from zqba.models.model import Model
 from zqba.models.outputs.classes import OutputsByLabel
@@ -17,22 +20,22 @@ from zqba.models.runner import Runner
 
 FIRST_SAMPLE, FULL_SAMPLE = 16, 128  # Most setups are plainly right after the first few.
 MOST_PIXELS = 2**26
-CONFIDENCE = 0.998
+CONFIDENCE, STANDARD_ERRORS = 0.998, 3
 
 
 class Sample:
     """Scores a few images at once, and more on request. Without labels, `outputs` is empty.
 
     Attributes:
-        labels: The output that is right for each picture. It is empty without labels.
+        labels: The prediction that is right for each picture. It is empty without labels.
         correct: Whether the model is right on each picture.
     """
 
     def __init__(self, runner: Runner, images: Images, outputs: OutputsByLabel) -> None:
         self.runner, self.outputs, self.labelled = runner, outputs, bool(outputs)
         self.pictures: list[Picture] = []
-        self.labels: list[int] = []
-        self.predictions: list[int] = []
+        self.labels: list[Any] = []
+        self.predictions: list[Any] = []
         self.correct: list[bool] = []
         self.logits = torch.empty(0, runner.outputs)
         self._unread = self._read(images)
@@ -47,9 +50,31 @@ class Sample:
 
     @property
     def beats_chance(self) -> bool:
+        # With a threshold or a rare class, a model may rank well and yet be seldom right.
+        if self.runner.decision.thresholds and self.ranking_interval()[0] > 0.5:
+            return True
+        if self.runner.model.task:
+            return False
         lowest, _ = wilson_interval(sum(self.correct), len(self), CONFIDENCE)
         # One lucky hit among many classes is no evidence, whatever the interval says.
         return sum(self.correct) > 1 and lowest > 1 / self.runner.outputs
+
+    @property
+    def marks(self) -> np.ndarray:
+        """Which of the outputs each picture is labelled with."""
+        labels = np.array(self.labels)
+        return labels if labels.ndim == 2 else labels[:, None] == np.arange(self.runner.outputs)
+
+    def ranking_interval(self) -> tuple[float, float]:
+        """Bounds the mean area under the ROC curves of the outputs that have a threshold."""
+        marks, scores = self.marks, self.runner.decision.probabilities(self.logits).numpy()
+        curves = {n: roc_curve(marks[:, n], scores[:, n]) for n in self.runner.decision.thresholds}
+        if not (areas := {n: curve.area for n, curve in curves.items() if curve}):
+            return 0, 1
+        # Labels go together, so several may be no better evidence than one.
+        reach = np.mean([STANDARD_ERRORS * error_by_chance(marks[:, n]) for n in areas])
+        mean = np.mean(list(areas.values()))
+        return float(mean - reach), float(mean + reach)
 
     def in_words(self) -> str:
         return f"{self.runner.name} is right on {sum(self.correct)} of {len(self)} clean images"
@@ -58,10 +83,9 @@ class Sample:
         """Scores further images, until there are `count` or they would take too much memory."""
         if not (new := list(islice(self._unread, count - len(self)))):
             return
-        labels = [self.outputs[picture.label] for picture in new] if self.labelled else []
-        scored = self.runner.score(new, torch.tensor(labels) if labels else None)
+        scored = self.runner.score(new, self.runner.answers(new, self.outputs))
         self.pictures += new
-        self.labels += labels
+        self.labels += scored.labels.tolist() if self.labelled else []
         self.predictions += scored.predictions.tolist()
         self.correct += scored.correct.tolist()
         self.logits = torch.cat([self.logits, scored.logits])

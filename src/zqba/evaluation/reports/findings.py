@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -62,6 +62,8 @@ class TargetSection:
 
     def weakest_classes(self) -> Iterator[Cells]:
         """Yields a row for each of the classes in which the largest share of images flipped."""
+        if self._rows["clean_prediction"].null_count:  # A multi-label target has its own table.
+            return
         truth, (before, after) = true_classes(self._rows), correctness(self._rows)
         classes, groups, images = np.unique(truth, return_inverse=True, return_counts=True)
         right, still, flipped = (np.bincount(groups, w) for w in (before, after, before & ~after))
@@ -82,6 +84,11 @@ class TargetSection:
             (row,) = self._rows.slice(position, 1).to_pylist()
             small = PIL.Image.open(io.BytesIO(example.strip)).height < gallery.LONGEST_SIDE / 2
             yield row | {"png": base64.b64encode(example.strip).decode(), "small": small}
+
+    def prediction(self, row: Mapping[str, Any], column: str) -> str:
+        """Names the class in a row's `column`, or the labels that take its place."""
+        outputs = row[f"{column}s"] if row[column] is None else [row[column]]
+        return " and ".join(map(self.class_name, outputs)) or "no label"
 
     def class_name(self, output: int) -> str:
         return str(self._class_names.get(str(output), output))

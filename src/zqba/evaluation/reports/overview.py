@@ -1,9 +1,12 @@
 """A run or a comparison as sentences and tables, the same in a terminal, a notebook and a page."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from zqba.evaluation.reports import label_tables
+from zqba.evaluation.reports.label_tables import LabelSummary
 from zqba.evaluation.results import TAG_NOTES, Result, by_target, tags_of
+from zqba.evaluation.results.by_label import label_scores
 from zqba.evaluation.results.comparison import Comparison
 from zqba.evaluation.results.run import Run
 from zqba.evaluation.results.worst_case import WorstCase
@@ -26,17 +29,23 @@ class Overview(NamedTuple):
 
 
 def run_overview(run: Run) -> Overview:
-    tables = {}
+    tables, by_label = {}, label_summaries(run)
     for target, results in by_target(run.results).items():
         tables[title(results[0])] = result_rows(results)
+        if summary := by_label.get(target):
+            tables[summary.title] = summary.rows()
         if curves := sweep_curves(run, target):
             tables[f"{target}: {results[0].metric} by SSIM floor"] = [
                 {"Attack": attack} | {f"{floor:g}": f"{r.accuracy:.1%}" for floor, r in points}
                 for attack, points in curves.items()
             ]
-    return Overview(
-        [*(headline(run, worst) for worst in run.worst_case), *run.doubts], tables, list(notes(run))
-    )
+    headlines = [headline(run, worst) for worst in run.worst_case]
+    headlines += (summary.headline() for summary in by_label.values())
+    return Overview([*headlines, *run.doubts], tables, list(notes(run, by_label)))
+
+
+def label_summaries(run: Run) -> dict[str, LabelSummary]:
+    return {target: LabelSummary(scores) for target, scores in label_scores(run).items()}
 
 
 def comparison_overview(comparison: Comparison) -> Overview:
@@ -119,7 +128,7 @@ def sweep_curves(run: Run, target: str) -> dict[str, list[tuple[float, Result]]]
     return curves
 
 
-def notes(run: Run) -> Iterator[str]:
+def notes(run: Run, by_label: Mapping[str, LabelSummary]) -> Iterator[str]:
     """Yields the sentences that explain a run's tables."""
     metric = run.results[0].metric
     if (goal := run.settings.get("toward")) is not None:
@@ -132,6 +141,8 @@ def notes(run: Run) -> Iterator[str]:
         yield WORST_CASE_NOTES[metric]
     predictions = "predictions" if metric == "agreement" else "correct predictions"
     yield f"Success is the share of {predictions} that the attack flipped. PSNR is in dB."
+    has_chosen = bool(run.settings.get("from_classes")) or goal is not None
+    yield from label_tables.notes(list(by_label.values()), has_chosen)
     used = {tag for result in run.results for tag in tags_of(result)}
     yield from (f"{tag.capitalize()}: {note}" for tag, note in TAG_NOTES.items() if tag in used)
     related = {r.target: r.shares_weights_with for r in run.results if r.shares_weights_with}

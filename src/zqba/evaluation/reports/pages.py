@@ -36,6 +36,7 @@ def run_page(run: Run) -> str:
         run=run,
         images=settings["images"],
         findings=findings,
+        by_label=overview.label_summaries(run),
         results={(result.attack, result.target): result for result in run.results},
         attacks=list(dict.fromkeys(result.attack for result in run.results)),
         unprepared=_defences_unknown_to_bank(run),

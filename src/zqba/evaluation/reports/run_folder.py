@@ -29,6 +29,7 @@ def write_run(run: Run, folder: Path) -> None:
         "worst_case": run.worst_case,
         "doubts": run.doubts,
         "results": run.results,
+        "by_label": run.by_label(),
         "sweep": [{"min_ssim": floor, "results": found} for floor, found in run.sweep.items()],
         "skipped": run.skipped,
         "settings": run.settings,
@@ -89,7 +90,10 @@ def _read_rows(path: Path) -> pa.Table:
         truth = true_classes(rows)
         rows = rows.append_column("clean_correct", [rows["clean_prediction"].to_numpy() == truth])
         rows = rows.append_column("correct", [rows["prediction"].to_numpy() == truth])
-    return rows.cast(ROW_SCHEMA)
+    for name in ROW_SCHEMA.names[ROW_SCHEMA.get_field_index("correct") + 1 :]:
+        if name not in rows.column_names:  # Nor did they store any scores.
+            rows = rows.append_column(name, pa.nulls(len(rows)))
+    return rows.select(ROW_SCHEMA.names).cast(ROW_SCHEMA)
 
 
 def _result(fields: dict[str, Any]) -> Result:

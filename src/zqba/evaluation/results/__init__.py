@@ -27,6 +27,17 @@ ROW_SCHEMA = pa.schema(
         # The criterion's verdicts on the clean and the attacked image. Every figure counts these.
         "clean_correct": pa.bool_(),
         "correct": pa.bool_(),
+        "clean_label_probability": pa.float64(),
+        "label_probability": pa.float64(),
+        "clean_prediction_probability": pa.float64(),
+        "prediction_probability": pa.float64(),
+        # For a binary or multi-label target, the probability of every output.
+        "clean_probabilities": pa.list_(pa.float64()),
+        "probabilities": pa.list_(pa.float64()),
+        # For a multi-label target, these take the place of the label and the two predictions.
+        "labels": pa.list_(pa.int32()),
+        "clean_predictions": pa.list_(pa.int32()),
+        "predictions": pa.list_(pa.int32()),
     }
 )
 # What the tags that `tags_of` gives mean. "control" needs no note.
@@ -99,7 +110,9 @@ def summarise(rows: pa.Table) -> Result:
     return Result(
         **{column: rows[column][0].as_py() for column in same_in_all_rows},
         **rates(*correctness(rows)),
-        metric="agreement" if rows["label"].null_count else "accuracy",
+        metric="agreement"
+        if rows["label"].null_count and rows["labels"].null_count
+        else "accuracy",
         ssim_min=float(ssim.min()),
         ssim_mean=float(ssim.mean()),
         psnr_mean=float(finite_psnr.mean()) if finite_psnr.size else None,

@@ -58,6 +58,8 @@ def obstacles(first: Run, second: Run, pairs: Sequence[Pair]) -> Iterator[str]:
     changed = {key for n in ours.keys() & theirs.keys() for key in _changes(ours[n], theirs[n])}
     if _both_record_and_differ(first, second, "fitted_to"):
         changed.add("surrogates")
+    if _chosen_classes(first) != _chosen_classes(second):
+        changed.add("--from")
     if changed:
         yield f"the attacks differ in {', '.join(sorted(changed))}"
     versions = {run.settings.get("versions", {}).get("zqba") for run in (first, second)}
@@ -67,6 +69,12 @@ def obstacles(first: Run, second: Run, pairs: Sequence[Pair]) -> Iterator[str]:
             yield f"{a.attack} was prepared on {lower.target} itself, which favours the other"
         elif len(versions) > 1 and not changed and not _same_pixels(first, a, second, b):
             yield f"{a.attack} changed between the two versions of zqba"
+
+
+def _chosen_classes(run: Run) -> Sequence[str]:
+    """Returns the classes of `--from`, where they decide which labels of an image are judged."""
+    is_multilabel = any(target.get("task") for target in run.settings.get("targets", ()))
+    return run.settings["from_classes"] if is_multilabel else []
 
 
 def _both_record_and_differ(first: Run, second: Run, setting: str) -> bool:

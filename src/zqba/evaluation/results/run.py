@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from zqba.core.errors import Skipped
 from zqba.core.extras import import_extra
 from zqba.evaluation.results import Result, by_target, correctness, gate, rates
+from zqba.evaluation.results.by_label import LabelResult, label_scores
 from zqba.evaluation.results.gallery import Example
 from zqba.evaluation.results.statistics import wilson_interval
 from zqba.evaluation.results.worst_case import CLEAN, WorstCase, counts_in_worst_case
@@ -69,6 +70,26 @@ class Run:
         weak = any("refined" not in worst.attacks for worst in self.worst_case)
         doubts = [WEAK_TEST if weak else None, doubt_about(self.surrogate_fits)]
         return [*filter(None, doubts), *self.settings.get("absences", ())]
+
+    def by_label(self, threshold: float | Sequence[float] | None = None) -> list[LabelResult]:
+        """Counts the misses and false alarms of binary and multi-label targets, from their scores.
+
+        Args:
+            threshold: Another than the targets' own to try: one value, or one for each label.
+
+        Returns:
+            A `LabelResult` for each such target, label and attack, with the worst case first. The
+            list is empty without labels, and for a run from before 0.4.0, which has no scores.
+
+        Raises:
+            InputError: If a threshold is not between 0 and 1, or their number fits no target.
+
+        Example:
+            >>> run = zqba.evaluate("parts", "model.py:inspector", attack="learned")
+            >>> run.by_label(threshold=0.1)[0].misses <= run.by_label()[0].misses
+            True
+        """
+        return [r for scores in label_scores(self).values() for r in scores.results(threshold)]
 
     def below(self, accuracy: float) -> list[WorstCase | Result]:
         """Applies the gate of `--fail-under`.

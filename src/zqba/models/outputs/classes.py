@@ -10,6 +10,7 @@ from itertools import product
 
 from zqba.core.errors import InputError, SetupWarning
 from zqba.core.images import Label, plain_name
+from zqba.core.label_sets import LabelSet, single_labels
 from zqba.models.model import Model
 
 OutputsByLabel = Mapping[Label | None, int]
@@ -56,8 +57,16 @@ class ClassIndex:
         return " or ".join(f"{output} ({self._classes[output]})" for output in outputs)
 
 
+def label_widths(labels: Collection[Label]) -> set[int]:
+    """Returns how many columns multi-label data has, if it has one for each label."""
+    return {label.width for label in labels if isinstance(label, LabelSet) and label.width}
+
+
 def outputs_needed(labels: Collection[Label], model: Model) -> int:
     """Returns the fewest outputs that a model could have for these labels, or 0 without labels."""
+    if widths := label_widths(labels):
+        return max(widths)
+    labels = single_labels(labels)
     numbers = [label.index for label in labels if label.index is not None]
     if numbers and len(numbers) == len(labels):
         return max(numbers) + model.offset + 1

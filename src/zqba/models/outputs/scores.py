@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from zqba.core.errors import InputError
-from zqba.core.tensors import Logits
+from zqba.core.tensors import Logits, PerImage
 from zqba.models.outputs.output_choice import (
     Hints,
     as_floats,
@@ -33,7 +33,8 @@ class ScoreFormat:
 
     model_name: str
     outputs: int  # A single score counts as two.
-    are_probabilities: bool
+    are_probabilities: bool | None  # None for a server, where each reply must show it.
+    are_independent: bool = False  # As a multi-label model's are.
 
     def as_logits(self, scores: Tensor) -> Logits:
         """Converts later scores to logits, and refuses any that are in another format."""
@@ -42,11 +43,16 @@ class ScoreFormat:
                 f"{self.model_name} gave {self.outputs} scores for one image and {scores.shape[1]} "
                 "for another. Check that it is a classifier, and that it did not change."
             )
-        if self.are_probabilities and not look_like_probabilities(scores):
+        if self.are_probabilities is None:
+            is_plain = _are_probabilities(scores, independent=False)[:, None]
+            return as_logits(scores, probabilities=True).where(is_plain, scores.float())
+        if self.are_probabilities and not look_like_probabilities(scores, self.are_independent):
             raise ScoresError(
                 f"Cannot tell whether {self.model_name} returns logits or probabilities. Make it "
                 "return a logit for each class, with two for a binary classifier."
             )
+        if self.are_probabilities and self.are_independent:
+            return _log_odds(scores.float())
         return as_logits(scores, probabilities=self.are_probabilities)
 
 
@@ -89,9 +95,21 @@ def _finite(scores: Tensor, model_name: str) -> Tensor:
     return scores.float().where(finite, lowest - RULED_OUT_GAP - lowest.abs() / 1000)
 
 
-def look_like_probabilities(scores: Tensor) -> bool:
-    in_range = bool(((scores >= 0) & (scores <= 1)).all())
-    return in_range and (scores.shape[1] == 1 or bool(((scores.sum(1) - 1).abs() < 0.01).all()))
+def look_like_probabilities(scores: Tensor, independent: bool = False) -> bool:
+    """Whether all are in 0..1 and, unless they are `independent`, add up to 1 for each image."""
+    return bool(_are_probabilities(scores, independent).all())
+
+
+def _are_probabilities(scores: Tensor, independent: bool) -> PerImage:
+    in_range = ((scores >= 0) & (scores <= 1)).all(dim=1)
+    if independent or scores.shape[1] == 1:
+        return in_range
+    return in_range & ((scores.sum(1) - 1).abs() < 0.01)
+
+
+def _log_odds(probabilities: Tensor) -> Tensor:
+    """Stays finite at 0 and 1, and keeps the order of all the probabilities in between."""
+    return probabilities.clamp(min=1e-30).log() - (1 - probabilities).clamp(min=1e-8).log()
 
 
 def as_logits(scores: Tensor, *, probabilities: bool) -> Logits:
@@ -99,5 +117,5 @@ def as_logits(scores: Tensor, *, probabilities: bool) -> Logits:
     scores = scores.float()
     if scores.shape[1] > 1:
         return scores.clamp(min=1e-30).log() if probabilities else scores
-    log_odds = scores.logit(eps=1e-7) if probabilities else scores
+    log_odds = _log_odds(scores) if probabilities else scores
     return torch.cat([-log_odds, log_odds], dim=1) / 2

@@ -1,7 +1,8 @@
-"""Signs that a network's outputs are not one score for each of several exclusive classes."""
+"""Signs that a network's outputs are not the scores of exclusive classes."""
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -9,22 +10,31 @@ from torch import Tensor, nn
 
 from zqba.models.model import Model
 from zqba.models.rewrites import operation
+from zqba.models.sources.metadata import MULTILABEL_PROBLEM
 from zqba.models.trace import Trace, is_among
 
 EMBEDDING_NAMES = re.compile(r"(embeds|embeddings?|features|poole[dr]_output|hidden_state)$")
 HEAD_NAMES = ("fc", "classifier", "head", "heads", "last_linear")
 # The widths at which timm's towers of image-text models end in a projection, not in classes.
 EMBEDDING_WIDTHS = (512, 640, 768, 1024, 1280)
+STATE_THE_TASK = "add ,task=multilabel to its name, or give that to its zqba.Model"
 NORMALISATIONS = ("batch_norm", "layer_norm", "group_norm", "rms_norm")
 LAYERS = (*NORMALISATIONS, "linear", "conv1d", "conv2d", "matmul", "mm", "addmm", "einsum")
 
 
 class NonClassifierSigns(NamedTuple):
-    """What shows that a model is no single-label classifier. Each reason follows its name."""
+    """What shows that a model is not what it is taken for. A reason follows its name."""
 
     why_features: str | None
     why_another_task: str | None
     ends_in_normalisation: bool  # A weaker sign of features, which labels can overrule.
+
+
+def with_declared_task(model: Model, scores: Tensor, trace: Trace) -> Model:
+    """Honours the `problem_type` of a transformers network. A single output is binary anyway."""
+    declared = MULTILABEL_PROBLEM in _problem_types(model, trace.modules_that_returned(scores))
+    is_multilabel = (model.task or declared) and scores.shape[1] > 1
+    return replace(model, task="multilabel" if is_multilabel else None)
 
 
 def non_classifier_signs(
@@ -58,26 +68,24 @@ def _why_features(
 def _why_another_task(
     model: Model, outputs: int, sources: Sequence[nn.Module], ends_in_sigmoid: bool
 ) -> str | None:
-    configs = (getattr(module, "config", None) for module in (model.network, *sources))
-    problems = [getattr(config, "problem_type", None) for config in configs]
-    if "regression" in problems:
+    if "regression" in _problem_types(model, sources):
         return (
             "is a regression model, as its config says (problem_type), so it has no class to get "
             "right. Choose a classifier."
         )
-    if outputs > 1 and "multi_label_classification" in problems:
-        return (
-            "is a multi-label model, as its config says (problem_type), and zqba measures one "
-            "class an image. If it does have exactly one, correct problem_type in its config."
-        )
-    return sigmoid_refusal(outputs) if outputs > 1 and ends_in_sigmoid else None
+    return sigmoid_refusal(outputs) if outputs > 1 and ends_in_sigmoid and not model.task else None
+
+
+def _problem_types(model: Model, sources: Sequence[nn.Module]) -> list[str | None]:
+    configs = (getattr(module, "config", None) for module in (model.network, *sources))
+    return [getattr(config, "problem_type", None) for config in configs]
 
 
 def sigmoid_refusal(outputs: int) -> str:
     return (
-        f"ends in a sigmoid over {outputs:,} outputs, as a multi-label model does, and zqba "
-        "measures one class an image. If it does have exactly one, return the logits from before "
-        "the sigmoid."
+        f"ends in a sigmoid over {outputs:,} outputs, as a multi-label model does. If it is one, "
+        f"{STATE_THE_TASK}. If each image has exactly one class, return the logits from before the "
+        "sigmoid."
     )
 
 

@@ -5,27 +5,27 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from zqba.core.errors import InputError
 from zqba.core.library_errors import as_input_error
-from zqba.models.model import Model
+from zqba.models.model import Model, Task
 from zqba.models.sources.files import CONFIG_FILE
 from zqba.models.sources.settings import PREPROCESSING_KEYS, Settings, with_settings
 
 CLASS_KEYS = ("classes", "class_names", "labels", "id2label", "names")
 CHANNELS = {"rgb": "rgb", "bgr": "bgr", "grey": "grey", "1": "grey"}  # Ultralytics counts them.
-OTHER_PROBLEMS = {
-    "multi_label_classification": "each output is its own yes or no",
-    "regression": "its outputs are quantities",
-}
+MULTILABEL_PROBLEM = "multi_label_classification"
 
 
 def with_metadata(model: Model, metadata: Mapping[str, str], stated: Settings, name: str) -> Model:
     """Gives a model the preprocessing and class names in its ONNX or TorchScript metadata."""
     task = metadata.get("task", "classify")
-    if "classif" not in task.lower() or re.search("multi.?label", task.lower()):
+    if re.search("multi.?label", task.lower()):
+        model = replace(model, task="multilabel")
+    elif "classif" not in task.lower():
         raise InputError(
             f"The metadata of {name} gives its task as {task!r}, so its largest output is not "
             "the class of an image. Export a model that was trained to classify."
@@ -56,14 +56,18 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def read_config(path: Path, name: str) -> dict[str, Any]:
-    """Reads a model's `config.json`, and refuses it unless the model gives an image one class."""
+    """Reads a model's `config.json`, and refuses that of a regression model."""
     config = read_json(path)
-    if reason := OTHER_PROBLEMS.get(problem := str(config.get("problem_type"))):
+    if config.get("problem_type") == "regression":
         raise InputError(
-            f"The {CONFIG_FILE} of {name} gives its problem_type as {problem}: {reason}, so the "
-            "largest is not the class of an image. Choose a single-label classifier."
+            f"The {CONFIG_FILE} of {name} gives its problem_type as regression: its outputs are "
+            "quantities, so it has no class to get right. Choose a classifier."
         )
     return config
+
+
+def task_of(config: Mapping[str, Any]) -> Task | None:
+    return "multilabel" if config.get("problem_type") == MULTILABEL_PROBLEM else None
 
 
 def class_names(config: Mapping[str, Any]) -> list[str] | None:

@@ -18,7 +18,7 @@ from zqba.models.preprocessing import Preprocessing
 from zqba.models.sources import adapter
 from zqba.models.sources.files import CONFIG_FILE, digest, existing_file
 from zqba.models.sources.hugging_face.processors import PROCESSOR_FILE, with_processor
-from zqba.models.sources.metadata import class_names, read_config, with_metadata
+from zqba.models.sources.metadata import class_names, read_config, task_of, with_metadata
 from zqba.models.sources.settings import Settings
 
 OWN_SETTINGS = ("output",)  # ONNX Runtime then computes no other.
@@ -38,14 +38,11 @@ def load(name: str, settings: Settings) -> Model:
     network = _Session(path, settings.get("output"))
     onnx = import_extra("onnx", "onnx", "An ONNX model")
     graph = onnx.load(path, "protobuf", load_external_data=False).graph
-    shapes = {output.name: output.shape for output in network.session.get_outputs()}
-    widths = [_width(shapes[output]) for output in network.outputs]
-    if min(widths) > 1 and all(_ends_in_sigmoid(graph, output) for output in network.outputs):
-        raise InputError(f"{path.name} {sigmoid_refusal(widths[0])}")
     data_files = [path.parent / location for location in sorted(set(_data_locations(graph)))]
-    config = _beside(path, CONFIG_FILE)
+    config = read_config(file, path.name) if (file := _beside(path, CONFIG_FILE)) else {}
     model = network.model(
-        classes=class_names(read_config(config, path.name)) if config else None,
+        classes=class_names(config),
+        task=task_of(config),
         source_digest=digest([path, *filter(Path.is_file, data_files)], *network.outputs),
     )
     metadata = network.session.get_modelmeta().custom_metadata_map
@@ -54,7 +51,13 @@ def load(name: str, settings: Settings) -> Model:
         if not network.dtype.is_floating_point:  # Such a graph normalises for itself.
             plain = replace(model.preprocessing, mean=Preprocessing.mean, std=Preprocessing.std)
             model = replace(model, preprocessing=plain)
-    return with_metadata(model, metadata, settings, path.name)
+    model = with_metadata(model, metadata, settings, path.name)
+    shapes = {output.name: output.shape for output in network.session.get_outputs()}
+    widths = [_width(shapes[output]) for output in network.outputs]
+    squashed = min(widths) > 1 and all(_ends_in_sigmoid(graph, name) for name in network.outputs)
+    if squashed and not (model.task or "task" in settings):
+        raise InputError(f"{path.name} {sigmoid_refusal(widths[0])}")
+    return model
 
 
 class _Session(adapter.Adapter):

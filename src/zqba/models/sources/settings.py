@@ -19,7 +19,12 @@ T = TypeVar("T")
 Settings = Mapping[str, str]
 
 PREPROCESSING_KEYS = ("size", "crop", "interpolation", "mean", "std", "range")
-KEYS = (*PREPROCESSING_KEYS, "channels", "classes", "offset", "name", "output", "weights")
+DECISION_KEYS = ("task", "threshold", "positive")
+KEYS = (
+    *PREPROCESSING_KEYS,
+    *("channels", "classes", "offset", "name", "output", "weights"),
+    *DECISION_KEYS,
+)
 SERVER_KEYS = ("batch", "rate", "timeout", "retries", "token")
 MAX_SIDE, MAX_NUMBER = 8192, 10**6
 # A comma before `key=`, unless it is in a model's path, as in `run,lr=0.1/model.onnx`.
@@ -99,6 +104,9 @@ def with_settings(model: Model, settings: Settings) -> Model:
         channels=channels,
         output=setting(settings, "output", _position_or_name, model.output),
         offset=setting(settings, "offset", int, model.offset),
+        task=setting(settings, "task", _task, model.task),
+        threshold=setting(settings, "threshold", _numbers, model.threshold),
+        positive=setting(settings, "positive", _position_or_name, model.positive),
         name=settings.get("name") or model.name,
     )
 
@@ -115,6 +123,14 @@ def _position_or_name(text: str) -> int | str:
     return int(text) if re.fullmatch(r"0|-?[1-9]\d*", text) else text
 
 
+def _task(text: str) -> Any:
+    return re.sub("[-_ ]", "", text.lower())
+
+
+def _numbers(text: str) -> list[float]:
+    return [float(value) for value in text.strip("[]()").split(",")]
+
+
 def _size(text: str) -> int | Size:
     sides = [int(side) for side in re.split(r"[x,]", text.strip("[]()"))]
     if len(sides) > 2 or not 0 < min(sides) <= max(sides) <= MAX_SIDE:
@@ -125,7 +141,7 @@ def _size(text: str) -> int | Size:
 def _colour(imagenet: Any, white: float, text: str) -> Any:
     if text == "imagenet":
         return imagenet
-    values = [float(value) / white for value in text.strip("[]()").split(",")]
+    values = [value / white for value in _numbers(text)]
     return values * 3 if len(values) == 1 else values
 
 

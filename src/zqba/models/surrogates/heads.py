@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from zqba.core.tensors import Features, Logits, PerImage
+from zqba.core.decisions import Decision, MultilabelDecision
+from zqba.core.tensors import Features, Logits, Marks, PerImage
 
 # For each image, on features of unit length. So strong a ridge keeps a head near the differences
 # between the classes' means, which other networks share, and away from this one's quirks.
 RIDGE = 0.01
+CERTAIN = 10.0  # The logit of a label that every image has, so that no attack spends steps on it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,9 +21,15 @@ class Head:
 
     centre: Tensor
     weight: Tensor
+    bias: Tensor | None = None  # Only a multi-label head has one.
+
+    @property
+    def decision(self) -> Decision:
+        return (Decision if self.bias is None else MultilabelDecision)(self.weight.shape[1])
 
     def __call__(self, features: Features) -> Logits:
-        return (features - self.centre.to(features.device)) @ self.weight.to(features.device)
+        logits = (features - self.centre.to(features.device)) @ self.weight.to(features.device)
+        return logits if self.bias is None else logits + self.bias.to(features.device)
 
 
 def fit_head(features: Features, classes: PerImage) -> Head:
@@ -42,3 +50,14 @@ def fit_head(features: Features, classes: PerImage) -> Head:
     weight = rows.T @ solution if few_images else solution
     lead = shares @ (centred @ weight * targets).sum(dim=1)
     return Head(centre.float(), (weight / lead.clamp(min=1e-12)).float())
+
+
+def fit_multilabel_head(features: Features, marks: Marks) -> Head:
+    """Fits each label as two classes of equal weight: the images that have it, and the rest."""
+    centre, count = features.mean(dim=0), marks.shape[1]
+    weight, bias = torch.zeros(len(centre), count), torch.full((count,), CERTAIN)
+    for label in (~marks.all(dim=0)).nonzero().flatten():
+        head = fit_head(features, marks[:, label].long())
+        weight[:, label] = head.weight[:, 1]
+        bias[label] = head(centre)[1]
+    return Head(centre, weight, bias)

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Protocol
 
 import torch
 
-from zqba.core.criterion import Criterion
+from zqba.core.criterion import MISCLASSIFICATION, Criterion
+from zqba.core.decisions import Decision
 from zqba.core.images import Picture
 from zqba.core.tensors import Features, PerImage
 from zqba.models.outputs.classes import OutputsByLabel
@@ -43,13 +45,11 @@ class OwnClasses:
     fit: SurrogateFit | None = None
 
     def loss(self, surrogate: Surrogate, pictures: Sequence[Picture], criterion: Criterion) -> Loss:
-        classes = torch.tensor(
-            [self.outputs.get(picture.label, -1) for picture in pictures], dtype=torch.int64
-        )
-        if unknown := [picture for picture in pictures if picture.label not in self.outputs]:
-            classes[classes < 0] = surrogate.score(unknown, None).predictions
-        criterion = criterion.for_model(self.outputs)
-        return lambda rows, seen: criterion.smooth_margin(seen.logits, classes[rows])
+        decision = surrogate.decision
+        guesses = cache(lambda: surrogate.score(pictures, None).predictions)
+        answers = _answers(decision, pictures, self.outputs, guesses)
+        criterion = decision.criterion(criterion, self.outputs)
+        return lambda rows, seen: criterion.smooth_margin(seen.logits, answers[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,29 +75,37 @@ class FittedClasses:
     clean: Mapping[str, tuple[Features, PerImage]] = field(repr=False)
 
     def loss(self, surrogate: Surrogate, pictures: Sequence[Picture], criterion: Criterion) -> Loss:
-        criterion = criterion.for_model(self.outputs)
         if criterion.is_targeted:  # Leaving the clean features, as such, brings no class nearer.
-            unused = torch.zeros(len(pictures), dtype=torch.int64)
-            return lambda rows, seen: self._head_margin(seen, unused[rows], criterion)
+            return self._head_margin(surrogate, pictures, criterion)
         features, own_classes = self._clean_activations(surrogate, pictures)
         anchors = features / features.square().sum(dim=1, keepdim=True).clamp(min=1e-12)
-        guesses = self.head(features).argmax(dim=1).tolist() if self.head else [0] * len(pictures)
-        classes = torch.tensor(list(map(self.outputs.get, (p.label for p in pictures), guesses)))
+        head_margin = self.head and self._head_margin(surrogate, pictures, criterion)
+        own = surrogate.decision.criterion(MISCLASSIFICATION, {})
 
         def loss(rows: slice, seen: Activations) -> PerImage:
             total = (seen.features * anchors[rows].to(seen.features.device)).sum(dim=1)
             if self.with_classifier:
-                margin = criterion.smooth_margin(seen.logits, own_classes[rows])
+                margin = own.smooth_margin(seen.logits, own_classes[rows])
                 total = total + PRETRAINED_WEIGHT * margin
-            if self.head is not None:
-                total = total + self._head_margin(seen, classes[rows], criterion)
-            return total
+            return total + head_margin(rows, seen) if head_margin else total
 
         return loss
 
-    def _head_margin(self, seen: Activations, classes: PerImage, criterion: Criterion) -> PerImage:
-        assert self.head is not None
-        return criterion.smooth_margin(SHARPNESS * self.head(seen.features), classes) / SHARPNESS
+    def _head_margin(
+        self, surrogate: Surrogate, pictures: Sequence[Picture], criterion: Criterion
+    ) -> Loss:
+        head = self.head
+        assert head is not None
+
+        @cache
+        def guesses() -> PerImage:
+            return head.decision.predictions(head(self._clean_activations(surrogate, pictures)[0]))
+
+        criterion = head.decision.criterion(criterion, self.outputs)
+        answers = _answers(head.decision, pictures, self.outputs, guesses)
+        return lambda rows, seen: (
+            criterion.smooth_margin(SHARPNESS * head(seen.features), answers[rows]) / SHARPNESS
+        )
 
     def _clean_activations(
         self, surrogate: Surrogate, pictures: Sequence[Picture]
@@ -109,6 +117,17 @@ class FittedClasses:
         return torch.stack(features), torch.stack(classes)
 
 
+def _answers(
+    decision: Decision,
+    pictures: Sequence[Picture],
+    outputs: OutputsByLabel,
+    guesses: Callable[[], PerImage],
+) -> PerImage:
+    """Returns the right answer for each picture or, where that is not known, the model's guess."""
+    known = [decision.answer(picture.label, outputs) for picture in pictures]
+    return torch.tensor([guesses()[i].tolist() if a is None else a for i, a in enumerate(known)])
+
+
 def features_and_classes(
     surrogate: Surrogate, pictures: Sequence[Picture]
 ) -> dict[str, tuple[Features, PerImage]]:
@@ -118,7 +137,7 @@ def features_and_classes(
     def run(inputs: torch.Tensor) -> list[tuple[Features, PerImage]]:
         features, logits = surrogate.activations(inputs)
         # Copies, since a pickled view would take the whole batch with it.
-        rows = zip(features.cpu(), logits.argmax(dim=1).cpu(), strict=True)
+        rows = zip(features.cpu(), surrogate.decision.predictions(logits).cpu(), strict=True)
         return [(row.clone(), predicted.clone()) for row, predicted in rows]
 
     found = surrogate.map(run, [picture.raster for picture in pictures])

@@ -86,8 +86,8 @@ class Surrogate(Runner):
         softmax_inputs = SoftmaxInputs()
         scores = self._fast_scores(inputs, {**softmax_inputs.rewrites, **(rewrites or {})})
         if (logits := softmax_inputs.behind(scores)) is not None:
-            return self._in_subset(as_logits(logits, probabilities=False))
-        return self._in_subset(self.inspection.scores.as_logits(scores))
+            return self._as_scored(as_logits(logits, probabilities=False))
+        return self._as_scored(self.inspection.scores.as_logits(scores))
 
     def activations(self, inputs: Inputs, rewrites: Rewrites | None = None) -> Activations:
         """Returns the logits, and the input of the linear layer that made them.
@@ -104,7 +104,7 @@ class Surrogate(Runner):
 
         logits = self.logits(inputs, {**(rewrites or {}), "linear": remember})
         if (size := size_of(inputs)) not in self._classifier_calls:
-            made = [self._in_subset(as_logits(output, probabilities=False)) for _, output in calls]
+            made = [self._as_scored(as_logits(output, probabilities=False)) for _, output in calls]
             self._classifier_calls[size] = source_of(logits, made)
         if (call := self._classifier_calls[size]) is None:
             return Activations(logits, logits)

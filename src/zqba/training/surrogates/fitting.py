@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
+from statistics import fmean
 
 import torch
 
 from zqba.core.criterion import MISCLASSIFICATION
 from zqba.core.images import Label
-from zqba.core.tensors import Features, PerImage
+from zqba.core.tensors import Features, Marks, PerImage
 from zqba.data import first_picture, readable_pictures, usual_side
-from zqba.models.outputs.classes import LabelError, OutputsByLabel, match_labels
+from zqba.models.outputs.classes import LabelError, OutputsByLabel
+from zqba.models.outputs.label_matching import match_task
 from zqba.models.runtime import Runtime
 from zqba.models.surrogates.fit import SurrogateFit
-from zqba.models.surrogates.heads import fit_head
+from zqba.models.surrogates.heads import Head, fit_head, fit_multilabel_head
 from zqba.models.surrogates.objectives import FittedClasses, Objective, OwnClasses
 from zqba.models.surrogates.surrogate import Surrogate
 from zqba.training.examples import validation_split
@@ -31,11 +33,17 @@ def fit_objective(surrogate: Surrogate, sample: FitSample) -> Objective:
     if own.is_good and 2 * sample.class_count >= surrogate.outputs:
         return OwnClasses(outputs, own)
     features, fit = sample.features(surrogate), SurrogateFit(surrogate.name, "unlabelled")
-    if sample.class_of:
+    if sample.marks is not None:
+        fit = _cross_validate_labels(surrogate.name, features, sample.marks, sample.chosen)
+    elif sample.class_of:
         fit = cross_validate(surrogate.name, features, sample.classes, sample.chosen)
     if (own.accuracy or 0) > (fit.accuracy or 0):
         return OwnClasses(outputs, own)
-    head = fit_head(features, sample.classes) if sample.class_count > 1 else None
+    head: Head | None = None
+    if sample.marks is not None:
+        head = fit_multilabel_head(features, sample.marks)
+    elif sample.class_count > 1:
+        head = fit_head(features, sample.classes)
     # The target may have more classes than the head: any, without labels, or the surrogate's own.
     with_classifier = surrogate.classifies and (own.is_good or not (head and sample.class_of))
     return FittedClasses(head, sample.class_of, fit, with_classifier, sample.seen[surrogate])
@@ -60,7 +68,29 @@ def cross_validate(
     return _measured(SurrogateFit(name, "head", classes=count), correct, tested, chosen)
 
 
+def _cross_validate_labels(
+    name: str, features: Features, marks: Marks, chosen: Sequence[int]
+) -> SurrogateFit:
+    by_label = [cross_validate(name, features, column.long()) for column in marks.T]
+    return _mean_over_labels(SurrogateFit(name, "head"), by_label, marks, chosen)
+
+
+def _mean_over_labels(
+    fit: SurrogateFit, by_label: Sequence[SurrogateFit], marks: Marks, chosen: Sequence[int]
+) -> SurrogateFit:
+    """Averages the labels that enough images have and enough lack, each a choice between two."""
+    fewer = torch.minimum(marks.sum(dim=0), (~marks).sum(dim=0)).tolist()
+    trusted = {n: f.accuracy or 0.0 for n, f in enumerate(by_label) if fewer[n] >= LEAST_PER_CLASS}
+    if not trusted:
+        return fit
+    lowest = min((trusted.get(number, 0.0) for number in chosen), default=None)
+    accuracy = fmean(trusted.values())
+    return replace(fit, accuracy=accuracy, images=len(marks), classes=2, chosen_accuracy=lowest)
+
+
 def can_train(sample: FitSample) -> bool:
+    if sample.marks is not None and sample.chosen:  # It gives one class, so it cannot aim at these.
+        return False
     enough = max(LEAST_IMAGES, LEAST_PER_CLASS * sample.class_count)
     return sample.class_count > 1 and len(sample.classes) >= enough
 
@@ -87,7 +117,7 @@ def train_surrogate(
     )
     model = replace(checkpoint.model(), name="ResNet-9")
     surrogate = Surrogate(model, first_picture(images).raster, runtime)
-    if not sample.class_of:
+    if not sample.class_of or sample.marks is not None:
         return {surrogate: OwnClasses({}, SurrogateFit(model.name, "unlabelled"))}
 
     split = validation_split(sample.classes.tolist(), list(sample.entries))
@@ -108,12 +138,20 @@ def _own_outputs(surrogate: Surrogate, sample: FitSample) -> tuple[OutputsByLabe
     if not (labels and surrogate.classifies):
         return {}, SurrogateFit(surrogate.name, "own")
     try:
-        outputs = match_labels(labels, surrogate.model, surrogate.outputs)
+        outputs = match_task(labels, surrogate.model, surrogate.outputs)
     except LabelError:
         return {}, SurrogateFit(surrogate.name, "own")
-    labelled_outputs = torch.tensor([outputs[label] for label in sample.labels])
+    answers = torch.tensor([surrogate.decision.answer(label, outputs) for label in sample.labels])
     fit = SurrogateFit(surrogate.name, "own", classes=surrogate.outputs)
-    correct = sample.predictions(surrogate) == labelled_outputs
+    agrees = sample.predictions(surrogate) == answers
+    if sample.marks is not None:
+        columns = {number: outputs.get(label) for label, number in sample.class_of.items()}
+        by_label = [
+            fit if column is None else _measured(fit, agrees[:, column], answers[:, column], ())
+            for column in columns.values()
+        ]
+        return outputs, _mean_over_labels(fit, by_label, sample.marks, sample.chosen)
+    correct = agrees.view(len(agrees), -1).all(dim=1)
     return outputs, _measured(fit, correct, sample.classes, sample.chosen)
 
 

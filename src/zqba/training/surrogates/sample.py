@@ -2,13 +2,16 @@
 
 import hashlib
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import torch
 from torch.nn import functional as F
 
 from zqba.core import seeds
+from zqba.core.decisions import MultilabelDecision
 from zqba.core.images import Entry, Label, plain_name
+from zqba.core.label_sets import are_multilabel, members_of, single_labels
 from zqba.core.tensors import Features, PerImage
 from zqba.data import Images, Stream
 from zqba.models.surrogates.objectives import features_and_classes
@@ -26,7 +29,9 @@ class FitSample:
         images: The whole set, which they were drawn from.
         entries: By the digest of their pixels, in an order that the listing has no say in.
         seen: For each surrogate, by digest, an image's features and the class that it predicts.
-        classes: The number of each image's class or, without labels, of its cluster.
+        classes: The number of each image's class or, without labels, of its cluster. A multi-label
+            image counts under its rarest label.
+        marks: For multi-label images, which of the classes each has.
         class_of: The number of each label's class. Empty without labels.
         chosen: The numbers of the classes that the user chose, or -1 for one that has no image.
     """
@@ -50,8 +55,13 @@ class FitSample:
                 self.seen[surrogate] |= features_and_classes(surrogate, chunk.compute())
         self.entries = dict(sorted(entries.items()))
         self.labels = [entry.label for entry in self.entries.values()]
-        self.class_of = _number_labels(filter(None, self.labels))
-        if self.class_of:
+        self.class_of, self.marks = _number_labels(single_labels(self.labels)), None
+        if self.class_of and are_multilabel(entry.label for entry in images.entries):
+            decision = MultilabelDecision(max(self.class_of.values()) + 1)
+            self.marks = torch.tensor([decision.answer(x, self.class_of) for x in self.labels])
+            rarest = [self.class_of.get(label, -1) for label in _rarest(self.labels)]
+            self.classes = torch.tensor(rarest).unique(return_inverse=True)[1]
+        elif self.class_of:
             self.classes = torch.tensor([self.class_of[label] for label in self.labels])
         else:
             self.classes = _cluster(list(map(self.features, surrogates)), seed)
@@ -75,8 +85,18 @@ def _balanced_sample(images: Images, count: int) -> Images:
     """Takes one image of each class in turn, drawn by the hash of its id, until it has enough."""
     entries = [entry for entry in images.entries if entry.label] or images.entries
     shuffled = sorted(entries, key=lambda entry: hashlib.sha256(ascii(entry.id).encode()).digest())
-    wanted = max(count, LEAST_PER_CLASS * len({entry.label for entry in entries}))
-    return images.of_each_class(min(wanted, MOST_IMAGES), shuffled)
+    classes = _rarest([entry.label for entry in shuffled])
+    wanted = max(count, LEAST_PER_CLASS * len(set(classes)))
+    return images.of_each_class(min(wanted, MOST_IMAGES), shuffled, classes)
+
+
+def _rarest(labels: Sequence[Label | None]) -> list[Label | None]:
+    """Reduces each set of labels to its rarest, by which to draw enough images of every label."""
+    counts = Counter(member for label in labels for member in members_of(label))
+    return [
+        min(members_of(label), key=lambda member: (counts[member], repr(member)), default=None)
+        for label in labels
+    ]
 
 
 def _number_labels(labels: Iterable[Label]) -> dict[Label | None, int]:

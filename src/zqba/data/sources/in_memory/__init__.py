@@ -12,24 +12,28 @@ import PIL.Image
 import torch
 
 from zqba.core.errors import InputError
-from zqba.core.images import Entry, Label
+from zqba.core.images import Label
+from zqba.core.label_sets import LabelSet, single_labels
 from zqba.data.collection import Images, Undecoded, Unreadable, row_entries
 from zqba.data.decoding import skip_reason
 from zqba.data.labels import (
     ClassValue,
+    LabelList,
     class_values,
     count_positional_classes,
     listed_values,
     plain_value,
     to_label,
+    to_value,
 )
 from zqba.data.sources import Request
 from zqba.data.sources.arrays import channels_last, to_raster
-from zqba.data.sources.folder import path_id
+from zqba.data.sources.file_names import named_entries, relative_names
 from zqba.data.sources.hugging_face import open_hugging_face
 from zqba.data.sources.in_memory.introspection import (
     class_names,
     image_of,
+    item_files,
     listed_labels,
     source_files,
 )
@@ -47,6 +51,7 @@ class _Part(NamedTuple):
     positional_classes: int | None
     paths: Sequence[Path]
     unreadable: Mapping[int, str]  # By the item's place in `values`.
+    files: Sequence[str]  # The name of each item's file, if the dataset has them.
 
 
 def open_in_memory(request: Request) -> Images:
@@ -70,9 +75,11 @@ def open_in_memory(request: Request) -> Images:
 
     names, positional_classes = _shared_names(list(parts.values()))
     labels = {key: iter(_renumbered(part, names)) for key, part in parts.items()}
-    entries = row_entries(next(labels[key]) for key in keys)
-    if ids := _path_ids(source):
-        entries = [Entry(ids[position], label, position) for _, label, position in entries]
+    files = {key: iter(part.files) for key, part in parts.items()}
+    entries = named_entries(
+        [next(labels[key]) for key in keys],
+        [next(files[key], None) for key in keys],
+    )
     readers = {key: part.read for key, part in parts.items()}
     return Images(
         name=type(source).__name__,
@@ -87,12 +94,12 @@ def open_in_memory(request: Request) -> Images:
 def _open_part(dataset: Any, rows: Sequence[int], values: Sequence[ClassValue]) -> _Part:
     """Lists some rows of a dataset, with its own labels unless others are given as `values`."""
     if (images := open_hugging_face(Request(dataset, use_labels=not values))) is not None:
-        labels = [entry.label or Label() for entry in images.entries]
-        names = {x.index: x.name for x in set(labels) if x.name and x.index is not None}
-        chosen = (labels[row] for row in rows)
-        values = values or [x.name if x.index is None else x.index for x in chosen]
-        read, count = images.read, images.positional_classes
-        return _Part(lambda row: next(read([row])), values, names, count, images.paths, {})
+        labels = [entry.label for entry in images.entries]
+        names = {x.index: x.name for x in single_labels(labels) if x.name and x.index is not None}
+        values = values or [to_value(labels[row]) for row in rows]
+        read, count, ids = images.read, images.positional_classes, images.entries
+        files = [ids[row].id for row in rows] if ids[0] != row_entries(labels[:1])[0] else []
+        return _Part(lambda row: next(read([row])), values, names, count, images.paths, {}, files)
     require_repeatable(dataset, rows)
     unreadable: dict[int, str] = {}
     if not values:
@@ -102,8 +109,9 @@ def _open_part(dataset: Any, rows: Sequence[int], values: Sequence[ClassValue]) 
     names = class_names(dataset, rows, values)
     in_order = sorted(names.values())
     count = count_positional_classes(in_order) if names == dict(enumerate(in_order)) else None
-    paths = protected_paths(source_files(dataset))
-    return _Part(partial(_read_image, dataset), values, names, count, paths, unreadable)
+    paths, own = protected_paths(source_files(dataset)), relative_names(item_files(dataset))
+    files = [own[row] for row in rows] if own else []
+    return _Part(partial(_read_image, dataset), values, names, count, paths, unreadable, files)
 
 
 def _read_labels(dataset: Any, rows: Sequence[int], unreadable: dict[int, str]) -> list[Any]:
@@ -149,21 +157,16 @@ def _shared_names(parts: Sequence[_Part]) -> tuple[Mapping[int, str], int | None
 
 def _renumbered(part: _Part, names: Mapping[int, str]) -> list[Label | None]:
     """Gives each of a part's labels the number that its class has in `names`, or only its name."""
-    labels = {value: to_label(value, names) for value in set(part.values)}
-    if part.names != names:
-        numbers = {name: number for number, name in names.items()}
-        for own, name in part.names.items():
-            labels[own] = to_label(numbers[name], names) if name in numbers else Label(name)
+    numbers = {name: number for number, name in names.items()}
+
+    def renumbered(value: Any) -> Label | None:
+        if part.names == names:
+            return to_label(value, names)
+        if isinstance(value, LabelList):
+            return LabelSet(members=tuple(filter(None, map(renumbered, value.values))))
+        if (name := part.names.get(value)) is None:
+            return to_label(value, names)
+        return to_label(numbers[name], names) if name in numbers else Label(name)
+
+    labels = {value: renumbered(value) for value in set(part.values)}
     return [labels[value] for value in part.values]
-
-
-def _path_ids(source: Any) -> list[str]:
-    """Names a list of distinct paths, each from the folder that holds them all."""
-    items = source if isinstance(source, list | tuple) else ()
-    given = (image for image in map(image_of, items) if isinstance(image, str | os.PathLike))
-    # Without "..", so that an id stays inside an output folder.
-    paths = [Path(os.path.normpath(Path(path).absolute())) for path in given]
-    if not paths or len(set(paths)) < len(items):
-        return []
-    root = os.path.commonpath([path.parent for path in paths])
-    return [path_id(path.relative_to(root).as_posix()) for path in paths]

@@ -107,15 +107,30 @@ def _per_item(dataset: Any, attribute: str) -> Any:
     return values if isinstance(values, list | tuple) and len(values) == len(dataset) else None
 
 
+def item_files(dataset: Any) -> list[str]:
+    """Returns the path of each item's file. It is empty unless the dataset has one such list."""
+    lists = [dataset] if isinstance(dataset, list | tuple) else _file_lists(dataset)
+    files = list(map(_path_in, lists[0])) if len(lists) == 1 else []
+    return files if all(files) else []
+
+
+def _attributes(dataset: Any) -> Mapping[str, Any]:
+    return getattr(dataset, "__dict__", {}) if hasattr(dataset, "__len__") else {}
+
+
+def _file_lists(dataset: Any) -> list[Any]:
+    found = (_per_item(dataset, name) for name in _attributes(dataset))
+    lists = {id(values): values for values in found if values is not None}
+    # `Path.is_file` would raise for text that cannot be a path.
+    return [v for v in lists.values() if len(v) and os.path.isfile(_path_in(v[0]))]  # noqa: PTH113
+
+
 def source_files(dataset: Any) -> Iterator[str | os.PathLike[str]]:
     """Yields the files that a dataset lists or, if it lists none, the folder that it reads."""
     if isinstance(dataset, list | tuple):
         yield from filter(None, map(_path_in, dataset))
         return
-    attributes = getattr(dataset, "__dict__", {}) if hasattr(dataset, "__len__") else {}
-    lists = {id(v): v for name in attributes if (v := _per_item(dataset, name)) is not None}
-    # `Path.is_file` would raise for text that cannot be a path.
-    file_lists = [v for v in lists.values() if len(v) and os.path.isfile(_path_in(v[0]))]  # noqa: PTH113
+    attributes, file_lists = _attributes(dataset), _file_lists(dataset)
     for files in file_lists:
         yield from filter(None, map(_path_in, files))
     # An output inside an `ImageFolder` would become one of its classes.

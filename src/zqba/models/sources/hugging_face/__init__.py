@@ -1,5 +1,6 @@
 """`hf:NAME`, or a folder with a `config.json`: a model that transformers or timm saved."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from zqba.core.errors import InputError
@@ -8,7 +9,7 @@ from zqba.models.model import Model
 from zqba.models.sources import timm_models
 from zqba.models.sources.files import CONFIG_FILE
 from zqba.models.sources.hugging_face.processors import quiet_transformers, with_processor
-from zqba.models.sources.metadata import class_names, read_config
+from zqba.models.sources.metadata import class_names, read_config, task_of
 from zqba.models.sources.settings import Settings
 from zqba.models.sources.weights import load_into, read_weights
 
@@ -27,8 +28,10 @@ def load(name: str, settings: Settings) -> Model:
             place, file = "hf-hub", Path(hf_hub_download(name, CONFIG_FILE))
     config = read_config(file, name)
     if "architecture" in config and config.get("model_type") in (None, "timm_wrapper"):
-        return timm_models.load(f"timm:{place}:{name}", settings)
-    return _load_transformers(name, settings)
+        model = timm_models.load(f"timm:{place}:{name}", settings)
+    else:
+        model = _load_transformers(name, settings)
+    return replace(model, task=task_of(config))
 
 
 def _load_transformers(name: str, settings: Settings) -> Model:
