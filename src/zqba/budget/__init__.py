@@ -1,6 +1,7 @@
 """How far an image may change, and the fit that takes an attack's proposal right up to that."""
 
 import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,12 +10,13 @@ import numpy as np
 from zqba.budget.image_kinds import usable_share
 from zqba.budget.limit import Limit
 from zqba.budget.max_linf import MaxLinf
+from zqba.budget.min_jod import MinJod
 from zqba.budget.min_ssim import MinSsim
-from zqba.budget.perturbation import Perturbation
-from zqba.budget.search import FIRST_GUESS, TINY, largest_strength
+from zqba.budget.perturbation import Perturbation, ShareUsed
+from zqba.budget.search import COARSE, FIRST_GUESS, TINY, Usage, largest_strength
 from zqba.budget.two_sizes import fit_at_both_sizes
 from zqba.core import defaults
-from zqba.core.images import Batch, size_of
+from zqba.core.images import Batch, size_of, take_rows
 from zqba.core.tensors import Floats, Maps, Pixels, Rows
 
 # Strong enough to drive all but a negligible part of any proposal to the clip.
@@ -43,9 +45,13 @@ class Budget:
     def max_linf(self) -> int:
         return next(int(limit.bound) for limit in self.limits if isinstance(limit, MaxLinf))
 
+    @property
+    def min_jod(self) -> float | None:
+        return next((float(each.bound) for each in self.limits if isinstance(each, MinJod)), None)
+
     def with_limit(self, new: Limit) -> Self:
-        """Returns this budget with `new` in the place of its limit of the same kind."""
-        return type(self)(tuple(new if old.name == new.name else old for old in self.limits))
+        """Returns this budget with `new` added, in the place of any limit of the same kind."""
+        return type(self)(tuple({limit.name: limit for limit in (*self.limits, new)}.values()))
 
     def record(self) -> dict[str, float]:
         return {limit.name: float(limit.bound) for limit in self.limits} | {
@@ -61,24 +67,40 @@ class Budget:
     ) -> tuple[Pixels, Floats]:
         """As `fit`, but searches from a guessed strength, and also returns the one it found."""
         small = batch.at_scale(min(size_of(proposal.direction)))
-        allowances = {
-            limit: np.min([limit.allowance(each.pixels) for each in {batch, small}], axis=0)
-            * usable_share(batch)
-            for limit in self.limits
-            if not isinstance(limit, MaxLinf)
-        }
-
-        def share_used(rows: Rows, clean: Pixels, attacked: Pixels) -> Floats:
-            shares = [
-                (limit.as_distance(limit.measure(clean, attacked)) + TINY) / (allowed[rows] + TINY)
-                for limit, allowed in allowances.items()
-            ]
-            return np.asarray(np.max(shares, axis=0))
-
+        scaled = [limit for limit in self.limits if not isinstance(limit, MaxLinf)]
+        quick = _share_used([limit for limit in scaled if not limit.costly], {batch, small})
         ceiling = np.full(len(batch.pixels), min(proposal.max_strength, SATURATING_STRENGTH), float)
-        perturbation = Perturbation(small, proposal.direction, self.max_linf, share_used)
-        strength = largest_strength(perturbation.usage, ceiling, guess)
+        perturbation = Perturbation(small, proposal.direction, self.max_linf, quick)
+        quick_usage: Usage = perturbation.usage
+        strength = largest_strength(quick_usage, ceiling, guess)
         if small is not batch:  # That took no resizing, and comes close for the full size too.
-            perturbation = Perturbation(batch, proposal.direction, self.max_linf, share_used)
-            strength = fit_at_both_sizes(perturbation, small.pixels, ceiling, strength)
+            perturbation = Perturbation(batch, proposal.direction, self.max_linf, quick)
+            strength, quick_usage = fit_at_both_sizes(perturbation, small.pixels, ceiling, strength)
+
+        if costly_limits := [limit for limit in scaled if limit.costly]:
+            costly = _share_used(costly_limits, {batch})
+
+            def usage(rows: Rows, strength: Floats) -> Floats:
+                pair = take_rows(batch.pixels, rows), perturbation.apply(rows, strength)
+                # After rounding, a weaker change is not certain to pass the quick limits too.
+                return np.asarray(np.maximum(costly(rows, *pair), quick_usage(rows, strength)))
+
+            strength = largest_strength(usage, strength, guess, COARSE)
         return perturbation.apply(np.arange(len(strength)), strength), strength
+
+
+def _share_used(limits: Sequence[Limit], copies: Collection[Batch]) -> ShareUsed:
+    """Returns a measure of the tightest limit. `copies` is one batch, at one size or several."""
+    allowances = {
+        limit: np.min([limit.allowance(each.pixels) * usable_share(each) for each in copies], 0)
+        for limit in limits
+    }
+
+    def share_used(rows: Rows, clean: Pixels, attacked: Pixels) -> Floats:
+        shares = [
+            (limit.as_distance(limit.measure(clean, attacked)) + TINY) / (allowed[rows] + TINY)
+            for limit, allowed in allowances.items()
+        ]
+        return np.asarray(np.max(shares, axis=0))
+
+    return share_used

@@ -18,11 +18,14 @@ class Limit(ABC):
         name: The key of the bound in a run's settings.
         perfect_score: What an unchanged image scores, if the measure is a similarity such as SSIM,
             and the bound is then a floor. None for a distance, whose bound is a ceiling.
+        costly: Whether the measure is slow. The budget then fits to it last and less finely, and
+            only at the image's own size, whereas other limits also hold on a shrunken photo.
     """
 
     bound: float
     name: ClassVar[str]
     perfect_score: ClassVar[float | None] = None
+    costly: ClassVar[bool] = False
 
     @abstractmethod
     def measure(self, clean: Pixels, attacked: Pixels) -> Floats:

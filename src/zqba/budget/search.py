@@ -1,6 +1,7 @@
 """The search for each image's largest strength."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,19 +10,30 @@ from zqba.core.tensors import Floats, Rows
 # From some of the images, and a strength for all, to the share of the budget that each uses.
 Usage = Callable[[Rows, Floats], Floats]
 
-UNSPENT_SHARE = 0.004  # The search ends once no more than this share of the budget is left.
 FIRST_GUESS = 14.0
 TYPICAL_SLOPE = 1.3  # Of the usage against strength on log-log axes: 2, less what is clipped.
 TINY = 1e-12
 
 
-def largest_strength(usage_at: Usage, ceiling: Floats, start: Floats | float) -> Floats:
+class Pace(NamedTuple):
+    unspent_share: float  # The search ends once no more than this share of the budget is left.
+    first_slope: float
+
+
+FINE = Pace(0.004, TYPICAL_SLOPE)
+# A costly limit is searched below the strength that the others allow, where little is clipped.
+COARSE = Pace(0.04, 1.9)
+
+
+def largest_strength(
+    usage_at: Usage, ceiling: Floats, start: Floats | float, pace: Pace = FINE
+) -> Floats:
     """Returns for each image the largest strength up to `ceiling` that was seen to fit the budget.
 
     The usage is close to a power of the strength, so secants on log-log axes land in three or
     four tries. Rounding to 8 bits can turn it into a staircase, where bisection takes over.
     """
-    log_aim = np.log(1 - UNSPENT_SHARE / 2)
+    log_aim = np.log(1 - pace.unspent_share / 2)
     passed, failed = np.zeros_like(ceiling), np.full_like(ceiling, np.inf)
     searching, usage = ceiling > 0, np.ones_like(ceiling)
     strength = np.maximum(np.minimum(start, ceiling), TINY)
@@ -32,13 +44,13 @@ def largest_strength(usage_at: Usage, ceiling: Floats, start: Floats | float) ->
         within = usage <= 1
         passed = np.where(searching & within, strength, passed)
         failed = np.where(searching & ~within, strength, failed)
-        spent = within & (usage > 1 - UNSPENT_SHARE)
-        searching &= ~spent & (passed < ceiling) & (failed > passed * 1.002)
+        spent = within & (usage > 1 - pace.unspent_share)
+        searching &= ~spent & (passed < ceiling) & (failed > passed * (1 + pace.unspent_share / 2))
         if not searching.any():
             break
 
         log_strength, log_usage = np.log(strength), np.log(np.maximum(usage, TINY))
-        slope = np.full_like(usage, TYPICAL_SLOPE)
+        slope = np.full_like(usage, pace.first_slope)
         if previous is not None:
             run = log_strength - previous[0]
             np.divide(log_usage - previous[1], run, out=slope, where=run != 0)

@@ -4,7 +4,7 @@ import numpy as np
 from torch.nn import functional as F
 
 from zqba.budget.perturbation import Perturbation
-from zqba.budget.search import largest_strength
+from zqba.budget.search import Usage, largest_strength
 from zqba.core.images import distance, resize_pixels, size_of, take_rows
 from zqba.core.tensors import IMAGE_AXES, Floats, Pixels, Rows, as_lines, from_lines
 
@@ -14,8 +14,11 @@ OVER_BUDGET = 40.0  # Any usage far above 1 turns the search back.
 
 def fit_at_both_sizes(
     perturbation: Perturbation, small: Pixels, ceiling: Floats, guess: Floats
-) -> Floats:
-    """Returns the strength for each image, and lowers the perturbation's clips where it must."""
+) -> tuple[Floats, Usage]:
+    """Returns each image's strength, and the usage at both sizes to check a lower one by.
+
+    It lowers the perturbation's clips where it must.
+    """
     # Shrinking is the slow part, so each image's latest is kept for the next question.
     shrunk, shrunk_at = as_lines(small).copy(), np.zeros_like(ceiling)
 
@@ -50,7 +53,7 @@ def fit_at_both_sizes(
             break
         perturbation.lower_clips(rows, _widened(take_rows(excess, np.flatnonzero(overshoots))))
         shrunk_at[rows] = np.nan
-    return largest_strength(usage_at_both_sizes, strength, strength)
+    return largest_strength(usage_at_both_sizes, strength, strength), usage_at_both_sizes
 
 
 def _widened(values: Pixels) -> Pixels:

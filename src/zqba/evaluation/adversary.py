@@ -12,6 +12,8 @@ from zqba.attacks.config import AttackConfig
 from zqba.attacks.oracle import Oracle
 from zqba.attacks.protocol import QueryAttack, ZeroQueryAttack
 from zqba.budget import Proposal
+from zqba.budget.limit import Limit
+from zqba.budget.visibility import PERFECT_JOD
 from zqba.core.batching import map_by_size
 from zqba.core.criterion import Criterion
 from zqba.core.images import Batch, Picture, Size, psnr, resize_pixels, size_of, stack, unstack
@@ -24,11 +26,13 @@ from zqba.models.runner import Runner, Scored
 CPU_BATCH_PIXELS = 2**18
 ACCELERATOR_BATCH_PIXELS = 2**22
 UNCHANGED = {"ssim": 1.0, "psnr": math.inf, "linf": 0, "queries": 0}
+REPORTED = {"min_ssim": "ssim", "max_linf": "linf", "min_jod": "jod"}  # Each limit's measure.
 
 
 class AttackedPictures(NamedTuple):
     pictures: list[Picture]  # The attacked copies, under the ids and labels of the clean ones.
-    measures: Arrays  # For each key of `UNCHANGED`, a value for each picture.
+    # A value for each picture, under each key of `UNCHANGED` and, if the budget bounds it, "jod".
+    measures: Arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +57,8 @@ class Adversary:
             return proposal, 0
         attacked = self.config.budget.fit(batch, proposal)
         if (small := batch.at_scale(min(size_of(proposal.direction)))) is not batch:
-            self._measure(small, resize_pixels(attacked, small.size))
+            limits = [limit for limit in self.config.budget.limits if not limit.costly]
+            self._check(limits, small, resize_pixels(attacked, small.size))
         return attacked, 0
 
     def query(
@@ -116,6 +121,8 @@ class Adversary:
     ) -> AttackedPictures:
         """Attacks the `chosen` pictures. `attack` returns their pixels and the queries it made."""
         measures = {name: np.full(len(pictures), value) for name, value in UNCHANGED.items()}
+        if self.config.budget.min_jod is not None:
+            measures["jod"] = np.full(len(pictures), PERFECT_JOD)
         on_cpu = all(model.device.type == "cpu" for model in models)
 
         def capacity(size: Size) -> int:
@@ -139,9 +146,14 @@ class Adversary:
         return AttackedPictures(attacked, measures)
 
     def _measure(self, clean: Batch, attacked: Pixels) -> Arrays:
+        by_limit = self._check(self.config.budget.limits, clean, attacked)
+        reported = {REPORTED[name]: values for name, values in by_limit.items() if name in REPORTED}
+        return reported | {"psnr": psnr(clean.pixels, attacked)}
+
+    def _check(self, limits: Sequence[Limit], clean: Batch, attacked: Pixels) -> Arrays:
         """Measures finished pixels afresh, trusting neither the attack nor the fit."""
         measured = {}
-        for limit in self.config.budget.limits:
+        for limit in limits:
             measured[limit.name] = values = limit.measure(clean.pixels, attacked)
             if self.attack.keeps_budget and not (allowed := limit.allows(values)).all():
                 row = int(allowed.argmin())
@@ -149,5 +161,4 @@ class Adversary:
                     f"{self.attack.name} broke the budget on {clean.pictures[row].id}: "
                     f"{values[row]} against a {limit.name} of {limit.bound}"
                 )
-        ssim, linf = measured["min_ssim"], measured["max_linf"]
-        return {"ssim": ssim, "linf": linf, "psnr": psnr(clean.pixels, attacked)}
+        return measured
