@@ -1,3 +1,4 @@
+import hashlib
 import multiprocessing
 import os
 
@@ -8,6 +9,7 @@ from typer.testing import CliRunner
 
 import zqba
 from zqba.app.cli import app
+from zqba.budget import visibility
 from zqba.core.resuming import Journal
 from zqba.models.sources import load_model
 
@@ -18,6 +20,20 @@ os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLE
 multiprocessing.set_forkserver_preload(
     ["zqba.app.api.demo", "torch._dynamo", "timm", "torchmetrics"]
 )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def remembered_visibility():
+    """Hundreds of runs measure the same few pairs of images, so the real metric sees each once."""
+    measure, known = visibility.score, {}
+
+    def score(*pair):
+        key = pair[0].shape, *(hashlib.sha256(image.numpy().tobytes()).digest() for image in pair)
+        return known[key] if key in known else known.setdefault(key, measure(*pair))
+
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(visibility, "score", score)
+        yield
 
 
 @pytest.fixture(scope="session")

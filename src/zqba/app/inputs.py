@@ -1,6 +1,7 @@
 """From the options that a user gave to images, targets and the configuration of attacks."""
 
 import pkgutil
+from dataclasses import replace
 from typing import Any
 
 from zqba.app.options import AttackOptions, BudgetOptions, CheckOptions, ImageOptions, declared
@@ -10,7 +11,7 @@ from zqba.attacks.config import AttackConfig
 from zqba.budget import Budget
 from zqba.core import defaults
 from zqba.core.criterion import Criterion, Misclassification
-from zqba.core.errors import InputError
+from zqba.core.errors import InputError, require_choice
 from zqba.core.images import Label
 from zqba.data import Images, first_picture, open_images
 from zqba.evaluation.harness import Targets
@@ -46,6 +47,9 @@ def runtime_of(options: Any) -> Runtime:
 
 
 def budget_of(options: BudgetOptions) -> Budget:
+    require_choice("--budget", options.budget, defaults.BudgetName)
+    if options.budget == "invisible" and options.min_jod is None:
+        options = replace(options, min_jod=defaults.INVISIBLE_JOD)
     return Budget(tuple(_build_declared(options, "limit", "zqba.budget")))
 
 

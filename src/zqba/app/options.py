@@ -132,12 +132,25 @@ class JobOptions(ReadingOptions, SeedOption):
 
 @dataclass(frozen=True, kw_only=True)
 class BudgetOptions(ImageOptions, JobOptions):
+    budget: Annotated[
+        defaults.BudgetName,
+        Option(f"invisible adds a lowest JOD of {defaults.INVISIBLE_JOD} to the paper's limits."),
+    ] = "paper"
     min_ssim: Annotated[
         float, Option("The lowest SSIM that an attacked image may have.", limit="min_ssim:MinSsim")
     ] = defaults.MIN_SSIM
     max_linf: Annotated[
         int, Option("The most that any value may move, in 8-bit levels.", limit="max_linf:MaxLinf")
     ] = defaults.MAX_LINF
+    min_jod: Annotated[
+        float | None,
+        Option(
+            "The lowest ColorVideoVDP score that an attacked image may have. 10 is no visible "
+            "difference, and at 9 three people in four prefer the original.",
+            "J",
+            limit="min_jod:MinJod",
+        ),
+    ] = None
     defence: Annotated[
         str | Sequence[str] | None,
         Option(
@@ -222,7 +235,9 @@ class EvaluateOptions(AttackOptions, CheckOptions):
     queries: Annotated[
         int | None, Option("The most queries that square or zoo may spend on one image.")
     ] = None
-    sweep: Annotated[bool, Option("Also measure at SSIM floors from 0.99 to 0.90.")] = False
+    sweep: Annotated[
+        bool, Option("Also measure at other floors: of JOD if the budget has one, or else of SSIM.")
+    ] = False
     white_box: Annotated[bool, Option("Also run refined on each target's own gradients.")] = False
     controls: Annotated[bool, Option("Also run noise and a checkerboard, for comparison.")] = True
     checks: Annotated[bool, Option("Stop early where `zqba check` would find a problem.")] = True

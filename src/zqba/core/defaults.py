@@ -4,13 +4,17 @@ from typing import Literal
 
 MIN_SSIM = 0.95
 MAX_LINF = 16
+INVISIBLE_JOD = 9.8  # About as visible as saving a photo as a JPEG of quality 90.
 WEIGHT = 0.4
 REFINING_STEPS = 10  # For each surrogate that the user names.
 AUTO_PASSES = 25  # For those of `--surrogate auto` together.
 TARGETED_EFFORT = 4  # Reaching one chosen class gets so many times those passes.
 LEARNING_STEPS = 600
 EPOCHS = 12
-SWEPT_FLOORS = 0.99, 0.98, 0.97, 0.95, 0.93, 0.9
+SWEPT_FLOORS = {
+    "min_ssim": (0.99, 0.98, 0.97, 0.95, 0.93, 0.9),
+    "min_jod": (9.9, 9.8, 9.7, 9.5, 9.25, 9.0),
+}
 WHITE_BOX_ATTACK = "refined-white-box"
 
 MODEL_FORMS = (
@@ -18,6 +22,7 @@ MODEL_FORMS = (
     "a TorchScript file, file.py:function or, for a target, a server's URL"
 )
 
+BudgetName = Literal["paper", "invisible"]
 Precision = Literal["auto", "fp32"]
 Selection = Literal[
     "random",

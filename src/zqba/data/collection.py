@@ -1,5 +1,7 @@
 """A set of images whose ids and labels are known, and whose pixels are read on demand."""
 
+import hashlib
+import heapq
 import itertools
 import warnings
 from collections import Counter, defaultdict
@@ -100,6 +102,11 @@ class Images:
         chosen = sorted(seeds.generator(0, "sample").permutation(len(usable))[:count])
         return replace(self, entries=[usable[index] for index in chosen])
 
+    def drawn_by_id(self, count: int) -> Self:
+        """Keeps the `count` images whose ids have the lowest hashes, whatever their order."""
+        chosen = heapq.nsmallest(count, self.usable_entries(), key=lottery_number)
+        return replace(self, entries=sorted(chosen, key=attrgetter("position")))
+
     def classes(self) -> list[Label]:
         """Returns the distinct labels. A partly labelled set is refused, as it would mislead."""
         labels = list(dict.fromkeys(entry.label for entry in self.entries if entry.label))
@@ -118,6 +125,10 @@ class Images:
             for entry in self.entries
         ]
         return replace(self, entries=entries, positional_classes=None)
+
+
+def lottery_number(entry: Entry) -> bytes:
+    return hashlib.sha256(ascii(entry.id).encode()).digest()
 
 
 def row_entries(labels: Iterable[Label | None]) -> list[Entry]:

@@ -15,6 +15,7 @@ from zqba.evaluation.adversary import Adversary
 from zqba.evaluation.checks.sample import Sample
 from zqba.evaluation.results import gallery
 from zqba.evaluation.score_columns import answer_column, score_columns
+from zqba.evaluation.visibility_sample import VisibilitySample
 from zqba.models.identity import Identity
 from zqba.models.outputs.classes import OutputsByLabel
 from zqba.models.runner import Scored
@@ -39,8 +40,10 @@ class Harness:
     experiments of one adversary are next to each other, and share its attacked images.
     """
 
-    def __init__(self, targets: Targets, experiments: Sequence[Experiment]) -> None:
-        self.targets, self.experiments = targets, experiments
+    def __init__(
+        self, targets: Targets, experiments: Sequence[Experiment], sample: VisibilitySample
+    ) -> None:
+        self.targets, self.experiments, self.visibility_sample = targets, experiments, sample
         self.targets_by_adversary: dict[Adversary, list[Target]] = defaultdict(list)
         for experiment in experiments:
             self.targets_by_adversary[experiment.adversary].append(experiment.target)
@@ -60,6 +63,8 @@ class Harness:
                 attacked, measures = adversary.query(pictures, target, clean, criterion)
             elif adversary is not previous:
                 attacked, measures = adversary.perturb(pictures)
+            if "jod" not in measures:  # The budget has not measured it on every image.
+                measures["jod"] = self.visibility_sample.jods(pictures, attacked)
             previous = adversary
             scored = target.score(attacked, clean.labels, criterion)
             scored = scored._replace(correct=criterion.withstood(clean.correct, scored.correct))

@@ -50,7 +50,7 @@ def write_images(
             "ssim": image.ssim,
             "psnr": image.psnr if math.isfinite(image.psnr) else None,
             "linf": image.linf,
-        }
+        } | ({} if image.jod is None else {"jod": image.jod})
 
     for chunk in stream.map(encode):
         files = [names[entry.id] for entry in chunk.entries]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ class PerturbedImage:
     ssim: float
     psnr: float
     linf: int
+    jod: float | None  # Measured only if the budget bounds it.
     # The pixels, or a folder and a name in it. A million `Path`s would take half a gigabyte.
     _held: Raster | tuple[Path, str] = field(repr=False)
 
@@ -53,7 +55,7 @@ class Perturbed:
     Attributes:
         attack: The name of the attack that ran.
         images: In input order, each with its `id`, `label`, `pixels`, `path`, `ssim`, `psnr` and
-            `linf`.
+            `linf`, and its `jod` if the budget bounds that.
         skipped: The `id` of each image that could not be read, with the `reason`.
 
     Example:
@@ -91,4 +93,5 @@ def perturbed_images(
 ) -> list[PerturbedImage]:
     ids, labels, _ = zip(*entries, strict=True)
     figures = (measures[name].tolist() for name in ("ssim", "psnr", "linf"))
-    return list(map(PerturbedImage, ids, labels, *figures, held))
+    jods = measures["jod"].tolist() if "jod" in measures else repeat(None)
+    return list(map(PerturbedImage, ids, labels, *figures, jods, held))

@@ -4,14 +4,12 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
 
 from zqba.attacks import ATTACKS, Attack
 from zqba.attacks.banks.bank import Bank
 from zqba.attacks.banks.gradient import gradient_maps
 from zqba.attacks.banks.storage import shipped_bank
 from zqba.attacks.config import AttackConfig
-from zqba.budget.min_ssim import MinSsim
 from zqba.core import defaults
 from zqba.core.errors import InputError, SetupWarning, look_up
 from zqba.core.tensors import Raster
@@ -106,18 +104,6 @@ def white_box(
         message = f"No gradients, and so no white-box row, for {', '.join(opaque)}."
         warnings.warn(message, SetupWarning, stacklevel=5)
     return experiments
-
-
-def with_sweep(experiments: Sequence[Experiment]) -> list[Experiment]:
-    """Adds a copy of each zero-query experiment at every other SSIM floor of the sweep."""
-    swept = list(experiments)
-    for adversary, group in groupby(experiments, lambda experiment: experiment.adversary):
-        budget, targets = adversary.config.budget, [experiment.target for experiment in group]
-        for floor in defaults.SWEPT_FLOORS:
-            if adversary.attack.can_be_swept and floor != budget.min_ssim:
-                at_floor = adversary.with_config(budget=budget.with_limit(MinSsim(floor)))
-                swept += [Experiment(at_floor, target, swept=True) for target in targets]
-    return swept
 
 
 def _learned_bank(given: Bank | None, images: Images) -> Bank:

@@ -19,6 +19,7 @@ from zqba.evaluation.results import ROW_SCHEMA, Result, summarise
 from zqba.evaluation.results.gallery import Example, chosen_for_gallery
 from zqba.evaluation.results.run import Run
 from zqba.evaluation.score_columns import as_arrow
+from zqba.evaluation.sweep import swept_limit
 from zqba.models.outputs.classes import output_names, short_name
 from zqba.models.target import Defended, Target, undefended_targets
 
@@ -26,6 +27,7 @@ from zqba.models.target import Defended, Target, undefended_targets
 class RunBuilder:
     def __init__(self, harness: Harness) -> None:
         self._targets, self._experiments = harness.targets, harness.experiments
+        self._visibility = harness.visibility_sample
         self._names = _distinct_names(list(harness.targets))
         self._rows: dict[Experiment, list[pa.RecordBatch]] = defaultdict(list)
         self._gallery: dict[Experiment, dict[str, bytes]] = defaultdict(dict)
@@ -54,7 +56,8 @@ class RunBuilder:
         is_swept = any(experiment.swept for experiment in by_target)
         for experiment in by_target:
             if is_swept and experiment.adversary.attack.can_be_swept:
-                sweep[experiment.adversary.config.budget.min_ssim].append(results[experiment])
+                floor = swept_limit(experiment.adversary.config.budget).bound
+                sweep[float(floor)].append(results[experiment])
         gallery = [
             Example(results[experiment].target, results[experiment].attack, image, png)
             for experiment in main
@@ -93,6 +96,8 @@ class RunBuilder:
         attack, criterion = experiment.adversary.attack, experiment.adversary.config.criterion
         unaimed = criterion.is_targeted and not attack.aims and not attack.control
         result = replace(summarise(rows), unaimed=unaimed)
+        if result.jod_mean is not None and not (attack.control or experiment.swept):
+            result = replace(result, jpeg_quality=self._visibility.jpeg_quality(result.jod_mean))
         if not result.white_box:
             related = experiment.adversary.surrogates_related_to(target)
             result = replace(result, shares_weights_with=tuple(related))

@@ -22,7 +22,7 @@ def answer_column(name: str, answers: Tensor) -> Arrays:
 def as_arrow(values: np.ndarray) -> pa.Array:
     """Converts a column. A row of yeses and noes becomes a list of the outputs that say yes."""
     if values.ndim == 1:
-        return pa.array(values)
+        return pa.array(values, from_pandas=True)  # So that NaN becomes null.
     if values.dtype != bool:
         return pa.ListArray.from_arrays(
             np.arange(len(values) + 1) * values.shape[1], values.ravel()

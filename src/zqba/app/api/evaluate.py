@@ -22,10 +22,12 @@ from zqba.evaluation.adversary import Adversary
 from zqba.evaluation.checks import examine
 from zqba.evaluation.checks.sample import Sample
 from zqba.evaluation.duration import announce_duration
-from zqba.evaluation.harness import Harness, Targets
+from zqba.evaluation.harness import Experiment, Harness, Targets
 from zqba.evaluation.reports.run_folder import write_run
 from zqba.evaluation.results.run import Run
 from zqba.evaluation.run_builder import RunBuilder
+from zqba.evaluation.sweep import with_sweep
+from zqba.evaluation.visibility_sample import VisibilitySample
 from zqba.training.surrogates import Ensemble
 
 
@@ -56,13 +58,17 @@ def evaluate(options: EvaluateOptions) -> Run:
         _check_targets(options, targets, scope)
 
         surrogates = scope.ensemble(options)
-        harness = _plan(options, config, for_setup, adversaries, targets, surrogates)
+        is_slow = any(adversary.attack.needs_surrogates for adversary in adversaries)
+        sample = VisibilitySample.of(images, runs_surrogates=is_slow)
+        harness = Harness(
+            *_plan(options, config, for_setup, adversaries, targets, surrogates), sample
+        )
         if options.progress and not options.ray:
             announce_duration(harness.targets_by_adversary, images)
 
         records = harness.record(for_setup) if output else {}
         journal = open_journal(options, images, output, fitted_to=surrogates.digest, **records)
-        rebuild = partial(_rebuild, for_worker, for_setup, surrogates)
+        rebuild = partial(_rebuild, for_worker, for_setup, surrogates, sample)
         stream = open_stream(options, images, "Evaluating", journal, harness.shard_sizes, rebuild)
         builder = RunBuilder(harness)
         for chunk in stream.map(harness):
@@ -119,17 +125,20 @@ def _plan(
     adversaries: list[Adversary],
     targets: Targets,
     surrogates: Ensemble,
-) -> Harness:
+) -> tuple[Targets, list[Experiment]]:
     targets, white_box = planning.with_defences(targets, config.defences), []
     if options.white_box:
         white_box = planning.white_box(targets, config, images, runtime_of(options))
     adversaries = [planning.with_surrogates(a, surrogates, options.steps) for a in adversaries]
     experiments = [*planning.pair_up(adversaries, list(targets)), *white_box]
-    return Harness(targets, planning.with_sweep(experiments) if options.sweep else experiments)
+    return targets, with_sweep(experiments) if options.sweep else experiments
 
 
-def _rebuild(options: EvaluateOptions, images: Images, surrogates: Ensemble) -> Harness:
+def _rebuild(
+    options: EvaluateOptions, images: Images, surrogates: Ensemble, sample: VisibilitySample
+) -> Harness:
     """Loads the same models and bank on a Ray worker."""
     config = config_of(options)
     adversaries = _choose_adversaries(options, config, images)
-    return _plan(options, config, images, adversaries, load_targets(options, images), surrogates)
+    targets = load_targets(options, images)
+    return Harness(*_plan(options, config, images, adversaries, targets, surrogates), sample)

@@ -81,6 +81,8 @@ def perturb(**options: Any) -> None:
     lowest_ssim = min(image.ssim for image in done.images)
     largest_change = max(image.linf for image in done.images)
     print(f"Lowest SSIM {lowest_ssim:.4f}, largest change {largest_change} levels.")
+    if jods := [image.jod for image in done.images if image.jod is not None]:
+        print(f"Lowest JOD {min(jods):.3f}.")
     exit_if_skipped(done.skipped)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
+from zqba.evaluation.reports import visibility
 from zqba.evaluation.reports.overview import Cells, tagged_attack
 from zqba.evaluation.results import Result, correctness, gallery, true_classes
 from zqba.evaluation.results.run import Run
@@ -51,6 +52,7 @@ class TargetSection:
             predictions = "predictions" if result.metric == "agreement" else "correct predictions"
             interval = f"95% interval {low:.1%} to {high:.1%}"
             yield f"It flips {result.success_rate:.1%} of the {predictions} ({interval})."
+        yield from filter(None, [visibility.sentence(result)])
         for other in self.results:
             leaves = f"leaves {other.accuracy:.1%}, flipping {other.success_rate or 0:.1%}"
             if other is not result and other.attack == "noise":

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from zqba.evaluation.reports import label_tables
+from zqba.evaluation.reports import label_tables, visibility
 from zqba.evaluation.reports.label_tables import LabelSummary
 from zqba.evaluation.results import TAG_NOTES, Result, by_target, tags_of
 from zqba.evaluation.results.by_label import label_scores
 from zqba.evaluation.results.comparison import Comparison
-from zqba.evaluation.results.run import Run
+from zqba.evaluation.results.run import Run, swept_floor
 from zqba.evaluation.results.worst_case import WorstCase
 from zqba.models.surrogates.fit import describe_fits
 
@@ -35,7 +35,7 @@ def run_overview(run: Run) -> Overview:
         if summary := by_label.get(target):
             tables[summary.title] = summary.rows()
         if curves := sweep_curves(run, target):
-            tables[f"{target}: {results[0].metric} by SSIM floor"] = [
+            tables[f"{target}: {results[0].metric} by {swept_measure(run)} floor"] = [
                 {"Attack": attack} | {f"{floor:g}": f"{r.accuracy:.1%}" for floor, r in points}
                 for attack, points in curves.items()
             ]
@@ -113,10 +113,15 @@ def result_rows(results: Sequence[Result]) -> list[Cells]:
             "95% CI": _interval(*result.success_interval),
             "Min SSIM": f"{result.ssim_min:.3f}",
             "PSNR": "n/a" if result.psnr_mean is None else f"{result.psnr_mean:.1f}",
+            "JOD": "n/a" if result.jod_mean is None else f"{result.jod_mean:.2f}",
             "Queries": f"{result.queries:,}",
         }
         for result in results
     ]
+
+
+def swept_measure(run: Run) -> str:
+    return swept_floor(run).removeprefix("min_").upper()
 
 
 def sweep_curves(run: Run, target: str) -> dict[str, list[tuple[float, Result]]]:
@@ -141,6 +146,7 @@ def notes(run: Run, by_label: Mapping[str, LabelSummary]) -> Iterator[str]:
         yield WORST_CASE_NOTES[metric]
     predictions = "predictions" if metric == "agreement" else "correct predictions"
     yield f"Success is the share of {predictions} that the attack flipped. PSNR is in dB."
+    yield from visibility.notes(run)
     has_chosen = bool(run.settings.get("from_classes")) or goal is not None
     yield from label_tables.notes(list(by_label.values()), has_chosen)
     used = {tag for result in run.results for tag in tags_of(result)}

@@ -14,7 +14,7 @@ from zqba.core.storage.locking import UNFINISHED
 from zqba.evaluation.reports.pages import run_page
 from zqba.evaluation.results import ROW_SCHEMA, Result, true_classes
 from zqba.evaluation.results.gallery import Example
-from zqba.evaluation.results.run import Run
+from zqba.evaluation.results.run import Run, swept_floor
 
 ROWS, GALLERY, PAGE = "results.parquet", "gallery.parquet", "report.html"
 
@@ -30,7 +30,9 @@ def write_run(run: Run, folder: Path) -> None:
         "doubts": run.doubts,
         "results": run.results,
         "by_label": run.by_label(),
-        "sweep": [{"min_ssim": floor, "results": found} for floor, found in run.sweep.items()],
+        "sweep": [
+            {swept_floor(run): floor, "results": found} for floor, found in run.sweep.items()
+        ],
         "skipped": run.skipped,
         "settings": run.settings,
         "files": sorted({file.name for file in folder.glob("[!.]*")} - {RUN_FOLDER.index_name}),
@@ -73,7 +75,7 @@ def load_run(folder: str | os.PathLike[str]) -> Run:
             rows,
             summary["settings"],
             [Skipped(**fields) for fields in summary["skipped"]],
-            {at["min_ssim"]: list(map(_result, at["results"])) for at in summary.get("sweep", ())},
+            dict(map(_sweep_point, summary.get("sweep", ()))),
             [Example(**fields) for fields in examples],
             outdated=(folder / UNFINISHED).exists(),
         )
@@ -94,6 +96,11 @@ def _read_rows(path: Path) -> pa.Table:
         if name not in rows.column_names:  # Nor did they store any scores.
             rows = rows.append_column(name, pa.nulls(len(rows)))
     return rows.select(ROW_SCHEMA.names).cast(ROW_SCHEMA)
+
+
+def _sweep_point(fields: dict[str, Any]) -> tuple[float, list[Result]]:
+    floor = fields["min_jod" if "min_jod" in fields else "min_ssim"]
+    return floor, list(map(_result, fields["results"]))
 
 
 def _result(fields: dict[str, Any]) -> Result:

@@ -38,6 +38,7 @@ ROW_SCHEMA = pa.schema(
         "labels": pa.list_(pa.int32()),
         "clean_predictions": pa.list_(pa.int32()),
         "predictions": pa.list_(pa.int32()),
+        "jod": pa.float64(),  # Null outside a sample, unless the budget bounds it.
     }
 )
 # What the tags that `tags_of` gives mean. "control" needs no note.
@@ -73,6 +74,10 @@ class Result:
             clean predictions that it changes.
         shares_weights_with: The surrogates that began from the same weights as the target.
         unaimed: Whether the run had a class to aim at, and this attack cannot aim.
+        jod_mean, jod_min: How visible the change is: the mean and the lowest ColorVideoVDP score.
+            10 is no difference. None in a run from before 0.4.0.
+        jod_images: On how many images those were measured: a sample, or all under `min_jod`.
+        jpeg_quality: The quality of a JPEG that is about as visible. None for a control.
 
     Example:
         >>> run = zqba.evaluate("photos", "model.py:build", attack="learned")
@@ -100,12 +105,16 @@ class Result:
     defence_cost: float | None = None
     shares_weights_with: tuple[str, ...] = ()
     unaimed: bool = False
+    jod_mean: float | None = None
+    jod_min: float | None = None
+    jod_images: int = 0
+    jpeg_quality: int | None = None
 
 
 def summarise(rows: pa.Table) -> Result:
     """Returns the figures for the rows of one target and one attack."""
     ssim, psnr = rows["ssim"].to_numpy(), rows["psnr"].to_numpy()
-    finite_psnr = psnr[np.isfinite(psnr)]
+    finite_psnr, jod = psnr[np.isfinite(psnr)], rows["jod"].drop_null().to_numpy()
     same_in_all_rows = "target", "attack", "control", "keeps_budget", "white_box"
     return Result(
         **{column: rows[column][0].as_py() for column in same_in_all_rows},
@@ -118,6 +127,9 @@ def summarise(rows: pa.Table) -> Result:
         psnr_mean=float(finite_psnr.mean()) if finite_psnr.size else None,
         linf_max=int(rows["linf"].to_numpy().max()),
         queries=int(rows["queries"].to_numpy().sum()),
+        jod_mean=float(jod.mean()) if jod.size else None,
+        jod_min=float(jod.min()) if jod.size else None,
+        jod_images=jod.size,
     )
 
 

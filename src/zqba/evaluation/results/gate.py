@@ -101,7 +101,8 @@ def _require_evidence(run: Run) -> None:
         if not any(_changed_most_images(run, result) for result in attacks):
             raise InputError(
                 f"The attacks on {target} left most images unchanged, so there is nothing to gate "
-                "on. Allow a change with a lower --min-ssim or a higher --max-linf or --weight."
+                "on. Allow a change with a lower --min-ssim or --min-jod, or a higher --max-linf "
+                "or --weight."
             )
 
 

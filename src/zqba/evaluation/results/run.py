@@ -33,7 +33,7 @@ class Run:
         rows: A pyarrow table with a row for each image, attack and target.
         settings: The images, targets, attacks and arguments, as `summary.json` records them.
         skipped: The `id` of each image that could not be read, and the `reason`.
-        sweep: The results at each SSIM floor, if a sweep was asked for.
+        sweep: With a sweep, the results at each floor: of JOD if the budget has one, else of SSIM.
         gallery: A few images that flipped, for each target and attack.
         outdated: Whether a later `evaluate` into the folder that this run was read from has failed
             or is still going on.
@@ -144,6 +144,11 @@ class Run:
         from zqba.evaluation.reports.templates import render
 
         return render("overview.html", overview=run_overview(self))
+
+
+def swept_floor(run: Run) -> str:
+    """Names the limit whose values are the keys of a run's `sweep`."""
+    return "min_jod" if any("min_jod" in a for a in run.settings["attacks"]) else "min_ssim"
 
 
 def correct_by_attack(run: Run, results: Sequence[Result]) -> dict[str, np.ndarray]:

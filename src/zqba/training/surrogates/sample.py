@@ -14,6 +14,7 @@ from zqba.core.images import Entry, Label, plain_name
 from zqba.core.label_sets import are_multilabel, members_of, single_labels
 from zqba.core.tensors import Features, PerImage
 from zqba.data import Images, Stream
+from zqba.data.collection import lottery_number
 from zqba.models.surrogates.objectives import features_and_classes
 from zqba.models.surrogates.surrogate import Surrogate
 
@@ -84,7 +85,7 @@ class FitSample:
 def _balanced_sample(images: Images, count: int) -> Images:
     """Takes one image of each class in turn, drawn by the hash of its id, until it has enough."""
     entries = [entry for entry in images.entries if entry.label] or images.entries
-    shuffled = sorted(entries, key=lambda entry: hashlib.sha256(ascii(entry.id).encode()).digest())
+    shuffled = sorted(entries, key=lottery_number)
     classes = _rarest([entry.label for entry in shuffled])
     wanted = max(count, LEAST_PER_CLASS * len(set(classes)))
     return images.of_each_class(min(wanted, MOST_IMAGES), shuffled, classes)
