@@ -1,23 +1,30 @@
 """Success rates at the default budget, on targets that no attack has seen. See docs/results.md."""
 
+from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
+from unittest import mock
 
 import cifar_networks
+import numpy as np
 import typer
 from cifar_training import trained
 from image_sets import ImageSet, brain_slices, group_of, read
-from strength_table import Table
-from strength_targets import PRETRAINED, adapted, coarse, fine_tune, fit_head
+from strength_table import Table, percentages
+from strength_targets import PRETRAINED, adapted, binary, coarse, fine_tune, fit_head
 from targeted_table import TargetedTable
+from timing import print_heading, print_row
 from timm.data import ImageNetInfo
 
 import zqba
 from zqba.core import defaults
+from zqba.core.images import Batch
 from zqba.models.runtime import torch_settings
 
 RESNET_18 = "timm:resnet18.a1_in1k"
+RARE_CLASSES = "hat", "skirt", "dress"  # The three with the fewest test images.
 
 Cache = Annotated[Path, typer.Option(help="A folder that keeps the targets once they are fitted.")]
 Limit = Annotated[int | None, typer.Option(help="Attack only so many images.")]
@@ -74,10 +81,37 @@ def toward(folder: Path, cache: Cache, per_class: int = 8) -> None:
 
 @app.command()
 @torch_settings()
+def misses(folder: Path, cache: Cache) -> None:
+    """Binary models for each rare class of clothing in turn, attacked with `--from` that class."""
+    train, test = read(folder / "train"), read(folder / "test")
+    networks, counts = clothing_targets(folder, cache), defaultdict(list)
+    for rare in RARE_CLASSES:
+        targets = [
+            replace(binary(model, train, rare, cache / f"{title} features.safetensors"), name=title)
+            for title, model in networks.items()
+        ]
+        labels = [label if label == rare else "other" for label in test.labels]
+        run = zqba.evaluate(test.rasters, targets, labels=labels, from_class=rare, progress=False)
+        for found in run.results:
+            caught = round(found.clean_accuracy * found.images)
+            counts[found.attack, found.target].append(((found.success_rate or 0) * caught, caught))
+    print_heading("Attack", *networks, "Mean")
+    print_row("*Caught when clean*", *(sum(n for _, n in counts["noise", t]) for t in networks), "")
+    for attack in ("refined", "learned", "noise"):
+        missed, caught = np.sum([counts[attack, title] for title in networks], axis=1).T
+        print_row(f"`{attack}`", *percentages(missed / caught))
+
+
+@app.command()
+@torch_settings()
 def grey(scan: Path, cache: Cache, limit: Limit = None, only: Only = None) -> None:
     """SCAN is MRIcron's `ch2.nii.gz`."""
     targets = with_new_heads(brain_slices(scan, 360, seed=1), cache / "grey")
-    fill(Table(brain_slices(scan, 96, seed=2), targets, RESNET_18, limit, only), di_fgsm=48, bsr=8)
+    table = Table(brain_slices(scan, 96, seed=2), targets, RESNET_18, limit, only)
+    fill(table, di_fgsm=48, bsr=8)
+    with mock.patch.object(Batch, "grey_rows", np.empty(0, int)):
+        table.ours("refined, free to tint", attack="refined")
+        table.ours("learned, free to tint", attack="learned")
 
 
 @app.command()

@@ -1,6 +1,6 @@
 """The models that the strength benchmark attacks. None of them is used to choose a setting."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -23,6 +23,7 @@ PRETRAINED = {
     "ViT-B": "hf:google/vit-base-patch16-224",
 }
 BATCH, EPOCHS = 16, 3
+THRESHOLD = 0.2
 
 Fit = Callable[[zqba.Model, nn.Linear, ImageSet], None]
 
@@ -42,20 +43,39 @@ def adapted(name: str, fit: Fit, train: ImageSet, file: Path) -> zqba.Model:
     return replace(model, classes=train.classes)
 
 
-@torch.no_grad()
 def fit_head(model: zqba.Model, head: nn.Linear, train: ImageSet) -> None:
     """Logistic regression on the frozen network's features."""
+    _fit_logistic(head, _features(model, head, train), train.numbers)
+
+
+def binary(model: zqba.Model, train: ImageSet, rare: str, file: Path) -> zqba.Model:
+    """A frozen network with one output, for `rare` against the rest. `file` keeps its features."""
+    *_, head = (layer for layer in model.network.modules() if isinstance(layer, nn.Linear))
+    if not file.exists():
+        save_file({"features": _features(model, head, train)}, file)
+    new = nn.Linear(head.in_features, 1)
+    head.weight, head.bias = new.weight, new.bias
+    _fit_logistic(head, load_file(file)["features"], [label == rare for label in train.labels])
+    return replace(model, classes=["other", rare], threshold=THRESHOLD)
+
+
+@torch.no_grad()
+def _features(model: zqba.Model, head: nn.Linear, images: ImageSet) -> Tensor:
     batches: list[Tensor] = []
     with (
         head.register_forward_pre_hook(lambda _, inputs: batches.append(inputs[0].float())),
         torch.autocast("cpu", torch.bfloat16),
     ):
-        for pixels in _framed(model, train).split(BATCH):
+        for pixels in _framed(model, images).split(BATCH):
             model.network.eval()(model.preprocessing.normalise(pixels / 255))
-    features = torch.cat(batches)
+    return torch.cat(batches)
+
+
+@torch.no_grad()
+def _fit_logistic(head: nn.Linear, features: Tensor, classes: Sequence[int]) -> None:
     mean, deviation = features.mean(dim=0), features.std(dim=0).mean()
     fitted = LogisticRegression(C=0.1, max_iter=500)
-    fitted.fit(((features - mean) / deviation).numpy(), train.numbers)
+    fitted.fit(((features - mean) / deviation).numpy(), classes)
     head.weight.copy_(torch.from_numpy(fitted.coef_) / deviation)
     head.bias.copy_(torch.from_numpy(fitted.intercept_) - head.weight @ mean)
 

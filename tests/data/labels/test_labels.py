@@ -164,7 +164,9 @@ def test_other_spellings_of_class_numbers_are_read(labels_from, table):
     ("table", "message"),
     [
         ("file,kind,male,female\na,x,1,0\ncafé,x,0,1\nc,z,0,1\n", "Head one 'label'"),
-        ("file,x,z\na,1,1\ncafé,-1,0\nc,0,1\n", "a column of 0 and 1 for each label"),
+        ("file,x,z\na,1,1\ncafé,-1,0\nc,0,1\n", "Line 3 .* '-1' in column 2"),
+        ("file,x,z\na,1,1\ncafé,,0\nc,0,1\n", "Line 3 .* '' in column 2"),
+        ('a,"[0, 1]"\ncafé,\nc,[1]\n', "Line 2 .*no label"),
         ("a,1 0 0\ncafé,0 1\nc,1 1 0\n", "line 1 .*of one length"),
         ("a,cat|dog\ncafé,#REF!\nc,dog\n", "Line 2 .*no label"),
         ("file,label\na,cat,dog\ncafé,cat\nc,dog\n", "Line 2 .*multi-label"),

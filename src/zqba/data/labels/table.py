@@ -5,7 +5,7 @@ separator and the column of names, and no name in the table is ever opened as a 
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -95,6 +95,7 @@ def _labels(path: Path, above: Sequence[Row], rows: Sequence[Row], name_column: 
     elif len(one_hot) > 1 and all(_is_aside(above, rows, c) for c in filled - {*one_hot}):
         return _one_hot_labels(path, rows, one_hot)
     else:
+        _require_plain_marks(path, rows, filled - {*one_hot} if one_hot else set())
         raise InputError(
             f"Cannot tell which column of {path} has the labels. Head one 'label'. For multi-label "
             "data, list an image's labels in it, as in cat|dog, or keep only the names and a "
@@ -139,9 +140,30 @@ def _one_hot_columns(above: Sequence[Row], rows: Sequence[Row], name_column: int
     return dict.fromkeys(filled, "")
 
 
+def _require_plain_marks(path: Path, rows: Sequence[Row], columns: Iterable[int]) -> None:
+    """Names the first odd cell of any column that mostly holds 0 and 1."""
+    for column in sorted(columns):
+        odd = [
+            row for row in rows if not (row.cell(column) and YES_OR_NO.fullmatch(row.cell(column)))
+        ]
+        if 0 < len(odd) < len(rows) and (
+            len(odd) < len(rows) / 2 or not any(r.cell(column) for r in odd)
+        ):
+            raise InputError(
+                f"Line {odd[0].line} of {path} has {odd[0].cell(column)!r} in column {column + 1}, "
+                "which otherwise holds 0 and 1. Put 0 or 1 there, or remove the image."
+            )
+
+
 def _one_hot_labels(path: Path, rows: Sequence[Row], columns: dict[int, str]) -> Labelling:
     marks = ([int(bool(YES.fullmatch(row.cell(c)))) for c in columns] for row in rows)
     values = class_values(marks, lambda i: f"Line {rows[i].line} of {path}")
+    writes_zeros = any(
+        row.cell(c) and not YES.fullmatch(row.cell(c)) for row in rows for c in columns
+    )
+    # Among written zeros, a blank may mean "unknown". Beside an image's one class, it cannot.
+    if writes_zeros and isinstance(values[0], LabelList):
+        _require_plain_marks(path, rows, columns)
     headings = list(columns.values())
     are_numbers = all(heading.isdecimal() for heading in headings)
     labels = [

@@ -39,7 +39,8 @@ def text_values(cells: Sequence[str], where: Where) -> list[ClassValue]:
         for cell, text in distinct.items()
     }
     values = class_values((parsed[cell] for cell in cells), where)
-    if not any(isinstance(value, LabelList) and not value.width for value in values):
+    has_lists = any(isinstance(value, LabelList) and not value.width for value in values)
+    if not has_lists or any(map(BRACKETED.fullmatch, filled)):  # Those would say [] for none.
         return values
     return [
         value if distinct[cell] else LabelList(())
