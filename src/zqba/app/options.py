@@ -200,7 +200,7 @@ class AttackOptions(BudgetOptions):
         Option(
             "The passes of each surrogate that `refined` spends on an image. By default "
             f"{defaults.REFINING_STEPS} or, with auto, about {defaults.AUTO_PASSES} in all. It is "
-            f"{defaults.TARGETED_EFFORT} times that with a class to aim at."
+            f"{defaults.TARGETED_EFFORT} times that with a chosen class."
         ),
     ] = None
     weight: Annotated[float, Option("The map's weight in the paper's attacks.")] = defaults.WEIGHT

@@ -59,10 +59,15 @@ class Criterion(ABC):
 class Misclassification(Criterion):
     """An attack succeeds when the model's top class is not the image's label.
 
-    `from_classes` are those of `--from`. They matter only where an image has several labels.
+    `from_classes` are those of `--from`. Where an image has several labels, only they are judged.
     """
 
     from_classes: tuple[Label, ...] = field(default=(), repr=False)
+
+    @property
+    def effort(self) -> int:
+        """Leaving one class of two is reaching the other, so it gets as much."""
+        return defaults.TARGETED_EFFORT if self.from_classes else 1
 
     def margin(self, logits: Logits, labels: PerImage) -> PerImage:
         own, rivals = own_and_rivals(logits, labels)

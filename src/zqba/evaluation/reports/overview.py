@@ -105,6 +105,7 @@ def tagged_attack(result: Result) -> str:
 
 
 def result_rows(results: Sequence[Result]) -> list[Cells]:
+    has_queries = any(result.queries for result in results)
     return [
         {
             "Attack": tagged_attack(result),
@@ -114,8 +115,8 @@ def result_rows(results: Sequence[Result]) -> list[Cells]:
             "Min SSIM": f"{result.ssim_min:.3f}",
             "PSNR": "n/a" if result.psnr_mean is None else f"{result.psnr_mean:.1f}",
             "JOD": "n/a" if result.jod_mean is None else f"{result.jod_mean:.2f}",
-            "Queries": f"{result.queries:,}",
         }
+        | ({"Queries": f"{result.queries:,}"} if has_queries else {})
         for result in results
     ]
 
