@@ -95,6 +95,17 @@ def test_any_view_that_the_alpha_allows_can_be_saved(white, colours):
     assert np.array_equal(read_again.samples.alpha, alpha)
 
 
+def test_deep_files_of_other_kinds_read_back_as_they_were_scored(folder):
+    colour, grey = planes_of(3, False, 65535), planes_of(1, False, 65535)[..., 0]
+    cv2.imwrite(str(folder / "in" / "a.ppm"), colour)
+    PIL.Image.fromarray(grey).save(folder / "in" / "b.png", transparency=int(grey[0, 0]))
+    tifffile.imwrite(folder / "in" / "c.tif", np.float32(grey / 65535))
+    saved, scored = (zqba.perturb(folder / "in", output=o).images for o in (folder / "out", None))
+    for image, in_memory in zip(saved, scored, strict=True):
+        assert read(image.path).dtype == np.uint16
+        assert np.array_equal(image.pixels, in_memory.pixels)
+
+
 def test_a_rotated_grey_photo_is_saved_upright(folder):
     (exif := PIL.Image.Exif())[PIL.ExifTags.Base.Orientation] = 6
     PIL.Image.fromarray(planes_of(1, False)[..., 0]).save(folder / "in" / "a.jpg", exif=exif)

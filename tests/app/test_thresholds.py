@@ -91,6 +91,7 @@ BINARY_FORMS = {
     "a probability": (torch.sigmoid, {}),
     "two logits": (lambda z: torch.stack([3 - z, 3 + z], 1) / 2, {}),
     "two probabilities": (lambda z: torch.stack([-z, z], 1).sigmoid(), {"threshold": [0.8, 0.2]}),
+    "one output for class 0": (torch.sigmoid, {"positive": 0}),
     "the positive first": (lambda z: torch.stack([z, 0 * z], 1), {"positive": "red"}),
 }
 
@@ -300,6 +301,37 @@ def test_the_problem_type_of_a_transformers_model_is_honoured(tagged, tmp_path):
 def test_a_setup_that_does_not_fit_is_refused_at_once(tagger, tagged, settings, columns, message):
     with pytest.raises(zqba.InputError, match=message):
         zqba.evaluate(tagged[0], zqba.Model(tagger, **settings), labels=tagged[1][:, columns])
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 1, 0], np.eye(2)[[0, 1, 1, 0]]])
+def test_too_few_columns_are_refused_even_if_each_row_has_one_mark(tagger, tagged, labels):
+    with pytest.raises(zqba.InputError, match=r"2 columns.*3 outputs"):
+        zqba.check(tagged[0][:4], multilabel(tagger), labels=labels)
+
+
+def test_the_columns_of_a_data_frame_are_matched_by_name(tagger, tagged):
+    frame = pd.DataFrame(tagged[1], columns=NAMES)[["blue", "red", "green"]]
+    by_name, in_order = (
+        zqba.evaluate(tagged[0], multilabel(tagger), labels=labels, **QUICK).by_label()
+        for labels in (frame, tagged[1])
+    )
+    assert by_name == in_order
+
+
+def test_a_gate_is_not_passed_by_missing_a_rare_label():
+    rasters = [textured(np.random.default_rng(0), 16, 16, 20, level) for level in (60, 140, 200)]
+    images, labels = [rasters[0]] * 400 + [rasters[1]] * 8 + [rasters[2]] * 2, [0] * 400 + [1] * 10
+
+    def run(threshold):
+        model = zqba.Model(lambda x: x.mean((1, 2, 3)), threshold=threshold, name="m")
+        return zqba.evaluate(images, model, labels=labels, controls=False, **QUICK)
+
+    good, weak, blind = map(run, (0.4, 0.65, 0.99))
+    assert good.below(0.9) == zqba.report(weak, good).worse_by(5) == []
+    with pytest.raises(zqba.InputError, match="misses 8 of the 10 images of 1, where m missed 0"):
+        zqba.report(good, weak).worse_by(5)
+    with pytest.raises(zqba.InputError, match="misses every label"):
+        blind.below(0.9)
 
 
 def test_a_multilabel_model_that_guesses_is_refused(tagger):

@@ -46,7 +46,7 @@ def test_the_jpeg_that_a_run_names_is_about_as_visible(net, tmp_path, run_comman
 
     quality = learned.jpeg_quality
     assert as_jpeg(quality - 10) < learned.jod_mean < as_jpeg(quality + 10)
-    words = f"about as visible as saving these images as a JPEG of quality {quality} "
+    words = f"about as visible as saving such an image as a JPEG of quality {quality} "
     assert words in run_command(f"report {tmp_path / 'r'}").output
     assert words in (tmp_path / "r/report.html").read_text()
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from zqba.core.images import Label
 
+NO_LABEL = ("no finding", "no findings", "none")  # How tables say that an image has none.
+
 
 @dataclass(frozen=True)
 class LabelSet(Label):

@@ -13,6 +13,7 @@ import numpy as np
 from zqba.core.tensors import Raster
 
 FULL_RANGE = 2**16 - 1
+STRIP = 256  # Rows to work on at once, since the arithmetic takes many times the image's memory.
 LEVELS = np.arange(256)
 # By opacity and level, how a pixel looks on a white background.
 ON_WHITE = np.rint(255 - np.outer(LEVELS, 255 - LEVELS) / 255).astype(np.uint8)
@@ -52,34 +53,46 @@ class Samples:
 
     @cached_property
     def opacity(self) -> np.ndarray | None:
-        """The alpha in 8 bits. A file may use the full range for it, whatever its white is."""
+        """The alpha in 8 bits, or None if the whole image is opaque."""
         if self.alpha is None:
             return None
+        # A file may use the full range for it, whatever its white is.
         level_of = self.level_of if self.alpha.max() <= self.white else rounded_levels(FULL_RANGE)
-        return np.asarray(level_of[self.alpha])
+        return None if level_of[self.alpha.min()] == 255 else np.asarray(level_of[self.alpha])
 
     def raster(self) -> Raster:
         """Returns the view: 8-bit RGB, on a white background."""
-        levels = self._levels()
+        levels = self.level_of[self.colour] if self.is_deep else self.colour
         seen = levels if self.opacity is None else ON_WHITE[self.opacity, levels]
         return seen if seen.shape[2] == 3 else np.dstack([seen] * 3)
 
     def changed_to(self, raster: Raster) -> Self:
         """Returns the samples whose view is `raster`, and which keep the detail below one level."""
         is_grey = self.colour.shape[2] == 1 and bool((raster == raster[..., :1]).all())
-        levels, wanted = self._levels(), raster[..., :1] if is_grey else raster
-        if self.opacity is not None:
-            lowest, highest = np.stack([_inverse(row) for row in ON_WHITE], axis=1)
-            wanted = np.maximum(wanted, ON_WHITE[self.opacity, 0])
-            wanted = levels.clip(lowest[self.opacity, wanted], highest[self.opacity, wanted])
-        if self.is_deep:
-            lowest, highest = _inverse(self.level_of)
-            change = (wanted.astype(np.float32) - levels) * (self.white / 255)
-            wanted = (self.colour + change.astype(np.int32)).clip(lowest[wanted], highest[wanted])
-        return replace(self, colour=wanted.astype(self.colour.dtype))
+        wanted = raster[..., :1] if is_grey else raster
+        colour = np.empty(wanted.shape, self.colour.dtype)
+        for rows in (slice(top, top + STRIP) for top in range(0, len(colour), STRIP)):
+            colour[rows] = self._colour_for(wanted[rows], rows)
+        return replace(self, colour=colour)
 
-    def _levels(self) -> np.ndarray:
-        return np.asarray(self.level_of[self.colour]) if self.is_deep else self.colour
+    def _colour_for(self, wanted: np.ndarray, rows: slice) -> np.ndarray:
+        if self.opacity is None and not self.is_deep:
+            return wanted
+        colour = self.colour[rows]
+        levels = self.level_of[colour]
+        if self.opacity is not None:
+            (lowest, highest), opacity = _off_white(), self.opacity[rows]
+            wanted = np.maximum(wanted, ON_WHITE[opacity, 0])
+            wanted = levels.clip(lowest[opacity, wanted], highest[opacity, wanted])
+        lowest, highest = _inverse(self.level_of)
+        change = (wanted.astype(np.float32) - levels) * (self.white / 255)
+        return np.asarray((colour + change.astype(np.int32)).clip(lowest[wanted], highest[wanted]))
+
+
+@cache
+def _off_white() -> np.ndarray:
+    """Undoes `ON_WHITE`, as `_inverse` does for each opacity."""
+    return np.stack([_inverse(row) for row in ON_WHITE], axis=1)
 
 
 def _inverse(level_of: np.ndarray) -> np.ndarray:

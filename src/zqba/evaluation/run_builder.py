@@ -108,7 +108,7 @@ class RunBuilder:
         if result.metric == "accuracy":
             cost = baseline["clean_correct"].to_numpy().mean() - result.clean_accuracy
         else:
-            column = "clean_predictions" if target.model.task else "clean_prediction"
+            column = "clean_predictions" if target.model.is_multilabel else "clean_prediction"
             cost = 1 - fmean(map(eq, baseline[column].to_pylist(), rows[column].to_pylist()))
         return replace(result, defence=str(target.defence), defence_cost=float(cost))
 

@@ -57,7 +57,13 @@ def inspect_model(model: Model, inputs: Inputs, labels: Collection[Label]) -> In
         modules = list(called)
     model = with_declared_task(model, scores, trace)
     probabilities = _are_probabilities(model, scores, inputs)
-    form = ScoreFormat(model.name, max(scores.shape[1], 2), probabilities, bool(model.task))
+    form = ScoreFormat(
+        model.name,
+        max(scores.shape[1], 2),
+        probabilities,
+        model.is_multilabel,
+        is_single=scores.shape[1] == 1,
+    )
     task = non_classifier_signs(model, scores, trace, adds_up_to_one=bool(probabilities))
     identity = identify(model, modules, inputs, trace, form)
     if task.why_features is None:
@@ -91,7 +97,7 @@ def _starts_with_one_channel(modules: Collection[nn.Module]) -> bool:
 
 def _are_probabilities(model: Model, scores: Tensor, inputs: Inputs) -> bool | None:
     """Tries very different images too, since a lone logit may fall in 0..1 on one by chance."""
-    independent = bool(model.task)
+    independent = model.is_multilabel
     if (
         model.remote and scores.shape[1] > 1
     ):  # A server is sent no other images if it can be helped.

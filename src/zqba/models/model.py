@@ -100,6 +100,11 @@ class Model:
         return {name: value for name, value in vars(self).items() if value is not UNSTATED}
 
     @property
+    def is_multilabel(self) -> bool:
+        """Whether each output is its own yes or no."""
+        return self.task == "multilabel"
+
+    @property
     def dtype(self) -> torch.dtype:
         """The type of the network's weights, and so of its input. It is float32 for a function."""
         weights = self.network.parameters() if isinstance(self.network, nn.Module) else ()

@@ -156,4 +156,6 @@ class Runner:
     def _as_scored(self, logits: Logits) -> Logits:
         """Keeps the outputs that are scored, and takes any thresholds off them."""
         subset = self.model.output_subset
+        if self.inspection.scores.is_single and 0 in self.decision.thresholds:
+            subset = 1, 0  # A single score is that of the positive class.
         return self.decision.centred(logits[:, list(subset)] if subset else logits)

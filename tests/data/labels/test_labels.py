@@ -205,6 +205,21 @@ def test_several_class_numbers_are_read_as_a_list_or_as_marks(labels_from, cells
     assert list(map(str, found)) == ["1|3", "(none)", "0"]
 
 
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["sea", "lion", "snake", "sea lion", "sea snake", "fire truck"], None),
+        (["cat", "cat; kitten", "dog"], None),
+        (["a", "b", "c", "a b", "c b", "No Finding"], ["a", "b", "c", "a|b", "b|c", "No Finding"]),
+        (["0", "1,2", "0,1,2"], ["0", "1|2", "0|1|2"]),
+    ],
+)
+def test_a_separator_divides_cells_only_where_the_column_shows_it(labels_from, cells, expected):
+    names = [f"file{number}.png" for number in range(len(cells))]
+    table = "".join(f"{name}\t{cell}\n" for name, cell in zip(names, cells, strict=True))
+    assert list(map(str, labels_from(table, names))) == (expected or cells)
+
+
 def test_class_names_that_only_look_like_lists_or_fractions_are_names(labels_from):
     for names in (["maillot", "maillot, tank suit", "1.5"], ["orange", "juice", "orange juice"]):
         table = "".join(f"{f};{n}\n" for f, n in zip(["a", "café", "c"], names, strict=True))
@@ -241,7 +256,7 @@ def test_one_class_for_each_image_is_read_in_any_shape(stored_labels, labels):
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
-        ([[0, 1, -1], [1, 0, 0], [0, 1, 0]], "only 0 and 1"),
+        ([[0, 1, 1], [1, 0, -1], [0, 1, 0]], "1.* holds -1.*only 0 and 1"),
         ([1.0, 0.5, 2.0], "regression"),
         ([[0.5, 0.5], [1.0, 0.0], [0.0, 1.0]], "soft labels"),
         ([1.0, float("nan"), 2.0], "NaN"),

@@ -222,6 +222,8 @@ def test_metadata_without_labels_leaves_the_folders_as_classes(tmp_path):
         ({"image": ["a.png"], "label": [0]}, "no column named 'file_name'"),
         ({"file_name": ["a.png"], "labels": [[0.3, 0.7]]}, "soft labels"),
         ({"file_name": ["a.png", "a.png"], "label": [0, 1]}, "second, different label"),
+        ({"file_name": [*"ab"], "cat": [0, 1], "dog": [1, 1]}, "columns of 0 and 1"),
+        ({"file_name": [*"abcd"], "tags": [["x"], [], ["x", "y"], ["y"]]}, "If 'tags' holds"),
         ({"file_name": [*"abcd"], "breed": [*"xxyy"]}, "If 'breed' holds the labels"),
     ],
 )

@@ -36,7 +36,7 @@ def lines(check: "Check") -> Iterator[str]:
 
 def _thresholds(target: "TargetCheck") -> str:
     above = [f"to {_output(target, n)} above {at:g}" for n, at in target.thresholds.items()]
-    return _first(above) + ", each by itself" * bool(target.model.task)
+    return _first(above) + ", each by itself" * target.model.is_multilabel
 
 
 def _mapping(target: "TargetCheck") -> str:

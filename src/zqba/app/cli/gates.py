@@ -4,7 +4,7 @@ import sys
 
 from zqba.app.cli.exits import GATE_FAILED, exit_if_skipped
 from zqba.core.progress import say
-from zqba.evaluation.reports.overview import threat
+from zqba.evaluation.reports.overview import label_summaries, threat
 from zqba.evaluation.results import Result, gate
 from zqba.evaluation.results.comparison import Comparison, Difference
 from zqba.evaluation.results.run import Run
@@ -35,7 +35,8 @@ def exit_by_gates(
     if skipped:
         say("The gate holds on the images that could be read, but cannot pass without the rest.")
     exit_if_skipped(skipped)
-    for line in (*passed, *(f"Warning: {doubt}" for doubt in run.doubts)):
+    errors = (f"{summary.headline()}." for summary in label_summaries(run).values())
+    for line in (*errors, *passed, *(f"Warning: {doubt}" for doubt in run.doubts)):
         say(line)
 
 

@@ -34,12 +34,12 @@ def deep_samples(image: Any, origin: Undecoded, bits: int | None) -> tuple[Sampl
     significant_bits = _png_significant_bits(image.fp) if file and image.format == "PNG" else None
     is_inverted = _tag(image, Tag.PhotometricInterpretation, None) == WHITE_IS_ZERO
     is_undeclared = white is None and significant_bits is None
-    # Pillow keeps only the high byte of such a PNG or TIFF, so that is what models are used to.
-    by_high_byte = not is_grey and is_undeclared and bits in (None, 16) and image.format != "PPM"
     if is_grey or file is None:
         colour, alpha = np.asarray(image)[..., None], None
     else:
-        colour, alpha = _colour_and_alpha(image, file, needs_low_bytes=not by_high_byte)
+        colour, alpha = _colour_and_alpha(
+            image, file, needs_low_bytes=not is_undeclared or bits not in (None, 16)
+        )
     if significant_bits is not None:
         white = _png_white(colour, significant_bits)
     white = white or 2 ** (bits or 16) - 1
@@ -51,6 +51,8 @@ def deep_samples(image: Any, origin: Undecoded, bits: int | None) -> tuple[Sampl
     colour = white - colour if is_inverted else colour
     if image.mode == "F":
         colour, white = np.rint(colour * FULL_RANGE), FULL_RANGE
+    # Pillow keeps only the high byte of such a file, so that is what models are used to.
+    by_high_byte = white == FULL_RANGE and (not is_grey or alpha is not None)
     level_of = HIGH_BYTES if by_high_byte else rounded_levels(white)
     samples = Samples(colour.astype(np.uint16), alpha, level_of)
     return samples, int(peak) if is_undeclared and not bits else 0

@@ -82,6 +82,8 @@ def class_values(labels: Iterable[Any], where: Where) -> list[ClassValue]:
         return [row and row.index(1) for row in values]
     if is_one_hot:
         return [row and _marked(row) for row in values]
+    if has_rows and any(len(set(row)) < len(row) for row in rows if set(map(type, row)) <= {int}):
+        _require_marks(values, where)  # No list of class numbers repeats one.
     read = _label_list if any(isinstance(row, list) for row in rows) else _class_value
     return [None if value is None else read(value, i, where) for i, value in enumerate(values)]
 
@@ -92,6 +94,14 @@ def plain_value(label: Any) -> Any:
     if isinstance(label, list | tuple | set):
         return plain_value(next(iter(label))) if len(label) == 1 else list(label)
     return label.decode(errors="replace") if isinstance(label, bytes) else label
+
+
+def _require_marks(rows: Sequence[list[Any] | None], where: Where) -> None:
+    for index, row in enumerate(rows):
+        if odd := [mark for mark in row or () if mark not in (0, 1)]:
+            raise InputError(
+                f"{where(index)} holds {odd[0]!r}, and multi-label rows hold only 0 and 1."
+            )
 
 
 def _marked(marks: list[Any]) -> LabelList:

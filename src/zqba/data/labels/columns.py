@@ -16,6 +16,7 @@ from zqba.data.labels import ClassValue, Where, class_values, to_label
 LABEL_HEADINGS = ("label", "labels", "fine label")
 VAGUE_HEADINGS = ("class", "target", "category", "class name", "class id", "label id", "label name")
 PROSE_HEADINGS = ("text", "caption", "prompt", "description", "split", "source", "license")
+MARKS = {"0", "1"}
 
 
 class Table(NamedTuple):
@@ -59,11 +60,17 @@ class Table(NamedTuple):
         return [None if value in (-1, "") else to_label(value, names) for value in values]
 
     def _require_no_labels(self, others: Sequence[str]) -> None:
-        """Asks about a table whose only other column looks like labels, but has no such name."""
-        if len(others) != 1 or others[0] in self.nested or plain_name(others[0]) in PROSE_HEADINGS:
+        """Asks about a table whose other columns look like labels, but have no such name."""
+        if any(name in self.nested or plain_name(name) in PROSE_HEADINGS for name in others):
             return
-        cells = self.read(others[0])
-        if all(type(c) in (int, str) for c in cells) and 1 < len(set(cells)) <= len(cells) / 2:
+        if len(others) > 1 and all({*map(str, self.read(name))} <= MARKS for name in others):
+            raise InputError(
+                f"{self.name} has columns of 0 and 1, and none named 'label'. If they are labels, "
+                "give them as a CSV table with --labels. If not, pass --no-labels."
+            )
+        cells = self.read(others[0]) if len(others) == 1 else []
+        values = [v for cell in cells for v in (cell if isinstance(cell, list) else [cell])]
+        if all(type(v) in (int, str) for v in values) and 1 < len(set(values)) <= len(cells) / 2:
             raise unnamed_labels(f"{self.name} has no column named 'label'", others[0])
 
 

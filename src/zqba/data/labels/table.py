@@ -59,7 +59,7 @@ def with_table_labels(images: Images, path: Path) -> Images:
         if label is None:
             raise InputError(
                 f"Line {row.line} of {path} has no label for {row.cell(name_column)!r}. Fill it "
-                "in, or remove the image."
+                "in, or remove the image. A multi-label image without any can have [] or none."
             )
         if labels.setdefault(image_id, label) != label:
             raise second_label(f"Line {row.line} of {path}", row.cell(name_column))

@@ -1,9 +1,11 @@
 """Labels that are written as text, in the cells of a table."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from zqba.core.errors import InputError
+from zqba.core.images import plain_name
+from zqba.core.label_sets import NO_LABEL
 from zqba.data.labels import ClassValue, LabelList, Where, class_values
 
 BLANKS = ("", "NAN", "N/A", "#N/A", "#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!")
@@ -34,6 +36,11 @@ def text_values(cells: Sequence[str], where: Where) -> list[ClassValue]:
                 "in regression. Write class numbers with digits only."
             )
     lists = _lists_of_names(filled, has_empty_cells="" in distinct.values())
+    if any(
+        "," in text and not DECIMAL.fullmatch(text) for text in filter(NUMBERS.fullmatch, filled)
+    ):
+        # Beside "0,1,2", the cell "1,2" is no fraction.
+        lists |= {text: text.split(",") for text in filled if re.fullmatch(r"\d+,\d+", text)}
     parsed = {
         cell: lists.get(text) or _parse(text, are_numbers) if text in filled else None
         for cell, text in distinct.items()
@@ -71,20 +78,22 @@ def _lists_of_names(labels: Collection[str], has_empty_cells: bool) -> dict[str,
     """Finds the cells that list several classes, by their parts being other cells' labels.
 
     One name may have commas and spaces too, as "tench, Tinca tinca" does, so those take more
-    evidence than bars and semicolons, such as cells that list nothing. A separator that one cell
-    shows then divides them all.
+    evidence than bars. A separator that the column shows then divides all its cells.
     """
+    labels = [label for label in labels if plain_name(label) not in NO_LABEL]
+    # Cells that list nothing are a sign of lists too.
+    known, enough = set(labels), any if has_empty_cells else all
 
-    def shown_by(separator: str, enough: Callable[[Iterable[bool]], bool]) -> int:
+    def lists_by(separator: str) -> list[bool]:
         split = (re.split(separator, label) for label in labels)
-        return sum(len(parts) > 1 and enough(part in labels for part in parts) for parts in split)
+        return [enough(part in known for part in parts) for parts in split if len(parts) > 1]
 
     evidence = {
         r" ?\| ?": any("|" in label for label in labels),
-        " ?; ?": shown_by(" ?; ?", any),
-        " ?, ?": shown_by(" ?, ?", all) or (has_empty_cells and shown_by(" ?, ?", any)),
-        # "orange", "juice" and "orange juice" may be three classes, but a second case is a pattern.
-        " ": shown_by(" ", all) > 1,
+        " ?; ?": any(lists_by(" ?; ?")),
+        " ?, ?": any(lists_by(" ?, ?")),
+        # "orange", "juice" and "orange juice" may be three classes, but a rule takes more cases.
+        " ": len(spaced := lists_by(" ")) > 1 and all(spaced),
     }
     if (separator := next(filter(evidence.get, evidence), None)) is None:
         return {}

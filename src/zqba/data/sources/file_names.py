@@ -7,7 +7,7 @@ from pathlib import Path
 from zqba.core.images import Entry, Label
 from zqba.data.collection import class_folder, row_entries
 
-LONGEST_FOLDER = 255  # In bytes, on nearly every file system.
+LONGEST_FOLDERS = 255  # In bytes. So much is always allowed for one folder, and in a path.
 
 
 def named_entries(labels: Sequence[Label | None], names: Sequence[str | None]) -> list[Entry]:
@@ -50,7 +50,8 @@ def _safe_name(file: str) -> str | None:
     inside = file.partition("::")[0]  # Hugging Face writes zip://a.png::ARCHIVE.
     parts = [part for part in inside.replace("\\", "/").split("/") if part != "."] or [""]
     folders = parts[:-1]
-    if any(f in ("", "..") or ":" in f or len(f.encode()) > LONGEST_FOLDER for f in folders):
+    is_long = len("/".join(folders).encode()) > LONGEST_FOLDERS
+    if any(f in ("", "..") or ":" in f for f in folders) or is_long:
         folders = []
     is_usable = parts[-1] not in ("", "..") and parts[-1][1:2] != ":" and "\0" not in inside
     return "/".join([*folders, parts[-1]]) if is_usable else None

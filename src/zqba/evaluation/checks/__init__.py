@@ -46,7 +46,7 @@ def _low_accuracy(sample: Sample) -> str | None:
     if sample.accuracy >= PLAINLY_RIGHT:
         return None
     sample.enlarge()
-    is_multilabel = sample.runner.model.task
+    is_multilabel = sample.runner.model.is_multilabel
     numbering = check_label_order(sample) if is_multilabel else _check_numbering(sample)
     # Swapped channels can pass for swapped classes, so both are named where both would help.
     if causes := [cause for cause in (numbering, check_preprocessing(sample)) if cause]:
@@ -61,7 +61,7 @@ def _check_numbering(sample: Sample) -> str | None:
 def _near_chance(sample: Sample) -> str | None:
     chance = 1 / sample.runner.outputs
     highest = wilson_interval(sum(sample.correct), len(sample))[1]
-    if sample.runner.model.task:
+    if sample.runner.model.is_multilabel:
         chance, highest = 0.5, sample.ranking_interval()[1] - RANKING_ALLOWANCE
     if highest > chance + (1 - chance) / 4:
         return None  # On so few images, it could still be a good model.
@@ -76,7 +76,7 @@ def _near_chance(sample: Sample) -> str | None:
 def _doubts(sample: Sample) -> Iterator[str]:
     model = sample.runner.model
     answers, labels = (len(set(map(str, each))) for each in (sample.predictions, sample.labels))
-    if len(sample) >= 8 and answers == 1 and labels != 1 and not model.task:
+    if len(sample) >= 8 and answers == 1 and labels != 1 and not model.is_multilabel:
         yield (
             f"{model.name} predicts class {sample.predictions[0]} for all of {len(sample)} images. "
             "Unless they are all of that class, check its weights and its normalisation."

@@ -71,7 +71,7 @@ def check_single_label(sample: Sample) -> str | None:
     """Finds probabilities that add up to more than 1, and often say yes to no class or to two."""
     runner, values = sample.runner, sample.logits
     not_one_class = ((values > 0.5).sum(dim=1) != 1).float().mean() >= 0.25
-    if runner.model.task or not (_within_0_and_1(values) and not_one_class):
+    if runner.model.is_multilabel or not (_within_0_and_1(values) and not_one_class):
         return None
     # Other scores may fall in 0..1 too, but only a sigmoid holds them there on any input.
     if not runner.model.remote:  # A server is sent only the images that it is scored on.

@@ -53,7 +53,7 @@ class Sample:
         # With a threshold or a rare class, a model may rank well and yet be seldom right.
         if self.runner.decision.thresholds and self.ranking_interval()[0] > 0.5:
             return True
-        if self.runner.model.task:
+        if self.runner.model.is_multilabel:
             return False
         lowest, _ = wilson_interval(sum(self.correct), len(self), CONFIDENCE)
         # One lucky hit among many classes is no evidence, whatever the interval says.

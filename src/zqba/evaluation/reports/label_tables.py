@@ -64,7 +64,8 @@ class LabelSummary:
         if r.negatives:
             counts = f"{r.false_alarms:,} of {r.negatives:,} ({r.clean_false_alarms:,} when clean)"
             parts.append(f"false alarms {counts}")
-        label = r.label if self.is_binary else f"its most harmed label, {r.label},"
+        label = f"{r.label} above {r.threshold:g}"
+        label = label if self.is_binary else f"its most harmed label, {label},"
         return f"{r.target}: for {label} {self._where}, {' and '.join(parts)}"
 
     def rows(self) -> list[dict[str, str]]:

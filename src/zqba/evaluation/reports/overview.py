@@ -66,7 +66,12 @@ def comparison_overview(comparison: Comparison) -> Overview:
         }
         heading = "A: {}, B: {}".format(*difference.targets) + threat(comparison.runs[0])
         tables.setdefault(heading, []).append(row)
-    return Overview((), tables, comparison.notes)
+    errors = [
+        f"{side}, {summary.headline()}"
+        for side, run in zip("AB", comparison.runs, strict=True)
+        for summary in label_summaries(run).values()
+    ]
+    return Overview(errors, tables, comparison.notes)
 
 
 def headline(run: Run, worst: WorstCase) -> str:

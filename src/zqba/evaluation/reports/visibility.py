@@ -25,6 +25,6 @@ def sentence(result: Result) -> str | None:
         return None
     degree = {WORST_QUALITY: "at least as", BEST_QUALITY: "at most as"}.get(quality, "about as")
     return (
-        f"The change by {result.attack} is {degree} visible as saving these images as a JPEG of "
+        f"The change by {result.attack} is {degree} visible as saving such an image as a JPEG of "
         f"quality {quality} (mean JOD {result.jod_mean:.2f}, lowest {result.jod_min:.2f})."
     )

@@ -19,6 +19,8 @@ from zqba.evaluation.results.worst_case import WorstCase, counts_in_worst_case
 if TYPE_CHECKING:
     from zqba.evaluation.results.run import Run
 
+LEAST_POSITIVES = 3
+
 
 @dataclass(frozen=True)
 class LabelResult:
@@ -95,7 +97,7 @@ class LabelScores:
                 yield LabelResult(
                     self.target,
                     attack,
-                    self._names.get(str(output), str(output)),
+                    self.name(output),
                     output,
                     at,
                     positives=int(truth.sum()),
@@ -103,6 +105,16 @@ class LabelScores:
                     **{f"clean_{name}": value for name, value in clean.items()},
                     **_errors(truth, answers, output, other),
                 )
+
+    @property
+    def never_finds(self) -> bool:
+        """Whether the target misses every label of every clean image, and not just of a few."""
+        labelled = self.truth[:, list(self.thresholds)]
+        found = labelled & self.clean.yes[:, list(self.thresholds)]
+        return bool(labelled.sum() >= LEAST_POSITIVES and not found.any())
+
+    def name(self, output: int) -> str:
+        return str(self._names.get(str(output), output))
 
     def _spread(self, threshold: float | Sequence[float]) -> dict[int, float]:
         given, count = probabilities_in(threshold), len(self.thresholds)
@@ -119,6 +131,16 @@ def label_scores(run: Run) -> dict[str, LabelScores]:
         for target, results in by_target(run.results).items()
         if records.get(target, {}).get("thresholds") and results[0].metric == "accuracy"
     }
+
+
+def blind_targets(run: Run) -> list[str]:
+    """Returns a sentence for each target whose accuracy comes only from saying no."""
+    return [
+        f"{target} misses every label even on clean images, so its accuracy only shows that they "
+        "are rare. Check its threshold, its weights and its normalisation."
+        for target, scores in label_scores(run).items()
+        if scores.never_finds
+    ]
 
 
 def _errors(

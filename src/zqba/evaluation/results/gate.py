@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from zqba.core.errors import InputError, require_rate
 from zqba.evaluation.results import Result, by_target
+from zqba.evaluation.results.by_label import blind_targets, label_scores
 from zqba.evaluation.results.statistics import Verdict, verdict
 from zqba.evaluation.results.worst_case import CLEAN, WorstCase, counts_in_worst_case
 from zqba.models.surrogates.fit import doubt_about
@@ -63,6 +64,7 @@ def worse_by(
                 f"{100 * found.largest_drop:.1f}. Evaluate both models on more images."
             )
     _require_room_to_fall(comparison, points / 100)
+    _require_no_hidden_misses(comparison, points / 100)
     for run in comparison.runs:
         _require_conclusive(run)
     run = max(comparison.runs, key=lambda run: len(run.skipped))
@@ -146,14 +148,35 @@ def _require_room_to_fall(comparison: Comparison, allowed: float) -> None:
             )
 
 
+def _require_no_hidden_misses(comparison: Comparison, allowed: float) -> None:
+    """Refuses a pass where a label is missed far more often, and is too rare to lower accuracy."""
+    before, after = map(label_scores, comparison.runs)
+    for found in gated_differences(comparison):
+        old, new = before.get(found.targets[0]), after.get(found.targets[1])
+        if old is None or new is None:
+            continue
+        outputs = {new.name(output): output for output in new.thresholds}
+        for output in (each for each in old.thresholds if old.name(each) in outputs):
+            label, positives = old.name(output), old.truth[:, output]
+            was = old.attacked[found.attack].yes[positives, output]
+            now = new.attacked[found.attack].yes[positives, outputs[label]]
+            counts = int((was & ~now).sum()), int((now & ~was).sum()), len(was)
+            if len(was) and verdict(*counts, allowed, len(outputs)) == "worse":
+                raise InputError(
+                    f"The gate cannot pass. The accuracy of {new.target} hides that it misses "
+                    f"{(~now).sum():,} of the {len(was):,} images of {label}, where {old.target} "
+                    f"missed {(~was).sum():,}. To judge that, evaluate both with --from {label}."
+                )
+
+
 def _require_conclusive(run: Run) -> None:
-    """Refuses a pass if images may be missing or the surrogates fit poorly. A failure stands."""
+    """Refuses a pass that the images, surrogates or target leave in doubt. A failure stands."""
     if absences := run.settings.get("absences"):
         raise InputError(
             f"The gate cannot pass, since images may be missing. {absences[0]} Restore the images, "
             "or remove those rows or folders."
         )
-    if doubt := doubt_about(run.surrogate_fits):
+    if doubt := doubt_about(run.surrogate_fits) or next(iter(blind_targets(run)), None):
         raise InputError(f"The gate cannot pass. {doubt}")
 
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from zqba.core.errors import Skipped
 from zqba.core.extras import import_extra
 from zqba.evaluation.results import Result, by_target, correctness, gate, rates
-from zqba.evaluation.results.by_label import LabelResult, label_scores
+from zqba.evaluation.results.by_label import LabelResult, blind_targets, label_scores
 from zqba.evaluation.results.gallery import Example
 from zqba.evaluation.results.statistics import wilson_interval
 from zqba.evaluation.results.worst_case import CLEAN, WorstCase, counts_in_worst_case
@@ -69,7 +69,7 @@ class Run:
         """Any reasons why a high worst-case accuracy would not show that a target is robust."""
         weak = any("refined" not in worst.attacks for worst in self.worst_case)
         doubts = [WEAK_TEST if weak else None, doubt_about(self.surrogate_fits)]
-        return [*filter(None, doubts), *self.settings.get("absences", ())]
+        return [*filter(None, doubts), *blind_targets(self), *self.settings.get("absences", ())]
 
     def by_label(self, threshold: float | Sequence[float] | None = None) -> list[LabelResult]:
         """Counts the misses and false alarms of binary and multi-label targets, from their scores.

@@ -157,6 +157,11 @@ def output_names(model: Model, outputs: int, *, needed: bool = False) -> Sequenc
         classes = imagenet_classes()
     if classes is None:
         return None
+    if (len(classes), outputs - background) == (1, 2):
+        raise LabelError(
+            f"{model.name} is binary, even with a single output, and has one class name. Give two "
+            f"with ,classes=: first that of a no, and then {classes[0]!r}."
+        )
     if len(classes) not in (outputs, outputs - background):
         raise LabelError(
             f"{model.name} has {outputs} outputs but {len(classes)} class names. List them all, "

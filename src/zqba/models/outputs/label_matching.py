@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from zqba.core.images import Label, plain_name
-from zqba.core.label_sets import LabelSet, single_labels
+from zqba.core.label_sets import NO_LABEL, LabelSet, are_multilabel, single_labels
 from zqba.models.model import Model
 from zqba.models.outputs.classes import (
     ClassIndex,
@@ -12,24 +12,19 @@ from zqba.models.outputs.classes import (
     OutputsByLabel,
     label_widths,
     match_labels,
+    outputs_needed,
 )
 from zqba.models.outputs.tasks import STATE_THE_TASK
-
-NO_LABEL = ("no finding", "no findings", "none")  # How tables say that an image has none.
 
 
 def match_task(
     labels: Collection[Label], model: Model, outputs: int, positional_classes: int | None = None
 ) -> OutputsByLabel:
     """Returns the output of each single label, and refuses labels that are for another task."""
-    if not model.task:
+    if not model.is_multilabel:
         _require_one_each(labels, model)
         return match_labels(labels, model, outputs, positional_classes)
-    if misfits := label_widths(labels) - {outputs}:
-        raise LabelError(
-            f"The labels have {min(misfits):,} columns, and {model.name} has {outputs:,} outputs. "
-            "Give a column for each output, or list only the labelled ones with ,classes=."
-        )
+    _require_full_width(labels, model, outputs, positional_classes)
     index = ClassIndex(model.classes or ())
     unknown = [label for label in single_labels(labels) if not index.candidates(str(label))]
     blank = {label for label in unknown if label.index is None and _means_none(label)}
@@ -39,10 +34,28 @@ def match_task(
     for label in (label for label in unknown if label.name):
         if all(map(index.candidates, re.split(r"[\s,;|]+", str(label)))):
             raise LabelError(
-                f"{model.name} has no class named {str(label)!r}, but has its parts. Put a bar "
-                "between an image's labels, as in cat|dog."
+                f"{model.name} has no class named {str(label)!r}, but has its parts. Give an "
+                "image's labels as a list or, in a table, with bars between them, as in cat|dog."
             )
     return match_labels(kept, model, outputs, positional_classes)
+
+
+def _require_full_width(
+    labels: Collection[Label], model: Model, outputs: int, positional_classes: int | None
+) -> None:
+    """Refuses labels that say nothing about some outputs, which would all count as absent."""
+    if model.offset > 0:
+        raise LabelError(f"{model.name} is multi-label, so it has no background class to offset.")
+    widths = label_widths(labels)
+    if labels and not are_multilabel(labels):  # One-hot rows have become class numbers.
+        are_bare = all(label.name is None for label in labels)
+        widths = {outputs_needed(labels, model) if are_bare else positional_classes or outputs}
+    if misfits := widths - {outputs}:
+        raise LabelError(
+            f"The labels have {min(misfits):,} columns or classes, and {model.name} has "
+            f"{outputs:,} outputs. Give a column of 0 and 1 for each output, or list only the "
+            "labelled ones with ,classes=."
+        )
 
 
 def _means_none(label: Label) -> bool:

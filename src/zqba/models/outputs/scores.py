@@ -35,6 +35,7 @@ class ScoreFormat:
     outputs: int  # A single score counts as two.
     are_probabilities: bool | None  # None for a server, where each reply must show it.
     are_independent: bool = False  # As a multi-label model's are.
+    is_single: bool = False
 
     def as_logits(self, scores: Tensor) -> Logits:
         """Converts later scores to logits, and refuses any that are in another format."""

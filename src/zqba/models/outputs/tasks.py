@@ -33,7 +33,7 @@ class NonClassifierSigns(NamedTuple):
 def with_declared_task(model: Model, scores: Tensor, trace: Trace) -> Model:
     """Honours the `problem_type` of a transformers network. A single output is binary anyway."""
     declared = MULTILABEL_PROBLEM in _problem_types(model, trace.modules_that_returned(scores))
-    is_multilabel = (model.task or declared) and scores.shape[1] > 1
+    is_multilabel = (model.is_multilabel or declared) and scores.shape[1] > 1
     return replace(model, task="multilabel" if is_multilabel else None)
 
 
@@ -73,7 +73,11 @@ def _why_another_task(
             "is a regression model, as its config says (problem_type), so it has no class to get "
             "right. Choose a classifier."
         )
-    return sigmoid_refusal(outputs) if outputs > 1 and ends_in_sigmoid and not model.task else None
+    return (
+        sigmoid_refusal(outputs)
+        if outputs > 1 and ends_in_sigmoid and not model.is_multilabel
+        else None
+    )
 
 
 def _problem_types(model: Model, sources: Sequence[nn.Module]) -> list[str | None]:

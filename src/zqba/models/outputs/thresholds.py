@@ -15,10 +15,10 @@ from zqba.models.outputs.tasks import STATE_THE_TASK
 def decision_of(model: Model, outputs: int) -> Decision:
     """Returns how a model with so many scored outputs decides, and refuses settings that misfit."""
     given = np.ravel(EVEN_ODDS if model.threshold is None else model.threshold).tolist()
-    is_binary = outputs == 2 and not model.task
+    is_binary = outputs == 2 and not model.is_multilabel
     if model.positive is not None and not is_binary:
         raise InputError(f"positive= is for binary models, and {model.name} is not one. Remove it.")
-    if not (is_binary or model.task):
+    if not (is_binary or model.is_multilabel):
         if model.threshold is not None:
             raise InputError(
                 f"{model.name} chooses one of {outputs:,} classes, so it has no threshold. If each "

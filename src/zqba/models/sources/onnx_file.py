@@ -55,7 +55,7 @@ def load(name: str, settings: Settings) -> Model:
     shapes = {output.name: output.shape for output in network.session.get_outputs()}
     widths = [_width(shapes[output]) for output in network.outputs]
     squashed = min(widths) > 1 and all(_ends_in_sigmoid(graph, name) for name in network.outputs)
-    if squashed and not (model.task or "task" in settings):
+    if squashed and not (model.is_multilabel or "task" in settings):
         raise InputError(f"{path.name} {sigmoid_refusal(widths[0])}")
     return model
 

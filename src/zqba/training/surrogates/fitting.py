@@ -1,6 +1,7 @@
 """Giving a surrogate the user's classes, and measuring how well it tells them apart."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import compress
 from statistics import fmean
@@ -23,6 +24,7 @@ from zqba.training.job import train_network
 from zqba.training.surrogates.sample import LEAST_PER_CLASS, FitSample
 
 FOLDS = 5
+MOST_TESTED_LABELS = 32  # Each takes a fit for every fold.
 EPOCHS, BATCH_SIZE, LEAST_IMAGES, LEAST_SIDE = 12, 64, 100, 16  # For training from scratch.
 
 
@@ -71,20 +73,30 @@ def cross_validate(
 def _cross_validate_labels(
     name: str, features: Features, marks: Marks, chosen: Sequence[int]
 ) -> SurrogateFit:
-    by_label = [cross_validate(name, features, column.long()) for column in marks.T]
-    return _mean_over_labels(SurrogateFit(name, "head"), by_label, marks, chosen)
+    def accuracy_on(label: int) -> float | None:
+        return cross_validate(name, features, marks[:, label].long()).accuracy
+
+    return _mean_over_labels(SurrogateFit(name, "head"), accuracy_on, marks, chosen)
 
 
 def _mean_over_labels(
-    fit: SurrogateFit, by_label: Sequence[SurrogateFit], marks: Marks, chosen: Sequence[int]
+    fit: SurrogateFit,
+    accuracy_on: Callable[[int], float | None],
+    marks: Marks,
+    chosen: Sequence[int],
 ) -> SurrogateFit:
     """Averages the labels that enough images have and enough lack, each a choice between two."""
-    fewer = torch.minimum(marks.sum(dim=0), (~marks).sum(dim=0)).tolist()
-    trusted = {n: f.accuracy or 0.0 for n, f in enumerate(by_label) if fewer[n] >= LEAST_PER_CLASS}
-    if not trusted:
+    fewer = torch.minimum(marks.sum(dim=0), (~marks).sum(dim=0))
+    testable = (fewer >= LEAST_PER_CLASS).nonzero().flatten().tolist()
+    if not testable:
         return fit
-    lowest = min((trusted.get(number, 0.0) for number in chosen), default=None)
-    accuracy = fmean(trusted.values())
+    tested = {
+        *testable[:: math.ceil(len(testable) / MOST_TESTED_LABELS)],
+        *set(chosen) & set(testable),
+    }
+    by_label = {label: accuracy_on(label) or 0.0 for label in sorted(tested)}
+    lowest = min((by_label.get(label, 0.0) for label in chosen), default=None)
+    accuracy = fmean(by_label.values())
     return replace(fit, accuracy=accuracy, images=len(marks), classes=2, chosen_accuracy=lowest)
 
 
@@ -146,11 +158,13 @@ def _own_outputs(surrogate: Surrogate, sample: FitSample) -> tuple[OutputsByLabe
     agrees = sample.predictions(surrogate) == answers
     if sample.marks is not None:
         columns = {number: outputs.get(label) for label, number in sample.class_of.items()}
-        by_label = [
-            fit if column is None else _measured(fit, agrees[:, column], answers[:, column], ())
-            for column in columns.values()
-        ]
-        return outputs, _mean_over_labels(fit, by_label, sample.marks, sample.chosen)
+
+        def accuracy_on(label: int) -> float | None:
+            if (column := columns[label]) is None:
+                return None
+            return _measured(fit, agrees[:, column], answers[:, column], ()).accuracy
+
+        return outputs, _mean_over_labels(fit, accuracy_on, sample.marks, sample.chosen)
     correct = agrees.view(len(agrees), -1).all(dim=1)
     return outputs, _measured(fit, correct, sample.classes, sample.chosen)
 

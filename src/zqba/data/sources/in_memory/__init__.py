@@ -75,11 +75,12 @@ def open_in_memory(request: Request) -> Images:
 
     names, positional_classes = _shared_names(list(parts.values()))
     labels = {key: iter(_renumbered(part, names)) for key, part in parts.items()}
+    in_order = [next(labels[key]) for key in keys]
+    if given and len(headings := list(getattr(request.labels, "columns", ()))) > 1:
+        named = {index: name for index, name in enumerate(headings) if isinstance(name, str)}
+        in_order = [to_label(value, named) for value in given]
     files = {key: iter(part.files) for key, part in parts.items()}
-    entries = named_entries(
-        [next(labels[key]) for key in keys],
-        [next(files[key], None) for key in keys],
-    )
+    entries = named_entries(in_order, [next(files[key], None) for key in keys])
     readers = {key: part.read for key, part in parts.items()}
     return Images(
         name=type(source).__name__,
