@@ -54,7 +54,7 @@ class LabelSummary:
             return f"{first.target}: says yes to {first.label} above {first.threshold:g}"
         which = f"the {LISTED_LABELS} most harmed of {count:,} labels"
         which = which if count > LISTED_LABELS else "each label"
-        return f"{first.target}: {which}, clean and {self._where}"
+        return f"{first.target}: {which}, clean -> {self._where}"
 
     def headline(self) -> str:
         """Gives the errors of the one label, or of that which the attacks harm most."""
@@ -75,9 +75,9 @@ class LabelSummary:
         return [
             {"Label": r.label, "Above": f"{r.threshold:g}", "Images": f"{r.positives:,}"}
             | {
-                "Misses": f"{r.clean_misses:,} to {r.misses:,}",
-                "False alarms": f"{r.clean_false_alarms:,} to {r.false_alarms:,}",
-                "AUC": "n/a" if r.auc is None else f"{r.clean_auc:.3f} to {r.auc:.3f}",
+                "Misses": f"{r.clean_misses:,} -> {r.misses:,}",
+                "False alarms": f"{r.clean_false_alarms:,} -> {r.false_alarms:,}",
+                "AUC": "n/a" if r.auc is None else f"{r.clean_auc:.3f} -> {r.auc:.3f}",
             }
             for r in self._by_harm[:LISTED_LABELS]
         ]
