@@ -4,8 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import cifar_networks
+import numpy as np
+import PIL.Image
 import typer
 from cifar_training import trained
+from image_sets import read
 
 import zqba
 from zqba.core.images import Label
@@ -18,8 +21,12 @@ app = typer.Typer(add_completion=False)
 @app.command()
 def photos(fit: Path) -> None:
     """FIT has one ImageNet photo for each of 800 classes."""
-    surrogates = ["timm:resnet18.a1_in1k", "timm:mobilenetv3_small_100.lamb_in1k"]
-    zqba.bank(fit, surrogates, maps="learned", steps=1200, output=PACKAGE / "photos.safetensors")
+    surrogates = ["timm:resnet18.a1_in1k", "timm:convnext_atto.d2_in1k"]
+    colour = zqba.bank(fit, surrogates, maps="learned")
+    greyed = [np.asarray(PIL.Image.fromarray(raster).convert("L")) for raster in read(fit).rasters]
+    (grey,) = zqba.bank(greyed, surrogates, maps="learned").maps
+    grey_map = grey.mean(dim=0).expand_as(grey).contiguous()
+    zqba.save_bank(replace(colour, grey_map=grey_map), PACKAGE / "photos.safetensors")
 
 
 @app.command()

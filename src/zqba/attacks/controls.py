@@ -8,9 +8,10 @@ import torch
 
 from zqba.attacks.config import AttackConfig
 from zqba.budget import Proposal
-from zqba.budget.shaping import shaping
+from zqba.budget.shaping import PATTERN_CENTRE_BIAS, shaping
 from zqba.core import seeds
 from zqba.core.images import PHOTO_SCALE, Batch
+from zqba.core.tensors import Maps
 
 
 def noise(batch: Batch, config: AttackConfig) -> Proposal:
@@ -19,10 +20,14 @@ def noise(batch: Batch, config: AttackConfig) -> Proposal:
     draws = np.stack(
         [random.standard_normal((3, *small.size), np.float32) for random in generators]
     )
-    return Proposal(shaping(small.pixels) * torch.from_numpy(draws))
+    return Proposal(_shaping(small) * torch.from_numpy(draws))
 
 
 def checkerboard(batch: Batch, _config: AttackConfig) -> Proposal:
     small = batch.at_scale(PHOTO_SCALE)
     rows, columns = (1.0 - 2 * (torch.arange(side) % 2) for side in small.size)
-    return Proposal(shaping(small.pixels) * torch.outer(rows, columns))
+    return Proposal(_shaping(small) * torch.outer(rows, columns))
+
+
+def _shaping(batch: Batch) -> Maps:
+    return shaping(batch.pixels, centre_bias=PATTERN_CENTRE_BIAS)

@@ -1,6 +1,7 @@
 """A differentiable approximation of the budget's fit, for use inside an optimisation.
 
-It follows only SSIM and L-infinity. `Budget.fit` holds the final pixels to every limit.
+It follows SSIM and L-infinity, and `visibility/norm.py` does as much for JOD. `Budget.fit` holds
+the final pixels to every limit.
 """
 
 import math
@@ -27,7 +28,7 @@ class Projection:
     """Scales changes to one batch. Directions and strengths, (N, 1, 1, 1), are on `device`."""
 
     def __init__(self, budget: Budget, clean: Pixels, device: torch.device) -> None:
-        self._clean, self._levels = clean, clean.to(device).float()
+        self._clean, self._levels, self.device = clean, clean.to(device).float(), device
         self._permitted, self._clip = 1 - budget.min_ssim, budget.max_linf
 
     def clipped(self, change: Levels) -> Levels:
@@ -63,4 +64,4 @@ class Projection:
         return self.clipped(strength * (log_room / slope).clamp(-1, 1).exp() * direction)
 
     def _loss(self, score: Tensor) -> Tensor:
-        return (1 - score).float().clamp(min=1e-9).to(self._levels.device).view(-1, 1, 1, 1)
+        return (1 - score).float().clamp(min=1e-9).to(self.device).view(-1, 1, 1, 1)

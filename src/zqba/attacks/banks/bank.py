@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from zqba.budget.shaping import CENTRE_BIAS
 from zqba.core.errors import Skipped
 from zqba.core.images import Label
 from zqba.core.storage.privacy import shareable_json
@@ -35,6 +36,8 @@ class Bank:
         keys: Where several learned maps have no label, a row for each to choose it by.
         thumbnails: For each of the paper's maps, its image at 32 px, to select by similarity.
             A file holds them only if that was asked for.
+        centre_bias: For learned maps, how strongly they were shaped towards an image's centre.
+        grey_map: A learned map, shaped (3, H, W), that grey images get in place of the others.
 
     Example:
         >>> bank = zqba.bank("photos", "model.py:build", limit=3, progress=False)
@@ -51,6 +54,8 @@ class Bank:
     scale: int | None = None
     keys: Tensor | None = None
     thumbnails: Pixels | None = None
+    centre_bias: float = CENTRE_BIAS
+    grey_map: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.maps)
@@ -69,6 +74,9 @@ class Bank:
         sample = self.maps[:: len(self) // DIGESTED_MAPS + 1].contiguous().numpy()
         keys = None if self.keys is None else self.keys.tolist()
         rest = json.dumps([list(map(str, self.labels)), self.source_digests, self.scale, keys])
+        # Left out where they are unused, so that banks from before them keep their digests.
+        if self.centre_bias != CENTRE_BIAS or self.grey_map is not None:
+            rest += repr((self.centre_bias, self.grey_map is not None and self.grey_map.tolist()))
         return hashlib.sha256(sample.tobytes() + rest.encode()).hexdigest()[:16]
 
     def record(self) -> dict[str, Any]:

@@ -13,6 +13,8 @@ from zqba.attacks.banks.bank import Bank
 from zqba.attacks.banks.descriptors import best_key, fit_keys, image_descriptors
 from zqba.attacks.banks.optimising import CleanPredictions, LearningSet, optimise_patterns
 from zqba.budget import Budget
+from zqba.budget.shaping import PATTERN_CENTRE_BIAS
+from zqba.budget.visibility import PERFECT_JOD
 from zqba.core import seeds
 from zqba.core.errors import InputError
 from zqba.core.images import Label, Size, resize_pixels, scaled_size, size_of, stack, unstack
@@ -47,7 +49,7 @@ def learn_bank(
 
     Of those two, one is for images labelled as that class and one for images that look like it.
     """
-    if budget.min_ssim == 1 or budget.max_linf == 0:
+    if budget.min_ssim == 1 or budget.max_linf == 0 or budget.min_jod == PERFECT_JOD:
         raise InputError("This budget allows no change, so there is nothing to learn. Widen it.")
     file_size, size = _sizes(images, max(surrogate.scale for surrogate in surrogates))
     stream = Stream(images.sample(MAX_PIXELS // math.prod(size)), "Reading", progress=progress)
@@ -100,6 +102,7 @@ def learn_bank(
         skipped=stream.skipped,
         scale=min(size),
         keys=keys,
+        centre_bias=PATTERN_CENTRE_BIAS,
     )
 
 

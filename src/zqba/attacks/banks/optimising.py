@@ -2,22 +2,27 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
 from zqba.attacks.banks.patterns import tiled
+from zqba.attacks.banks.visibility_penalty import VisibilityPenalty
 from zqba.budget import Budget
+from zqba.budget.image_kinds import deliverable
 from zqba.budget.projection import FIRST_STRENGTH, Projection, unit
-from zqba.budget.shaping import filtered, shaping
+from zqba.budget.shaping import PATTERN_CENTRE_BIAS, filtered, shaping
+from zqba.budget.visibility import shown_size
+from zqba.budget.visibility.norm import VisibilityNorm
 from zqba.core.criterion import MISCLASSIFICATION
-from zqba.core.images import Size, size_of
+from zqba.core.images import Batch, Size, size_of
 from zqba.core.resuming import Journal, Tensors, optimise
-from zqba.core.tensors import Maps, PerImage, Pixels
+from zqba.core.tensors import Levels, Maps, PerImage, Pixels
 from zqba.models.defences import Defence
 from zqba.models.surrogates.gradients import Gradients, Jitter
 from zqba.models.surrogates.surrogate import Activations, Surrogate
@@ -26,6 +31,7 @@ from zqba.models.surrogates.surrogate import Activations, Surrogate
 TILE = 44
 BATCH_PIXELS, BATCH_IMAGES = 2**19, 128
 LEARNING_RATE = 0.15
+FIRST_DEVIATION = 0.13
 STEPS_PER_SAVE = 10
 ZOOM, SHIFT, LEAST_SHIFT_PIXELS = 0.1, 0.035, 2.25
 
@@ -64,7 +70,7 @@ def optimise_patterns(
     learner = _PatternLearner(data, groups, steps, random)
     key = f"{data.digest} {groups.tolist()} {random.bit_generator.state}"
     optimise(learner, journal.state_file(key), advance, STEPS_PER_SAVE)
-    return unit(_smoothed(learner.weights.detach())).cpu()
+    return unit(learner.patterns().detach()).cpu()
 
 
 class _PatternLearner:
@@ -76,8 +82,11 @@ class _PatternLearner:
         self._device = device = data.predictions[0].surrogate.device
         self._repeats = min(size) > TILE
         tile = (TILE, TILE) if self._repeats else size
-        start = _start(int(groups.max()) + 1, tile, self._repeats, random)
-        self.weights = start.to(device).requires_grad_()
+        noise = random.standard_normal((int(groups.max()) + 1, 3, *tile), np.float32)
+        self.weights = (FIRST_DEVIATION * torch.from_numpy(noise)).to(device).requires_grad_()
+        # A floor on JOD bounds visibility itself, and on a thumbnail even noise is plain to see.
+        is_penalised = self._repeats and data.budget.min_jod is None
+        self._penalty = VisibilityPenalty.within(data.budget) if is_penalised else None
         self._optimiser = torch.optim.Adam([self.weights], betas=(0.9, 0.99))
         self.optimisers: dict[str, torch.optim.Optimizer] = {"adam": self._optimiser}
         self.settings: dict[str, Any] = {}  # The name of its file already covers them.
@@ -96,34 +105,56 @@ class _PatternLearner:
 
     def state(self) -> tuple[Tensors, dict[str, Any]]:
         tensors = {"weights": self.weights, "strengths": self._strengths}
-        return tensors, {"generator": self._random.bit_generator.state}
+        penalty = self._penalty and asdict(self._penalty)
+        return tensors, {"generator": self._random.bit_generator.state, "penalty": penalty}
 
     def restore(self, tensors: Tensors, fields: Mapping[str, Any]) -> None:
         self.weights.data.copy_(tensors["weights"])
         self._strengths.copy_(tensors["strengths"])
         self._random.bit_generator.state = fields["generator"]
+        if penalty := fields.get("penalty"):
+            self._penalty = VisibilityPenalty(**penalty)
+
+    def patterns(self) -> Maps:
+        """On a thumbnail, low frequencies get larger steps, since they cost less SSIM.
+
+        A repeated tile carries over to other networks better without that.
+        """
+        if self._repeats:
+            return self.weights
+        return filtered(self.weights, lambda frequency: (frequency + 0.06).rsqrt())
 
     def take_step(self, step: int) -> None:
         random, weights = self._random, self.weights
         chosen = torch.from_numpy(random.choice(self._grouped, self._batch_size, replace=False))
         clean = self._data.pixels[chosen]
         projection = Projection(self._data.budget, clean, self._device)
-        patterns = _smoothed(weights).index_select(0, self._groups[chosen].to(self._device))
+        patterns = self.patterns().index_select(0, self._groups[chosen].to(self._device))
         if self._repeats:
             patterns = patterns.roll(random.integers(TILE, size=2).tolist(), (2, 3))
-        direction = unit(shaping(clean).to(self._device) * tiled(patterns, self._size))
+        shape = shaping(clean, centre_bias=PATTERN_CENTRE_BIAS).to(self._device)
+        direction = unit(deliverable(Batch([], clean), shape * tiled(patterns, self._size)))
         strength = projection.closer_strength(direction, self._strengths[chosen])
         self._strengths[chosen] = strength
-        inputs = projection.inputs(projection.fitted_change(direction, strength))
+        inputs = projection.inputs(
+            self._faint(clean, projection.fitted_change(direction, strength))
+        )
 
         predicted, gradients = self._turns[step % len(self._turns)]
         loss = partial(_saturating, predicted.classes[chosen], predicted.typical_margin / 2)
         pull = gradients.of(loss, inputs, [random] * len(chosen))
-        (gradient,) = torch.autograd.grad(inputs, weights, pull)
-        # Normalised, every surrogate has the same say whatever the scale of its logits.
-        weights.grad = F.normalize(gradient.nan_to_num(0, 0, 0).flatten(), dim=0).view_as(weights)
+        weights.grad = _unit_gradient(inputs, weights, pull)
+        if penalty := self._penalty:
+            weights.grad += _unit_gradient(penalty(clean, inputs), weights) * penalty.weight
         self._optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 * (1 - step / self.steps))
         self._optimiser.step()
+
+    def _faint(self, clean: Pixels, change: Levels) -> Levels:
+        """Scales the change down to about the budget's floor on JOD, if it has one."""
+        if (floor := self._data.budget.min_jod) is None:
+            return change
+        norm = VisibilityNorm(clean, shown_size(self._data.file_size), self._device)
+        return change / (norm(change) / norm.at_jod(floor)).clamp(min=1).view(-1, 1, 1, 1)
 
 
 def _saturating(classes: PerImage, scale: float, rows: slice, seen: Activations) -> PerImage:
@@ -131,20 +162,7 @@ def _saturating(classes: PerImage, scale: float, rows: slice, seen: Activations)
     return F.softplus(MISCLASSIFICATION.smooth_margin(seen.logits, classes[rows]) / scale)
 
 
-def _start(count: int, tile: Size, repeats: bool, random: np.random.Generator) -> Maps:
-    """Draws the first weights: noise and, for a repeated tile, a diagonal colour wave.
-
-    Tiles that start from noise alone settle on one texture or another. The strongest of them
-    are diagonal stripes, and this start steers towards them.
-    """
-    noise = torch.from_numpy(random.standard_normal((count, 3, *tile), np.float32))
-    if not repeats:
-        return 0.13 * noise
-    position = torch.arange(TILE) / TILE
-    phase = position[:, None] - position + torch.arange(3).view(3, 1, 1) / 3
-    return 0.03 * noise + torch.cos(2 * math.pi * phase)
-
-
-def _smoothed(weights: Maps) -> Maps:
-    """Gives low frequencies larger steps. They cost less SSIM, and carry over better."""
-    return filtered(weights, lambda frequency: (frequency + 0.06).rsqrt())
+def _unit_gradient(outputs: Tensor, weights: Tensor, pull: Tensor | None = None) -> Tensor:
+    """Normalised, every surrogate has the same say whatever the scale of its logits."""
+    (gradient,) = torch.autograd.grad(outputs, weights, pull, retain_graph=True)
+    return F.normalize(gradient.nan_to_num(0, 0, 0).flatten(), dim=0).view_as(weights)

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from zqba.attacks.banks.bank import MAX_BANK_BYTES, Bank
+from zqba.budget.shaping import CENTRE_BIAS
 from zqba.core.errors import InputError, Skipped
 from zqba.core.images import LARGEST_THUMBNAIL, Label
 from zqba.core.storage.locking import output_path
@@ -38,11 +39,17 @@ def save_bank(bank: Bank, path: str | os.PathLike[str], *, thumbnails: bool = Fa
         "map_classes": [classes[label] for label in bank.labels],
         "source_digests": bank.source_digests,
         "scale": bank.scale,
+        "centre_bias": bank.centre_bias,
         "skipped": [asdict(skipped) for skipped in bank.skipped],
     }
     metadata = {"kind": bank.kind} | {key: json.dumps(value) for key, value in contents.items()}
     sources = bank.thumbnails if thumbnails else None
-    tensors = {"maps": bank.maps, "keys": bank.keys, "thumbnails": sources}
+    tensors = {
+        "maps": bank.maps,
+        "keys": bank.keys,
+        "thumbnails": sources,
+        "grey_map": bank.grey_map,
+    }
     present = {name: tensor for name, tensor in tensors.items() if tensor is not None}
     BANK.write(output_path(path), present, metadata)
 
@@ -70,6 +77,8 @@ def load_bank(path: str | os.PathLike[str]) -> Bank:
         maps = tensors["maps"]
         if maps.ndim != 4 or maps.shape[:2] != (len(labels), 3) or not maps.numel():
             raise ValueError(f"its maps are shaped {tuple(maps.shape)}")
+        if "grey_map" in tensors and tensors["grey_map"].shape != maps.shape[1:]:
+            raise ValueError(f"its grey map is shaped {tuple(tensors['grey_map'].shape)}")
         if maps.nbytes > MAX_BANK_BYTES:
             raise InputError(
                 f"{path} is over the limit of {MAX_BANK_BYTES >> 30} GB. Use fewer maps."
@@ -84,6 +93,8 @@ def load_bank(path: str | os.PathLike[str]) -> Bank:
             scale=json.loads(metadata["scale"]),
             keys=tensors.get("keys"),
             thumbnails=tensors.get("thumbnails"),
+            centre_bias=float(metadata.get("centre_bias", CENTRE_BIAS)),
+            grey_map=tensors.get("grey_map"),
         )
 
 
