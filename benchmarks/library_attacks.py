@@ -27,6 +27,7 @@ from zqba.models.surrogates.surrogate import Surrogate
 LIBRARY = {"DI-FGSM": torchattack.DIFGSM, "BSR": torchattack.BSR}
 # Their own bounds, in levels: about what the SSIM floor leaves of a change that is not shaped.
 PHOTO_LEVELS, THUMBNAIL_LEVELS = 4, 6
+DEFAULT_BUDGET = Budget()
 
 
 class InTurn(nn.Module):
@@ -51,7 +52,12 @@ class InTurn(nn.Module):
 
 
 def library_attack(
-    name: str, model: nn.Module, rasters: Sequence[np.ndarray], classes: Tensor, **options: float
+    name: str,
+    model: nn.Module,
+    rasters: Sequence[np.ndarray],
+    classes: Tensor,
+    budget: Budget = DEFAULT_BUDGET,
+    **options: float,
 ) -> list[np.ndarray]:
     """With the library's defaults, but for `options` and the bound, which they may set too."""
     torch.manual_seed(0)
@@ -68,5 +74,5 @@ def library_attack(
     ):
         inputs = pixels.contiguous() / 255
         batch = Batch([Picture("", None, raster) for raster in unstack(pixels)], pixels)
-        attacked += unstack(Budget().fit(batch, Proposal(attack(inputs, truth).detach() - inputs)))
+        attacked += unstack(budget.fit(batch, Proposal(attack(inputs, truth).detach() - inputs)))
     return attacked
