@@ -158,7 +158,7 @@ def ssimulacra2(clean: np.ndarray, attacked: np.ndarray) -> float:
 def fill(table: VisibilityTable) -> None:
     """The slow rows get only so many images."""
     row, ours, passes = table.row, table.ours, table.passes
-    row("refined, invisible", partial(ours, "refined", INVISIBLE), passes)
+    row("refined, invisible", partial(ours, "refined", INVISIBLE), passes, 128)
     row("refined, scaled down", table.scaled_down, passes, 32)
     row("DI-FGSM", partial(table.theirs, "DI-FGSM"), 10, 32)
     row("DI-FGSM on our surrogates", partial(table.on_our_surrogates, "DI-FGSM"), passes, 32)
