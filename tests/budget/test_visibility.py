@@ -7,10 +7,12 @@ import PIL.Image
 import pytest
 import torch
 from authors_metric import authors_jod
+from scipy.ndimage import gaussian_filter
 from support import textured
 
 from zqba.budget.visibility import jod
 from zqba.budget.visibility.jpeg import JpegScale
+from zqba.budget.visibility.norm import VisibilityNorm
 from zqba.core.images import stack
 
 
@@ -54,6 +56,21 @@ def test_a_score_depends_on_neither_the_batch_nor_the_callers_autocast():
         assert jod(stack(clean[2:]), stack(changed[2:])) == pytest.approx(together[2:], abs=1e-5)
 
 
+@pytest.mark.parametrize("tint", [(1, 1, 1), (1, -1, 0), (0, 0, 3)])
+@pytest.mark.parametrize("blur", [0.7, 4])
+@pytest.mark.parametrize(("side", "shown"), [(256, 256), (128, 384), (32, 256)])
+def test_the_norm_is_close_to_what_the_authors_package_finds(side, shown, blur, tint):
+    random = np.random.default_rng(0)
+    clean = textured(random, side, side, contrast=25)
+    grain = gaussian_filter(random.standard_normal((side, side)), blur)
+    changed = (
+        np.rint(clean + 3 * grain[..., None] / grain.std() * tint).clip(0, 255).astype("uint8")
+    )
+    norm = VisibilityNorm(stack([clean]), (shown, shown), torch.device("cpu"))
+    expected = norm.at_jod(authors_jod(clean, changed, (shown, shown)))
+    assert 0.8 < norm(stack([changed]).float() - stack([clean])).item() / expected < 1.6
+
+
 @pytest.mark.parametrize("quality", [20, 75, 90])
 def test_a_jpegs_own_score_gives_back_its_quality(quality):
     random = np.random.default_rng(0)
@@ -77,9 +94,10 @@ from zqba.budget.visibility import jod
 
 os.environ |= {"HF_HUB_TOKEN": "mine", "CVVDP_PATH": "."}
 def state():
-    return repr((sys.path, sorted(os.environ.items()), logging.root.handlers, warnings.filters))
+    random = torch.get_rng_state().tolist()
+    return random, dict(os.environ), repr((sys.path, logging.root.handlers, warnings.filters))
 
-before, image = state(), torch.randint(200, (1, 3, 32, 32), dtype=torch.uint8)
+image, before = torch.randint(200, (1, 3, 32, 32), dtype=torch.uint8), state()
 assert "pycvvdp" not in sys.modules
 assert jod(image, image // 2)[0] < 10
 assert state() == before

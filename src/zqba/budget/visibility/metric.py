@@ -54,12 +54,15 @@ def _metric() -> Any:
     with _own_imports(folder), _logging_untouched(), warnings.catch_warnings(action="ignore"):
         import pycvvdp
 
-        return pycvvdp.cvvdp(
+        metric = pycvvdp.cvvdp(
             display_name="standard_fhd",
             quiet=True,
             device=torch.device("cpu"),
             config_paths=[str(folder / "vvdp_data")],  # Or else CVVDP_PATH could recalibrate it.
         )
+    # torchvision's blur draws its sigma from torch's generator, even where there is only one.
+    metric.pu_blur.get_params = lambda least, _most: least
+    return metric
 
 
 @contextmanager

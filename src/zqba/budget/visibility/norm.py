@@ -53,7 +53,7 @@ class VisibilityNorm:
         for band, (detail, luminance) in enumerate(_pyramid(_mix(to_dkl, light), count)):
             contrast = detail / luminance
             if band < count:
-                weight = _band_weights(metric, band + octaves, contrast, luminance)
+                weight = _band_weights(metric, band, octaves, contrast, luminance)
             else:
                 gains = BASEBAND_GAIN * metric.baseband_weight[:3].view(3, 1, 1)
                 weight = gains * _sensitivity(metric, BASEBAND_FREQUENCY, luminance)
@@ -78,14 +78,18 @@ class VisibilityNorm:
         """Returns the norm of a change that has this JOD."""
         metric = self._metric
         difference = ((PERFECT_JOD - jod) / metric.jod_a) ** (1 / metric.jod_exp)
-        return float(difference / metric.image_int) ** (1 / self._power)
+        return float((difference / metric.image_int) ** (1 / self._power))
 
 
-def _band_weights(metric: Any, band: float, contrast: Maps, luminance: Tensor) -> Maps:
-    """Returns what the metric multiplies a contrast by. `band` may lie between two of its own."""
-    first = min(band, 1)
-    frequency = metric.pix_per_deg / 2 * SECOND_BAND_SHARE**first / 2 ** (band - first)
-    gains = 2**first * torch.tensor(CHANNEL_GAINS).view(3, 1, 1)
+def _band_weights(
+    metric: Any, band: int, octaves: float, contrast: Maps, luminance: Tensor
+) -> Maps:
+    """Returns what the metric multiplies a contrast by, in a band moved down by `octaves`."""
+    place = band + octaves
+    first = min(place, 1)
+    frequency = metric.pix_per_deg / 2 * SECOND_BAND_SHARE**first / 2 ** (place - first)
+    # The metric doubles every band but its first. Enlarged, ours spreads over two of them.
+    gains = 2 ** (first if band else first / 2) * torch.tensor(CHANNEL_GAINS).view(3, 1, 1)
     sensitivity = gains * _sensitivity(metric, frequency, luminance)
     with SeparableFilters():
         texture = metric.phase_uncertainty((contrast * sensitivity).abs_()[:, :, None])
