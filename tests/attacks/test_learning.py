@@ -216,7 +216,7 @@ def test_a_bank_of_the_wrong_kind_is_refused(data, guided_bank, class_bank):
 
 def test_the_shipped_banks_name_their_sources():
     names = [[s["name"] for s in shipped_bank(side).provenance["surrogates"]] for side in (256, 32)]
-    photo_surrogates = ["timm:resnet18.a1_in1k", "timm:mobilenetv3_small_100.lamb_in1k"]
+    photo_surrogates = ["timm:resnet18.a1_in1k", "timm:convnext_atto.d2_in1k"]
     assert names == [photo_surrogates, ["CIFAR-10 ResNet-9"]]
 
 
