@@ -47,7 +47,7 @@ def test_the_floor_holds_and_is_used_up_in_few_measurements(attack, size, shown,
     assert measures["jod"] == pytest.approx([score], abs=1e-4)
     assert lower_ssim(clean, attacked) >= 0.95
     assert largest_change(clean, attacked) <= 16
-    assert len(measured) <= 8
+    assert len(measured) <= 9
 
 
 @pytest.mark.parametrize("level", [0, 128, 255])
@@ -84,6 +84,13 @@ def test_the_floor_alone_can_bound_a_change():
     budget = with_floor(9.8).with_limit(MinSsim(0))
     (attacked,) = unstack(budget.fit(Batch([], stack([clean])), Proposal(direction)))
     assert 9.8 <= authors_jod(clean, attacked) < 9.81
+
+
+def test_a_large_photo_uses_the_floor_up_although_shrinking_overshoots_its_clipped_change():
+    clean = np.full((512, 512, 3), 128, np.uint8)
+    clean[224:288, 224:288] = textured(np.random.default_rng(1), 64, 64, contrast=60)
+    attacked, _ = perturb("learned", Picture("0", None, clean), with_floor(9.8))
+    assert 9.8 <= authors_jod(clean, attacked) < 9.82
 
 
 def test_a_fit_that_breaks_the_floor_is_caught(monkeypatch):

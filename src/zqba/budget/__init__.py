@@ -69,22 +69,28 @@ class Budget:
         small = batch.at_scale(min(size_of(proposal.direction)))
         scaled = [limit for limit in self.limits if not isinstance(limit, MaxLinf)]
         quick = _share_used([limit for limit in scaled if not limit.costly], {batch, small})
+        costly_limits = [limit for limit in scaled if limit.costly]
+        costly = _share_used(costly_limits, {batch})
         ceiling = np.full(len(batch.pixels), min(proposal.max_strength, SATURATING_STRENGTH), float)
         perturbation = Perturbation(small, proposal.direction, self.max_linf, quick)
         quick_usage: Usage = perturbation.usage
         strength = largest_strength(quick_usage, ceiling, guess)
+
+        def costly_usage(rows: Rows, strength: Floats) -> Floats:
+            return costly(rows, take_rows(batch.pixels, rows), perturbation.apply(rows, strength))
+
+        def usage(rows: Rows, strength: Floats) -> Floats:
+            """After rounding, a weaker change is not certain to pass the quick limits too."""
+            return np.asarray(np.maximum(costly_usage(rows, strength), quick_usage(rows, strength)))
+
         if small is not batch:  # That took no resizing, and comes close for the full size too.
             perturbation = Perturbation(batch, proposal.direction, self.max_linf, quick)
+            if costly_limits:  # These go first, since the next fit lowers clips for one strength.
+                allowed = largest_strength(costly_usage, strength, guess, COARSE)
+                ceiling = np.where(allowed < strength, allowed, ceiling)
             strength, quick_usage = fit_at_both_sizes(perturbation, small.pixels, ceiling, strength)
-
-        if costly_limits := [limit for limit in scaled if limit.costly]:
-            costly = _share_used(costly_limits, {batch})
-
-            def usage(rows: Rows, strength: Floats) -> Floats:
-                pair = take_rows(batch.pixels, rows), perturbation.apply(rows, strength)
-                # After rounding, a weaker change is not certain to pass the quick limits too.
-                return np.asarray(np.maximum(costly(rows, *pair), quick_usage(rows, strength)))
-
+            guess = strength
+        if costly_limits:
             strength = largest_strength(usage, strength, guess, COARSE)
         return perturbation.apply(np.arange(len(strength)), strength), strength
 
