@@ -23,7 +23,7 @@ STEP, STEP_EXPONENT, MOMENTUM = 0.3, 0.35, 0.8
 class JodSteering:
     """Each step moves the change uphill on its gain along the gradients divided by its cost.
 
-    It starts from no change, since at a high floor the learned pattern costs more than it brings.
+    It starts from no change. The learned pattern was made for a far more visible budget.
     """
 
     def __init__(self, batch: Batch, projection: Projection, floor: float, shown: Size) -> None:
