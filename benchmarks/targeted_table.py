@@ -46,7 +46,7 @@ class TargetedTable:
             self.groups[goal] = [picture for picture in unused if picture.label != goal][:per_class]
             unused = [picture for picture in unused if picture not in self.groups[goal]]
         self.targets = [Target(model, images.rasters[0], Runtime()) for model in models.values()]
-        self.surrogates = Ensemble(surrogates, listed, Runtime()).load()
+        self.surrogates = Ensemble(surrogates, listed, Runtime(), chosen=self.classes).load()
         print_heading("Attack", "Images", "Passes", *models, "Mean", "JOD")
 
     def ours(self, name: str, passes: int = 0) -> None:

@@ -17,15 +17,19 @@ from zqba.budget.image_kinds import deliverable
 from zqba.budget.projection import Projection, unit
 from zqba.budget.visibility import shown_size
 from zqba.core import seeds
-from zqba.core.images import Batch, size_of
+from zqba.core.images import LARGEST_THUMBNAIL, Batch, size_of
 from zqba.core.tensors import Maps
 from zqba.models.surrogates.gradients import Gradients, Jitter
+from zqba.models.surrogates.surrogate import Surrogate
 
 # Gradients are taken short of the full change, so that it overshoots on the surrogate and still
 # arrives on a target.
 PROBE_SHARE = 0.9
 # Not mirrored, which would change the meaning of a digit or a road sign.
 JITTER = Jitter(zoom=0.07, shift=0.04, mirror=False)
+# On photos, transformers lead to or from a chosen class more surely than CNNs do. Where any
+# mistake will do, they are no better.
+TRANSFORMER_WEIGHT = 1.6
 REGION = 16  # The side of a transformer's patch, in pixels.
 
 
@@ -36,16 +40,16 @@ def refined(batch: Batch, config: AttackConfig) -> Proposal:
     steering = _steering(batch, small, projection, config)
     generators = [seeds.generator(config.seed, "refined", picture.id) for picture in batch.pictures]
     turns = [
-        (Gradients(surrogate, JITTER, batch.size, defence), loss)
+        (Gradients(surrogate, JITTER, batch.size, defence), loss, _weight(surrogate, batch, config))
         for surrogate, objective in config.surrogates.items()
         for loss in [objective.loss(surrogate, batch.pictures, config.criterion)]
         for defence in config.defences or (None,)
     ]
 
     descent = torch.zeros(small.pixels.shape, device=device)
-    for step, (gradients, loss) in enumerate(turns * config.steps, start=1):
+    for step, (gradients, loss, weight) in enumerate(turns * config.steps, start=1):
         inputs = projection.inputs(PROBE_SHARE * steering.change())
-        descent -= _even_out(deliverable(small, gradients.of(loss, inputs, generators)))
+        descent -= weight * _even_out(deliverable(small, gradients.of(loss, inputs, generators)))
         steering.follow(descent, step)
     return Proposal(steering.direction.cpu())
 
@@ -54,9 +58,16 @@ def _steering(batch: Batch, small: Batch, projection: Projection, config: Attack
     if (floor := config.budget.min_jod) is not None:
         return JodSteering(small, projection, floor, shown_size(batch.size))
     assert config.bank is not None
-    # The learned pattern leads to no class in particular, so it would waste a targeted budget.
-    pattern, is_targeted = shaped_patterns(config.bank, small), config.criterion.is_targeted
-    return SsimSteering(small, projection, pattern, keep_pattern=not is_targeted)
+    # The learned pattern leads to no class in particular, so it would waste such a budget.
+    keep_pattern = not config.criterion.has_chosen_classes
+    pattern = shaped_patterns(config.bank, small)
+    return SsimSteering(small, projection, pattern, keep_pattern=keep_pattern)
+
+
+def _weight(surrogate: Surrogate, batch: Batch, config: AttackConfig) -> float:
+    is_photo = min(batch.size) > LARGEST_THUMBNAIL
+    leads = surrogate.has_attention and is_photo and config.criterion.has_chosen_classes
+    return TRANSFORMER_WEIGHT if leads else 1
 
 
 def _even_out(gradient: Maps) -> Maps:

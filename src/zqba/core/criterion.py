@@ -26,9 +26,14 @@ class Criterion(ABC):
         return False
 
     @property
+    def has_chosen_classes(self) -> bool:
+        """Whether the user named a class to leave or to reach. Of two, that is the same thing."""
+        return self.is_targeted
+
+    @property
     def effort(self) -> int:
         """How many times the usual number of steps an attack takes by default."""
-        return defaults.TARGETED_EFFORT if self.is_targeted else 1
+        return defaults.TARGETED_EFFORT if self.has_chosen_classes else 1
 
     @property
     def when_clean(self) -> "Criterion":
@@ -65,9 +70,8 @@ class Misclassification(Criterion):
     from_classes: tuple[Label, ...] = field(default=(), repr=False)
 
     @property
-    def effort(self) -> int:
-        """Leaving one class of two is reaching the other, so it gets as much."""
-        return defaults.TARGETED_EFFORT if self.from_classes else 1
+    def has_chosen_classes(self) -> bool:
+        return bool(self.from_classes)
 
     def margin(self, logits: Logits, labels: PerImage) -> PerImage:
         own, rivals = own_and_rivals(logits, labels)

@@ -15,7 +15,7 @@ from zqba.core.tensors import Features, Inputs, Logits, Raster
 from zqba.models.eval_mode import is_observer
 from zqba.models.forward import running
 from zqba.models.outputs.scores import ScoresError, as_logits
-from zqba.models.rewrites import Function, Rewrite, Rewriting
+from zqba.models.rewrites import Function, Rewrite, Rewriting, operation
 from zqba.models.runner import Runner
 from zqba.models.runtime import Runtime, bfloat16_pays
 from zqba.models.sources import ModelLike
@@ -27,6 +27,7 @@ from zqba.models.trace import Trace
 Rewrites = Mapping[str, Rewrite]
 
 USUAL_CROP = 224 / 256
+ATTENTION = "scaled_dot_product_attention"
 
 
 class GradientError(InputError):
@@ -58,6 +59,7 @@ class Surrogate(Runner):
         inputs, trace = self._inputs([self.model.preprocessing.frame(sample)]), Trace()
         with torch.no_grad():
             self._forward(inputs, trace.recording())
+        self.has_attention = any(operation(call.function) == ATTENTION for call in trace.calls)
         self._convolutions = folding.find_convolutions(trace)
         self._fast = folding.fast_convolutions(self._convolutions, self.model.dtype)
         if not (self._convolutions and self._fast_layers_agree(inputs)):

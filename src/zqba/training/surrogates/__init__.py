@@ -66,7 +66,10 @@ class Ensemble:
         thumbnails = usual_side(self._images) <= LARGEST_THUMBNAIL
         named = {ready(model): model for model in self._named}
         backbones = BACKBONES if self._is_auto else ()
-        own = [ready(load_backbone(each, for_thumbnails=thumbnails)) for each in backbones]
+        load = partial(
+            load_backbone, for_thumbnails=thumbnails, for_chosen_classes=bool(self._chosen)
+        )
+        own = [ready(load(backbone)) for backbone in backbones]
         # Without labels, nothing can show that a named classifier's classes are the wrong ones.
         objectives: dict[Surrogate, Objective] = {
             surrogate: OwnClasses({}, SurrogateFit(surrogate.name, "unlabelled"))

@@ -16,6 +16,7 @@ from zqba.core.library_errors import memory_errors
 from zqba.models.model import Model
 from zqba.models.preprocessing import IMAGENET
 from zqba.models.sources import load_model
+from zqba.training.surrogates.token_features import TokenFeatures
 
 PHOTO_SIDE = 224
 # Targets crop between none and an eighth of a photo's side away. Views around this cover both.
@@ -51,7 +52,9 @@ BACKBONES = (
 )
 
 
-def load_backbone(backbone: Backbone, *, for_thumbnails: bool) -> Model:
+def load_backbone(
+    backbone: Backbone, *, for_thumbnails: bool, for_chosen_classes: bool = False
+) -> Model:
     """Loads a backbone at its side for these images, from Hugging Face's cache or else its hub."""
     try:
         with memory_errors(f"loading {backbone.name}"):
@@ -75,12 +78,13 @@ def load_backbone(backbone: Backbone, *, for_thumbnails: bool) -> Model:
     side = backbone.thumbnail_side if for_thumbnails else PHOTO_SIDE
     if hasattr(network, "set_input_size"):
         network.set_input_size((side, side))
+        network = TokenFeatures(network) if for_chosen_classes and not for_thumbnails else network
     network.eval().requires_grad_(False)
     whole = for_thumbnails or backbone.squashes
     framing = replace(
         model.preprocessing, resize=(side, side) if whole else PHOTO_RESIZE, crop=side
     )
-    return replace(model, preprocessing=framing, name=backbone.name)
+    return replace(model, network=network, preprocessing=framing, name=backbone.name)
 
 
 def _dinov2() -> Model:
