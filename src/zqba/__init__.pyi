@@ -1,3 +1,4 @@
+from .app.api.attacker import Attacker as Attacker
 from .app.api.bank import bank as bank
 from .app.api.check import Check as Check
 from .app.api.check import check as check

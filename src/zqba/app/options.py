@@ -5,7 +5,7 @@ as options. Nothing heavy is imported, so that `zqba --help` is quick.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -224,11 +224,12 @@ class CheckOptions(ImageOptions):
 class EvaluateOptions(AttackOptions, CheckOptions):
     output: Annotated[PathLike | None, _output("run folder")] = None
     attack: Annotated[
-        str | Sequence[str] | None,
+        str | Callable[..., Any] | Sequence[str | Callable[..., Any]] | None,
         Option(
             "One or more attacks from `zqba list`. By default refined and learned, and with a bank "
             "of the paper's maps also zqba.",
             "NAME",
+            python="Also your own: a callable from images and labels to images.",
             cli=list[str],
         ),
     ] = None

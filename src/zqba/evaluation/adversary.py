@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
 
 from zqba.attacks import Attack
 from zqba.attacks.config import AttackConfig
@@ -47,8 +48,13 @@ class Adversary:
 
     def perturb(self, pictures: Sequence[Picture]) -> AttackedPictures:
         """Runs a zero-query attack, which has no way to reach a target."""
-        everything, surrogates = np.arange(len(pictures)), list(self.config.surrogates)
-        return self._in_batches(pictures, everything, self._propose_and_fit, surrogates)
+        everything = np.arange(len(pictures))
+        return self._in_batches(pictures, everything, self._propose_and_fit, self._devices)
+
+    @property
+    def _devices(self) -> list[torch.device]:
+        """Where the attack's models run, if it has any."""
+        return [surrogate.device for surrogate in self.config.surrogates]
 
     def _propose_and_fit(self, batch: Batch, _rows: Rows) -> tuple[Pixels, int]:
         propose: ZeroQueryAttack = self.attack.load()
@@ -73,7 +79,8 @@ class Adversary:
             )
             return attack(batch, self.config, oracle), oracle.spent
 
-        return self._in_batches(pictures, np.flatnonzero(clean.correct.numpy()), search, [target])
+        right = np.flatnonzero(clean.correct.numpy())
+        return self._in_batches(pictures, right, search, [target.device])
 
     @property
     def identities(self) -> list[Identity]:
@@ -117,13 +124,13 @@ class Adversary:
         pictures: Sequence[Picture],
         chosen: Rows,
         attack: Callable[[Batch, Rows], tuple[Pixels, Any]],
-        models: Sequence[Runner],
+        devices: Sequence[torch.device],
     ) -> AttackedPictures:
         """Attacks the `chosen` pictures. `attack` returns their pixels and the queries it made."""
         measures = {name: np.full(len(pictures), value) for name, value in UNCHANGED.items()}
         if self.config.budget.min_jod is not None:
             measures["jod"] = np.full(len(pictures), PERFECT_JOD)
-        on_cpu = all(model.device.type == "cpu" for model in models)
+        on_cpu = all(device.type == "cpu" for device in devices)
 
         def capacity(size: Size) -> int:
             return (CPU_BATCH_PIXELS if on_cpu else ACCELERATOR_BATCH_PIXELS) // math.prod(size)
@@ -139,7 +146,7 @@ class Adversary:
 
         # Batches run side by side, unless there is a model, which uses every core itself.
         clean = [pictures[row].raster for row in chosen.tolist()]
-        rasters = map_by_size(clean, capacity, attack_group, parallel=not models)
+        rasters = map_by_size(clean, capacity, attack_group, parallel=not devices)
         attacked = list(pictures)
         for row, raster in zip(chosen.tolist(), rasters, strict=True):
             attacked[row] = pictures[row].with_raster(raster)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from zqba.core import seeds
 from zqba.core.errors import InputError
 from zqba.core.images import Label
-from zqba.core.label_sets import are_multilabel
+from zqba.core.label_sets import are_multilabel, single_labels
 from zqba.core.storage.disk_array import DiskArray
 from zqba.core.tensors import PerImage, Pixels, Rows
 from zqba.data import Stream
@@ -66,6 +66,14 @@ def number_classes(labels: Sequence[Label]) -> Classes:
     names = {label.index: label.name for label in labels if label.name}
     listed = [names.get(index, str(index)) for index in range(max(indices.values()) + 1)]
     return Classes(indices, listed if names else None)
+
+
+def labels_by_number(labels: Sequence[Label]) -> dict[int, Label]:
+    """Gives each class the data's own number or, without those, its place in the alphabet."""
+    classes = single_labels(labels)
+    if any(label.index is None for label in classes):
+        return dict(enumerate(sorted(classes, key=str)))
+    return {label.index or 0: label for label in classes}
 
 
 def read_examples(stream: Stream, classes: Classes, side: int) -> Examples:

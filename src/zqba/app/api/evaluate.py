@@ -1,6 +1,7 @@
 """`zqba.evaluate`"""
 
 import warnings
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -16,13 +17,14 @@ from zqba.core.criterion import output_of
 from zqba.core.errors import InputError, SetupWarning
 from zqba.core.label_sets import single_labels
 from zqba.core.storage.folders import RUN_FOLDER
-from zqba.data import Images
+from zqba.data import Images, first_picture
 from zqba.evaluation import planning
 from zqba.evaluation.adversary import Adversary
 from zqba.evaluation.checks import examine
 from zqba.evaluation.checks.sample import Sample
 from zqba.evaluation.duration import announce_duration
 from zqba.evaluation.harness import Experiment, Harness, Targets
+from zqba.evaluation.own_adversaries import own_adversaries
 from zqba.evaluation.reports.run_folder import write_run
 from zqba.evaluation.results.run import Run
 from zqba.evaluation.run_builder import RunBuilder
@@ -88,6 +90,7 @@ def _choose_adversaries(
 ) -> list[Adversary]:
     # A weaker attack never runs alone by default: it would make fragile models look safe.
     names = as_list(options.attack) or ["refined", "learned", planning.attack_for(config.bank)]
+    names = [name for name in names if not callable(name)]
     names += [name for name, attack in ATTACKS.items() if attack.control and options.controls]
     return planning.choose_adversaries(names, config, images)
 
@@ -126,6 +129,9 @@ def _plan(
     targets: Targets,
     surrogates: Ensemble,
 ) -> tuple[Targets, list[Experiment]]:
+    if calls := list(filter(callable, as_list(options.attack))):
+        own = own_adversaries(calls, replace(config, bank=None), targets, first_picture(images))
+        adversaries = sorted([*adversaries, *own], key=lambda each: each.attack.control)
     targets, white_box = planning.with_defences(targets, config.defences), []
     if options.white_box:
         white_box = planning.white_box(targets, config, images, runtime_of(options))

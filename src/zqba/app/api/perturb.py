@@ -16,6 +16,7 @@ from zqba.core.storage.locking import output_path
 from zqba.data import Images
 from zqba.data.streaming import SHARDS_WITH_MODEL, SHARDS_WITHOUT_MODEL
 from zqba.evaluation import planning
+from zqba.evaluation.adversary import Adversary
 from zqba.evaluation.duration import announce_duration
 from zqba.evaluation.image_folder import require_apart, write_images
 from zqba.evaluation.perturbing import Perturbed, Perturber, perturbed_images
@@ -68,6 +69,16 @@ def perturb(options: PerturbOptions) -> Perturbed:
 def _build(
     options: PerturbOptions, config: AttackConfig, images: Images, surrogates: Ensemble
 ) -> Perturber:
+    adversary = one_adversary(options, config, images, surrogates)
+    return Perturber(adversary, as_png=options.output is not None)
+
+
+def one_adversary(
+    options: PerturbOptions, config: AttackConfig, images: Images, surrogates: Ensemble
+) -> Adversary:
+    """Returns the attack that the options name or imply, with all that it needs."""
+    if not isinstance(options.attack, str | None):
+        raise InputError("Give one attack by its name. Only `evaluate` takes several, or your own.")
     name = options.attack or planning.attack_for(config.bank)
     wants_refined = as_list(options.surrogate) or config.criterion.is_targeted
     if not options.attack and name == "learned" and wants_refined:
@@ -82,8 +93,7 @@ def _build(
             f"{name} does not adapt to a defence. Use --attack refined, or learn a bank with "
             "`zqba bank --maps learned --defence`."
         )
-    adversary = planning.with_surrogates(adversary, surrogates, options.steps)
-    return Perturber(adversary, as_png=options.output is not None)
+    return planning.with_surrogates(adversary, surrogates, options.steps)
 
 
 def _rebuild(options: PerturbOptions, images: Images, surrogates: Ensemble) -> Perturber:

@@ -4,7 +4,7 @@ Nothing in this package can reach a target, so it never sees one's weights or an
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from zqba.core import defaults
@@ -47,6 +47,7 @@ class Ensemble:
         self._images, self._runtime, self._seed, self._progress = images, runtime, seed, progress
         self._fitted: list[tuple[ModelLike, Objective]] = []
         self._chosen = chosen
+        self._ready: Callable[[ModelLike], Surrogate] | None = None  # Set once they are fitted.
         self.digest: str | None = None  # Of the images that they were fitted to.
 
     @property
@@ -58,11 +59,11 @@ class Ensemble:
 
     def load(self) -> dict[Surrogate, Objective]:
         """Returns each surrogate, ready to run, with what an attack should lower on it."""
+        if self._ready is not None:
+            return {self._ready(model): objective for model, objective in self._fitted}
         labels = {entry.label for entry in self._images.entries if entry.label}
         sample = first_picture(self._images).raster
         ready = partial(Surrogate, sample=sample, runtime=self._runtime, labels=labels)
-        if self._fitted:
-            return {ready(model): objective for model, objective in self._fitted}
         thumbnails = usual_side(self._images) <= LARGEST_THUMBNAIL
         named = {ready(model): model for model in self._named}
         backbones = BACKBONES if self._is_auto else ()
@@ -79,6 +80,8 @@ class Ensemble:
         if unfitted := [s for s in (*named, *own) if s not in objectives]:
             objectives |= self._fit(unfitted, from_scratch=thumbnails and self._is_auto)
         self._fitted = [(named.get(s, s.model), objective) for s, objective in objectives.items()]
+        self._ready = ready
+        del self._images  # A copy has no more use for them, and they cannot always be pickled.
         fits = [objective.fit for objective in objectives.values() if objective.fit]
         if self._progress:
             say(describe_fits(fits))

@@ -12,6 +12,7 @@ import PIL.Image
 import torch
 
 from zqba.core.errors import InputError
+from zqba.core.global_random import random_state_kept
 from zqba.core.images import Label
 from zqba.core.label_sets import LabelSet, single_labels
 from zqba.data.collection import Images, Undecoded, Unreadable, row_entries
@@ -37,7 +38,7 @@ from zqba.data.sources.in_memory.introspection import (
     listed_labels,
     source_files,
 )
-from zqba.data.sources.in_memory.randomness import random_state_kept, require_repeatable
+from zqba.data.sources.in_memory.randomness import require_repeatable
 from zqba.data.sources.in_memory.wrappers import unwrap
 from zqba.data.sources.protected_paths import protected_paths
 

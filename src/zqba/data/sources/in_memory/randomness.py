@@ -3,8 +3,8 @@
 import os
 import pickle
 import random
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,18 +21,6 @@ from zqba.data.sources.in_memory.wrappers import indexes_as
 # A flip with p=0.5 gives the same image twice in half of the trials, so it takes several. A dataset
 # that draws from the global generators gets many more, which find a transform with p=0.05 too.
 TRIALS, TRIALS_IF_IT_DRAWS = 16, 128
-
-
-@contextmanager
-def random_state_kept() -> Iterator[None]:
-    """Puts the global generators of Python, NumPy and torch back as they were."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
 
 
 def require_repeatable(dataset: Any, rows: Sequence[int]) -> None:

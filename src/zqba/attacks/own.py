@@ -1,0 +1,68 @@
+"""An attack of the user's: any callable from images and labels to images."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from zqba.attacks import Attack
+from zqba.attacks.config import AttackConfig
+from zqba.budget import Proposal
+from zqba.core import seeds
+from zqba.core.decisions import Decision, Outputs
+from zqba.core.errors import InputError, describe
+from zqba.core.global_random import seeded_from
+from zqba.core.images import PHOTO_SCALE, Batch
+from zqba.core.library_errors import memory_errors
+from zqba.models.eval_mode import eval_mode
+
+FORM = (
+    "An attack takes float images in 0..1, shaped (N, 3, H, W), and their class numbers, which are "
+    "None without labels. It returns images in the same form, and not normalised."
+)
+RANGE_SLACK = 0.25  # An attack may leave its result unclipped. Normalised images go much further.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OwnAttack(Attack):
+    """`decision` and `outputs` turn the images' labels into the numbers that `call` gets."""
+
+    call: Callable[[Tensor, Tensor | None], Any]
+    decision: Decision
+    outputs: Outputs
+
+    @property
+    def device(self) -> torch.device:
+        """The libraries' attack objects say where their model is."""
+        return torch.device(getattr(self.call, "device", None) or "cpu")
+
+    def load(self) -> Callable[[Batch, AttackConfig], Proposal]:
+        return self._propose
+
+    def _propose(self, batch: Batch, config: AttackConfig) -> Proposal:
+        clean = batch.at_scale(PHOTO_SCALE).pixels.contiguous() / 255
+        answers = [self.decision.answer(picture.label, self.outputs) for picture in batch.pictures]
+        labels = torch.tensor(answers, device=self.device) if self.outputs else None
+        random = seeds.generator(config.seed, "own", *(picture.id for picture in batch.pictures))
+        try:
+            with (
+                seeded_from(random, self.device),
+                eval_mode(),
+                memory_errors(f"running {self.name}"),
+            ):
+                # A copy, since an attack may work in place.
+                returned = self.call(clean.to(self.device, copy=True), labels)
+            attacked = torch.as_tensor(returned).detach().cpu().float()
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise InputError(f"{self.name} failed ({describe(error)}). {FORM}") from error
+        if attacked.shape != clean.shape or not ((attacked - 0.5).abs() <= 0.5 + RANGE_SLACK).all():
+            raise InputError(
+                f"For images shaped {tuple(clean.shape)}, {self.name} returned "
+                f"{tuple(attacked.shape)}, from {attacked.min():.3g} to {attacked.max():.3g}. "
+                f"{FORM}"
+            )
+        return Proposal(attacked - clean)
