@@ -3,19 +3,19 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from unittest import mock
 
 import numpy as np
-import pycvvdp
 import torch
-from image_sets import SIDE, ImageSet
+from image_sets import ImageSet
 from library_attacks import InTurn, library_attack
 from timing import print_heading, print_row
 
 import zqba
+from zqba.budget.visibility import jod
 from zqba.core import defaults
-from zqba.core.images import resize_raster, scaled_size
+from zqba.core.images import stack
 from zqba.data import open_images
 from zqba.models.outputs.classes import match_labels
 from zqba.models.runtime import Runtime
@@ -119,21 +119,10 @@ class Table:
         right = clean == (self.truths[:, :count] if labelled else clean)
         self.flipped[row] = flipped = self._predictions(attacked) != clean
         rates = (flipped & right).sum(axis=1) / right.sum(axis=1)
-        visibility = np.mean(list(map(jod, self.rasters[:JOD_IMAGES], attacked)))
+        visibility = jod(
+            stack(self.rasters[:count][:JOD_IMAGES]), stack(attacked[:JOD_IMAGES])
+        ).mean()
         print_row(row, count, round(passes / count), *percentages(rates), f"{visibility:.2f}")
-
-
-def jod(clean: np.ndarray, attacked: np.ndarray) -> float:
-    """ColorVideoVDP's score on a full-HD monitor, with a small image enlarged to 256 px."""
-    size = scaled_size(clean.shape[:2], max(min(clean.shape[:2]), SIDE))
-    pair = (resize_raster(raster, size).copy() for raster in (attacked, clean))
-    with torch.no_grad():
-        return _metric().predict(*pair, dim_order="HWC")[0].item()
-
-
-@cache
-def _metric() -> pycvvdp.cvvdp:
-    return pycvvdp.cvvdp(display_name="standard_fhd", quiet=True, device=torch.device("cpu"))
 
 
 @contextmanager

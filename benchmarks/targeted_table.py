@@ -6,14 +6,15 @@ import numpy as np
 import torch
 from image_sets import ImageSet
 from library_attacks import InTurn, library_attack
-from strength_table import jod, percentages
+from strength_table import percentages
 from timing import print_heading, print_row
 
 from zqba.attacks import ATTACKS
 from zqba.attacks.banks.storage import shipped_bank
 from zqba.attacks.config import AttackConfig
 from zqba.budget import Budget
-from zqba.core.images import Label, Picture
+from zqba.budget.visibility import jod
+from zqba.core.images import Label, Picture, stack
 from zqba.core.targeted import TargetedMisclassification
 from zqba.data import open_images, readable_pictures
 from zqba.evaluation.adversary import Adversary
@@ -85,7 +86,5 @@ class TargetedTable:
                 [outputs[g] for g in goals]
             )
             rates.append(float(landed[right].double().mean()))
-        visibility = np.mean(
-            [jod(p.raster, raster) for p, raster in zip(clean, attacked, strict=True)]
-        )
+        visibility = jod(stack(picture.raster for picture in clean), stack(attacked)).mean()
         print_row(row, len(clean), passes, *percentages(np.array(rates)), f"{visibility:.2f}")

@@ -10,7 +10,7 @@ import PIL.Image
 
 from zqba.budget.visibility import jod
 from zqba.core.batching import map_by_size
-from zqba.core.images import stack
+from zqba.core.images import PHOTO_SCALE, stack
 from zqba.core.tensors import Floats, Raster
 
 QUALITIES = 5, 10, 20, 30, 40, 50, 60, 70, 75, 80, 85, 90, 95, 100
@@ -45,5 +45,7 @@ class JpegScale:
 
 def as_jpeg(raster: Raster, quality: int) -> Raster:
     """Returns the pixels that come back from saving the image as a JPEG."""
-    PIL.Image.fromarray(raster).save(file := io.BytesIO(), "JPEG", quality=quality)
+    # At half its resolution, a thumbnail's colour would make even the best quality look poor.
+    options = {"subsampling": 0} if min(raster.shape[:2]) < PHOTO_SCALE / 2 else {}
+    PIL.Image.fromarray(raster).save(file := io.BytesIO(), "JPEG", quality=quality, **options)
     return np.asarray(PIL.Image.open(file))
