@@ -47,7 +47,7 @@ def demo(output: str | os.PathLike[str] = "zqba-demo", *, progress: bool = True)
     Example:
         >>> run = zqba.demo("zqba-demo")  # doctest: +SKIP
     """
-    photos = _sample_photos()
+    photos = sample_photos()
     with RUN_FOLDER.staged(output_path(output)) as folder:
         surrogate = load_model(SURROGATE)
         maps = bank(photos, surrogate, progress=progress)
@@ -59,7 +59,7 @@ def demo(output: str | os.PathLike[str] = "zqba-demo", *, progress: bool = True)
     return run
 
 
-def _sample_photos() -> list[Raster]:
+def sample_photos() -> list[Raster]:
     data = import_extra("skimage.data", "demo", "The demo")
     framing = Preprocessing(resize=256, crop=256, interpolation="bicubic")
     framed = (framing.frame(getattr(data, name)()) for name in PHOTOS)
