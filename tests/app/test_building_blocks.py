@@ -84,6 +84,12 @@ def test_an_own_attack_of_the_wrong_form_is_refused(net, data, attack, message):
         zqba.evaluate(data[0], net, attack=attack)
 
 
+def test_an_own_attack_that_only_rounds_cannot_pass_a_gate(net, data):
+    run = zqba.evaluate(data[0], net, labels=data[1], attack=lambda x, y: (x - 0.45) + 0.45)
+    with pytest.raises(zqba.InputError, match="unchanged"):
+        run.below(0.1)
+
+
 @pytest.fixture(scope="module")
 def attacker(net, data):
     return zqba.Attacker(data[0], labels=data[1], surrogate=net, progress=False)
@@ -145,6 +151,9 @@ def test_workers_differ_from_each_other_and_between_epochs(attacker, data, conte
         (lambda x, y: (x.byte(), y), "not torch.uint8"),
         (lambda x, y: (x.permute(0, 2, 3, 1), y), "shaped"),
         (lambda x, y: (x, y[:2]), "for each of 3 images"),
+        (lambda x, y: (x.numpy(), y), "not a ndarray"),
+        (lambda x, y: (x, list("abc")), "Give a class number"),
+        (lambda x, y: (x[:1], y), "Give a class number"),
         (lambda x, y: (x, y + 1), "in class 3"),
     ],
 )

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from zqba.attacks import Attack
 from zqba.attacks.config import AttackConfig
@@ -22,6 +23,7 @@ FORM = (
     "An attack takes float images in 0..1, shaped (N, 3, H, W), and their class numbers, which are "
     "None without labels. It returns images in the same form, and not normalised."
 )
+ROUNDING = 1e-6
 RANGE_SLACK = 0.25  # An attack may leave its result unclipped. Normalised images go much further.
 
 
@@ -65,4 +67,5 @@ class OwnAttack(Attack):
                 f"{tuple(attacked.shape)}, from {attacked.min():.3g} to {attacked.max():.3g}. "
                 f"{FORM}"
             )
-        return Proposal(attacked - clean)
+        # The budget would enlarge even a rounding error, and hide that an attack does nothing.
+        return Proposal(F.hardshrink(attacked - clean, ROUNDING))

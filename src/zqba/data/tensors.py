@@ -10,6 +10,7 @@ from zqba.budget.ssim import WINDOW
 from zqba.core.errors import InputError
 from zqba.core.images import Label, Picture, stack
 from zqba.core.label_sets import LabelSet
+from zqba.core.library_errors import as_input_error
 from zqba.core.samples import FULL_RANGE, Samples, rounded_levels
 from zqba.core.tensors import as_rasters
 from zqba.data.sources.arrays import to_raster
@@ -49,9 +50,12 @@ def with_change(x: Tensor, clean: Sequence[Picture], attacked: Sequence[Picture]
 def _labels_of(y: Tensor | None, count: int, labels: Mapping[int, Label]) -> list[Label | None]:
     if y is None or not labels or not count:
         return [None] * count
-    rows = torch.as_tensor(y)
-    if rows.numel() % count or (count > 1 and len(rows) != count) or (rows % 1 != 0).any():
-        raise InputError(f"Give a class number, or a row of 0 and 1, for each of {count} images.")
+    form = f"Give a class number, or a 0 or 1 for every label, for each of {count} images."
+    with as_input_error("Cannot read these labels", form):
+        rows = torch.as_tensor(y).reshape(count, -1)
+    are_marks = rows.shape[1] > max(labels) and bool(((rows == 0) | (rows == 1)).all())
+    if (rows % 1 != 0).any() or not (rows.shape[1] == 1 or are_marks):
+        raise InputError(form)
 
     def known(number: int) -> Label:
         if number not in labels:
@@ -67,4 +71,4 @@ def _labels_of(y: Tensor | None, count: int, labels: Mapping[int, Label]) -> lis
         members = tuple(known(number) for number, mark in enumerate(row) if mark)
         return members[0] if len(members) == 1 else LabelSet(members=members)
 
-    return list(map(label_of, rows.long().reshape(count, -1).tolist()))
+    return list(map(label_of, rows.long().tolist()))

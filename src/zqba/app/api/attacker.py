@@ -1,5 +1,7 @@
 """`zqba.Attacker`"""
 
+import os
+import warnings
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -14,13 +16,17 @@ from zqba.app.options import PerturbOptions
 from zqba.app.scope import resolve
 from zqba.attacks.banks.bank import Bank
 from zqba.core import seeds
-from zqba.core.errors import InputError
+from zqba.core.errors import InputError, SetupWarning
 from zqba.core.images import LARGEST_THUMBNAIL
 from zqba.data.tensors import pictures_from, with_change
 from zqba.models.runtime import torch_settings
 from zqba.training.examples import labels_by_number
 
 FOR_WHOLE_SETS = "output", "ray", "from_class", "limit"
+NUMBERED_FOLDERS = (
+    "This Attacker takes the data's own class numbers, and `ImageFolder` would put folder 10 "
+    "before 2. If your labels come from such a dataset, make the Attacker from that instead."
+)
 THUMBNAIL_SHIFT = 2  # In pixels. Such a pattern was learned for its place in the image.
 PATTERN_NOISE = 0.1
 
@@ -58,6 +64,11 @@ class Attacker:
             self._adversary = one_adversary(given, config, scope.for_setup, ensemble)
         self._ensemble = ensemble if self._adversary.attack.needs_surrogates else None
         self._labels, self._calls = labels_by_number(scope.whole_set.classes()), 0
+        numbers = [label.index for label in self._labels.values() if label.name is None]
+        if isinstance(images, str | os.PathLike) and sorted(numbers, key=str) != sorted(
+            numbers, key=lambda n: n or 0
+        ):
+            warnings.warn(NUMBERED_FOLDERS, SetupWarning, stacklevel=2)
 
     def __call__(self, x: Tensor, y: Tensor | None = None) -> Tensor:
         """Returns attacked copies of `x` within the budget, which are new on each call.
@@ -69,6 +80,8 @@ class Attacker:
         Returns:
             A tensor with the shape, type and device of `x`, outside its graph.
         """
+        if not isinstance(x, Tensor):
+            raise InputError(f"Give a tensor, not a {type(x).__name__}. Attack after `ToTensor`.")
         worker, self._calls = get_worker_info(), self._calls + 1
         # A loader's workers start each epoch as copies of this object, but with new seeds.
         call, config = f"{worker and worker.seed} {self._calls}", self._adversary.config

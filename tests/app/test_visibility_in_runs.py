@@ -79,6 +79,19 @@ def test_a_sweep_under_a_floor_on_jod_varies_that_floor(project, run_command):
     assert "differ in min_jod" in zqba.report("run", "unbounded").obstacles[0]
 
 
+def test_a_floor_changes_refined_only_on_the_images_where_it_binds(net, data):
+    def attacked(**options):
+        return zqba.perturb(data[0][:4], min_jod=options.pop("min_jod", 0), **options).images
+
+    free, scores = attacked(surrogate=net, min_jod=None), [image.jod for image in attacked()]
+    for floor in (0, np.median(scores)):
+        held = attacked(surrogate=net, min_jod=floor)
+        for before, after, score in zip(free, held, scores, strict=True):
+            clean = data[0][int(before.id)].astype(int)
+            same_way = ((before.pixels - clean) * (after.pixels - clean) >= 0).mean()
+            assert (same_way > 0.99) == (score >= floor)
+
+
 @pytest.mark.parametrize("options", [{"min_jod": 11}, {"min_jod": -1}, {"budget": "faint"}])
 def test_a_wrong_floor_is_refused(data, options):
     with pytest.raises(zqba.InputError, match=r"--min-jod|--budget"):
