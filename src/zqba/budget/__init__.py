@@ -81,7 +81,8 @@ class Budget:
 
         def usage(rows: Rows, strength: Floats) -> Floats:
             """After rounding, a weaker change is not certain to pass the quick limits too."""
-            return np.asarray(np.maximum(costly_usage(rows, strength), quick_usage(rows, strength)))
+            over, used = quick_usage(rows, strength), costly_usage(rows, strength)
+            return np.where(over > 1, np.maximum(over, used), used)
 
         if small is not batch:  # That took no resizing, and comes close for the full size too.
             perturbation = Perturbation(batch, proposal.direction, self.max_linf, quick)
