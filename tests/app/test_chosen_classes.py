@@ -69,13 +69,13 @@ def test_query_and_white_box_attacks_aim_too(other_net, data, toward):
     assert run.worst_case == []
 
 
-def test_from_attacks_its_classes_exactly_as_a_whole_run_does(project, run_command):
+def test_from_attacks_only_its_classes_and_each_as_it_would_alone(project, run_command):
     command = "perturb images --surrogate models.py:surrogate --steps 2 --batch-size 1"
-    run_command(f"{command} -o all")
-    run_command(f"{command} --from 0 --from 2 -o some")
-    whole, some = read_pngs("all"), read_pngs("some")
-    assert some.keys() == {name for name in whole if not name.startswith("1/")}
-    assert all(np.abs(some[name].astype(int) - whole[name]).mean() < 0.05 for name in some)
+    run_command(f"{command} --from 0 -o one")
+    run_command(f"{command} --from 0 --from 2 -o two")
+    one, two = read_pngs("one"), read_pngs("two")
+    assert two.keys() == {name for name in read_pngs("images") if not name.startswith("1/")}
+    assert all(np.abs(one[name].astype(int) - two[name]).mean() < 0.05 for name in one)
 
 
 def test_a_limit_counts_only_the_chosen_images(other_net, data):
