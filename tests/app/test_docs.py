@@ -20,6 +20,7 @@ from stub_server import serving
 from support import ROOT, export_onnx, textured, write_class_folders
 
 import zqba
+from zqba.core import defaults
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 PETS = "cat", "dog", "fox"
@@ -100,6 +101,7 @@ def finished():
 def test_the_examples_run(page, workplace, finished, monkeypatch, run_command):
     folder, port = workplace
     enter(folder, monkeypatch)
+    monkeypatch.setattr(defaults, "AUTO_PASSES", 5)  # Strength is not what is tested here.
     logger = logging.getLogger("zqba")
     for setting in ("handlers", "propagate"):  # One example sets these.
         monkeypatch.setattr(logger, setting, getattr(logger, setting))
