@@ -12,7 +12,7 @@ import torch
 
 from zqba.core.errors import InputError, describe
 from zqba.core.storage.atomic import STAGING_PREFIX
-from zqba.data.collection import Images
+from zqba.data.collection import Images, row_entries
 from zqba.data.sources import Request, open_source
 from zqba.data.sources.cifar import open_cifar
 from zqba.data.sources.splits import shards_of, split_folders, split_named, split_shards
@@ -97,8 +97,12 @@ def open_named(request: Request) -> Images | None:
     inner = [path for up in outer for path in sorted(up.glob("*/")) if _is_named(path, dataset)]
     for folder in [*outer, *inner, root]:
         images = open_cifar(folder, split)
-        if images is None and (found := _subfolder(folder, split) or shards_of(folder, split)):
-            images = open_source(Request(found, data=request.data))
+        if images is None and (subfolder := _subfolder(folder, split)):
+            images = open_source(Request(subfolder, data=request.data))
+        elif images is None and (shards := shards_of(folder, split)):
+            # Ids seed the attacks, and stored reproductions know these images by their rows.
+            images = open_source(Request(shards, data=request.data))
+            images = replace(images, entries=row_entries(entry.label for entry in images.entries))
         if images is None:
             continue
         # A folder that is not named after the dataset may well hold one of the others.
