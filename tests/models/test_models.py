@@ -310,7 +310,7 @@ def test_names_outrank_numbers_where_the_model_has_names():
         (Label("airplane", 0), ["cat", "dog"], 2, "no class named 'airplane'"),
         (Label("cat"), None, 2, "no class names"),
         (Label(index=3), None, 3, "offset"),
-        (Label("cat"), ["cat"], 2, "2 outputs but 1 class names"),
+        (Label("cat"), ["cat"], 2, "binary.*one class name"),
     ],
 )
 def test_a_label_is_never_guessed(label, classes, outputs, message):
