@@ -137,6 +137,8 @@ def attacked_batch(attacker, items):
 
 @pytest.mark.parametrize("context", ["fork", "forkserver"])
 def test_workers_differ_from_each_other_and_between_epochs(attacker, data, context):
+    if context == "fork":  # torch refuses gradients there once another test has used a device.
+        attacker = zqba.Attacker(data[0], labels=data[1], attack="learned")
     same = TensorDataset(as_inputs(data[0][:1] * 2), torch.tensor(data[1][:1] * 2))
     collate = partial(attacked_batch, attacker)
     options = {"num_workers": 2, "multiprocessing_context": context, "timeout": 120}
