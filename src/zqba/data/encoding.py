@@ -35,8 +35,8 @@ def encode_png(clean: Picture, attacked: Raster) -> bytes:
 
 def _deep_png(samples: Samples, profile: bytes | None) -> bytes:
     """Lays out the chunks itself, since Pillow writes 16 bits only for plain grey."""
-    height, width, count = samples.planes.shape
-    rows = np.ascontiguousarray(samples.planes, ">u2").reshape(height, -1).view(np.uint8)
+    height, width, count = (planes := samples.planes).shape
+    rows = np.ascontiguousarray(planes, ">u2").reshape(height, -1).view(np.uint8)
     lines = np.insert(np.diff(rows, axis=0, prepend=np.uint8(0)), 0, FROM_ROW_ABOVE, axis=1)
     chunks = {
         b"IHDR": struct.pack(">2I5B", width, height, 16, COLOUR_TYPES[count], 0, 0, 0),

@@ -75,11 +75,12 @@ class FittedClasses:
     clean: Mapping[str, tuple[Features, PerImage]] = field(repr=False)
 
     def loss(self, surrogate: Surrogate, pictures: Sequence[Picture], criterion: Criterion) -> Loss:
+        clean = cache(lambda: self._clean_activations(surrogate, pictures))
         if criterion.is_targeted:  # Leaving the clean features, as such, brings no class nearer.
-            return self._head_margin(surrogate, pictures, criterion)
-        features, own_classes = self._clean_activations(surrogate, pictures)
+            return self._head_margin(pictures, criterion, clean)
+        features, own_classes = clean()
         anchors = features / features.square().sum(dim=1, keepdim=True).clamp(min=1e-12)
-        head_margin = self.head and self._head_margin(surrogate, pictures, criterion)
+        head_margin = self.head and self._head_margin(pictures, criterion, clean)
         own = surrogate.decision.criterion(MISCLASSIFICATION, {})
 
         def loss(rows: slice, seen: Activations) -> PerImage:
@@ -92,14 +93,17 @@ class FittedClasses:
         return loss
 
     def _head_margin(
-        self, surrogate: Surrogate, pictures: Sequence[Picture], criterion: Criterion
+        self,
+        pictures: Sequence[Picture],
+        criterion: Criterion,
+        clean: Callable[[], tuple[Features, PerImage]],
     ) -> Loss:
         head = self.head
         assert head is not None
 
         @cache
         def guesses() -> PerImage:
-            return head.decision.predictions(head(self._clean_activations(surrogate, pictures)[0]))
+            return head.decision.predictions(head(clean()[0]))
 
         criterion = head.decision.criterion(criterion, self.outputs)
         answers = _answers(head.decision, pictures, self.outputs, guesses)

@@ -93,6 +93,8 @@ def _balanced_sample(images: Images, count: int) -> Images:
 
 def _rarest(labels: Sequence[Label | None]) -> list[Label | None]:
     """Reduces each set of labels to its rarest, by which to draw enough images of every label."""
+    if not are_multilabel(labels):
+        return list(labels)
     counts = Counter(member for label in labels for member in members_of(label))
     return [
         min(members_of(label), key=lambda member: (counts[member], repr(member)), default=None)
