@@ -79,14 +79,15 @@ def _descend(batch: Batch, config: AttackConfig, *, by_jod: bool) -> Maps:
         inputs = projection.inputs(PROBE_SHARE * steering.change())
         descent -= weight * _even_out(deliverable(small, gradients.of(loss, inputs, generators)))
         steering.follow(descent, step)
-    return steering.direction.cpu()
+    # The fit works on channels-last images, and a GPU rearranges them far faster.
+    return steering.direction.contiguous(memory_format=torch.channels_last).cpu()
 
 
 def _ssim_steering(small: Batch, projection: Projection, config: AttackConfig) -> Steering:
     assert config.bank is not None
     # The learned pattern leads to no class in particular, so it would waste such a budget.
     keep_pattern = not config.criterion.has_chosen_classes
-    pattern = shaped_patterns(config.bank, small)
+    pattern = shaped_patterns(config.bank, small, projection.device)
     return SsimSteering(small, projection, pattern, keep_pattern=keep_pattern)
 
 

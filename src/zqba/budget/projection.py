@@ -28,7 +28,8 @@ class Projection:
     """Scales changes to one batch. Directions and strengths, (N, 1, 1, 1), are on `device`."""
 
     def __init__(self, budget: Budget, clean: Pixels, device: torch.device) -> None:
-        self._clean, self._levels, self.device = clean, clean.to(device).float(), device
+        self.pixels, self.device = clean.to(device), device
+        self._levels = self.pixels.float()
         self._permitted, self._clip = 1 - budget.min_ssim, budget.max_linf
 
     def clipped(self, change: Levels) -> Levels:
@@ -40,8 +41,12 @@ class Projection:
     @torch.no_grad()
     def closer_strength(self, direction: Maps, strength: Tensor) -> Tensor:
         """Takes one step from `strength` towards the one that uses up the budget."""
-        score = ssim(self._clean, self._levels + self.clipped(strength * direction))
-        correction = (self._permitted / self._loss(torch.from_numpy(score))) ** (1 / TYPICAL_SLOPE)
+        changed = self._levels + self.clipped(strength * direction)
+        if changed.is_cpu:
+            score = torch.from_numpy(ssim(self.pixels, changed))
+        else:
+            score = differentiable_ssim(self.pixels, changed)
+        correction = (self._permitted / self._loss(score)) ** (1 / TYPICAL_SLOPE)
         return (strength * correction.clamp(0.3, 3)).clamp(max=MAX_STRENGTH)
 
     def fitted_change(self, direction: Maps, strength: Tensor) -> Levels:
@@ -52,7 +57,7 @@ class Projection:
         """
         change = self.clipped(strength * direction)
         fixed = change.detach().requires_grad_()
-        loss = self._loss(differentiable_ssim(self._clean, (self._levels + fixed).cpu()))
+        loss = self._loss(differentiable_ssim(self.pixels, self._levels + fixed))
         (price,) = torch.autograd.grad(loss.sum(), fixed)
         loss = loss.detach()
 
@@ -64,4 +69,4 @@ class Projection:
         return self.clipped(strength * (log_room / slope).clamp(-1, 1).exp() * direction)
 
     def _loss(self, score: Tensor) -> Tensor:
-        return (1 - score).float().clamp(min=1e-9).to(self.device).view(-1, 1, 1, 1)
+        return (1 - score).float().clamp(min=1e-9).view(-1, 1, 1, 1)

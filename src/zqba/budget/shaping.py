@@ -29,7 +29,8 @@ def shaping(
     if min(size := size_of(clean)) > LARGEST_THUMBNAIL:
         rows, columns = ((torch.arange(side) - (side - 1) / 2) / (min(size) / 2) for side in size)
         off_centre = rows[:, None] ** 2 + columns.square().repeat_interleave(3)
-        log_weight -= from_lines(off_centre.clamp_(max=2).mul_(centre_bias)[None].numpy())
+        bias = from_lines(off_centre.clamp_(max=2).mul_(centre_bias)[None].numpy())
+        log_weight -= bias.to(clean.device)
     return log_weight.exp_()
 
 
@@ -45,7 +46,8 @@ def _ssim_cost(clean: Pixels) -> Maps:
 def filtered(patterns: Maps, gain: Callable[[Tensor], Tensor]) -> Maps:
     """Multiplies each frequency of the patterns, in cycles a pixel, by its `gain`."""
     height, width = size_of(patterns)
-    frequency = torch.hypot(torch.fft.fftfreq(height)[:, None], torch.fft.rfftfreq(width))
-    spectrum = torch.fft.rfft2(patterns) * gain(frequency).to(patterns.device)
+    down = torch.fft.fftfreq(height, device=patterns.device)
+    across = torch.fft.rfftfreq(width, device=patterns.device)
+    spectrum = torch.fft.rfft2(patterns) * gain(torch.hypot(down[:, None], across))
     waves: Maps = torch.fft.irfft2(spectrum, (height, width))
     return waves

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from zqba.attacks.protocol import QueryAttack, ZeroQueryAttack
 from zqba.budget import Proposal
 from zqba.budget.limit import Limit
 from zqba.budget.visibility import PERFECT_JOD
-from zqba.core.batching import map_by_size
+from zqba.core.batching import map_by_size, on_all_cores
 from zqba.core.criterion import Criterion
 from zqba.core.images import Batch, Picture, Size, psnr, resize_pixels, size_of, stack, unstack
 from zqba.core.resuming import Arrays
@@ -48,24 +49,12 @@ class Adversary:
 
     def perturb(self, pictures: Sequence[Picture]) -> AttackedPictures:
         """Runs a zero-query attack, which has no way to reach a target."""
-        everything = np.arange(len(pictures))
-        return self._in_batches(pictures, everything, self._propose_and_fit, self._devices)
-
-    @property
-    def _devices(self) -> list[torch.device]:
-        """Where the attack's models run, if it has any."""
-        return [surrogate.device for surrogate in self.config.surrogates]
-
-    def _propose_and_fit(self, batch: Batch, _rows: Rows) -> tuple[Pixels, int]:
         propose: ZeroQueryAttack = self.attack.load()
-        proposal = propose(batch, self.config)
-        if not isinstance(proposal, Proposal):  # The attack ignores the budget.
-            return proposal, 0
-        attacked = self.config.budget.fit(batch, proposal)
-        if (small := batch.at_scale(min(size_of(proposal.direction)))) is not batch:
-            limits = [limit for limit in self.config.budget.limits if not limit.costly]
-            self._check(limits, small, resize_pixels(attacked, small.size))
-        return attacked, 0
+        devices = [surrogate.device for surrogate in self.config.surrogates]
+        everything = np.arange(len(pictures))
+        return self._in_batches(
+            pictures, everything, lambda batch, _: (propose(batch, self.config), 0), devices
+        )
 
     def query(
         self, pictures: Sequence[Picture], target: Runner, clean: Scored, criterion: Criterion
@@ -123,10 +112,10 @@ class Adversary:
         self,
         pictures: Sequence[Picture],
         chosen: Rows,
-        attack: Callable[[Batch, Rows], tuple[Pixels, Any]],
+        attack: Callable[[Batch, Rows], tuple[Proposal | Pixels, Any]],
         devices: Sequence[torch.device],
     ) -> AttackedPictures:
-        """Attacks the `chosen` pictures. `attack` returns their pixels and the queries it made."""
+        """Attacks the `chosen` pictures. `attack` also returns the queries that it made."""
         measures = {name: np.full(len(pictures), value) for name, value in UNCHANGED.items()}
         if self.config.budget.min_jod is not None:
             measures["jod"] = np.full(len(pictures), PERFECT_JOD)
@@ -139,10 +128,19 @@ class Adversary:
             rows = chosen[group]
             few = [pictures[row] for row in rows.tolist()]
             batch = Batch(few, stack(picture.raster for picture in few))
-            pixels, queries = attack(batch, rows)
-            for name, values in {**self._measure(batch, pixels), "queries": queries}.items():
-                measures[name][rows] = values
-            return unstack(pixels)
+            found, measures["queries"][rows] = attack(batch, rows)
+
+            def finish(part: Rows) -> list[Raster]:
+                clean = batch if len(part) == len(rows) else batch.take(part)
+                pixels = self._fit(clean, found, slice(part[0], part[-1] + 1))
+                for name, values in self._measure(clean, pixels).items():
+                    measures[name][rows[part]] = values
+                return unstack(pixels)
+
+            # An accelerator's batch is large, and would wait long for one core to fit it.
+            count = min(math.ceil(batch.pixels[:, 0].numel() / CPU_BATCH_PIXELS), len(rows))
+            parts = np.array_split(np.arange(len(rows)), count)
+            return list(chain.from_iterable(on_all_cores(finish, parts)))
 
         # Batches run side by side, unless there is a model, which uses every core itself.
         clean = [pictures[row].raster for row in chosen.tolist()]
@@ -151,6 +149,16 @@ class Adversary:
         for row, raster in zip(chosen.tolist(), rasters, strict=True):
             attacked[row] = pictures[row].with_raster(raster)
         return AttackedPictures(attacked, measures)
+
+    def _fit(self, clean: Batch, found: Proposal | Pixels, rows: slice) -> Pixels:
+        """Finishes some `rows` of what an attack found. Pixels are finished already."""
+        if not isinstance(found, Proposal):
+            return found[rows]
+        attacked = self.config.budget.fit(clean, replace(found, direction=found.direction[rows]))
+        if (small := clean.at_scale(min(size_of(found.direction)))) is not clean:
+            limits = [limit for limit in self.config.budget.limits if not limit.costly]
+            self._check(limits, small, resize_pixels(attacked, small.size))
+        return attacked
 
     def _measure(self, clean: Batch, attacked: Pixels) -> Arrays:
         by_limit = self._check(self.config.budget.limits, clean, attacked)

@@ -132,7 +132,7 @@ class _PatternLearner:
         patterns = self.patterns().index_select(0, self._groups[chosen].to(self._device))
         if self._repeats:
             patterns = patterns.roll(random.integers(TILE, size=2).tolist(), (2, 3))
-        shape = shaping(clean, centre_bias=PATTERN_CENTRE_BIAS).to(self._device)
+        shape = shaping(projection.pixels, centre_bias=PATTERN_CENTRE_BIAS)
         direction = unit(deliverable(Batch([], clean), shape * tiled(patterns, self._size)))
         strength = projection.closer_strength(direction, self._strengths[chosen])
         self._strengths[chosen] = strength

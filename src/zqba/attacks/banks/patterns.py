@@ -2,6 +2,8 @@
 
 from functools import cache
 
+import torch
+
 from zqba.attacks.banks.bank import Bank
 from zqba.attacks.banks.descriptors import best_key, image_descriptors
 from zqba.budget.shaping import shaping
@@ -19,14 +21,14 @@ def tiled(patterns: Maps, size: Size) -> Maps:
     return patterns.tile(copies).narrow(2, starts[0], size[0]).narrow(3, starts[1], size[1])
 
 
-def shaped_patterns(bank: Bank, batch: Batch) -> Maps:
+def shaped_patterns(bank: Bank, batch: Batch, device: torch.device | None = None) -> Maps:
     """Returns each image's pattern, shaped to it and as large beside it as when learned."""
     assert bank.scale is not None
     patterns = bank.maps[_choose(bank, batch)]
     if bank.grey_map is not None:
         patterns[batch.grey_rows] = bank.grey_map
-    laid = resize(tiled(patterns, scaled_size(batch.size, bank.scale)), batch.size)
-    return shaping(batch.pixels, centre_bias=bank.centre_bias) * laid
+    laid = resize(tiled(patterns.to(device), scaled_size(batch.size, bank.scale)), batch.size)
+    return shaping(batch.pixels.to(device), centre_bias=bank.centre_bias) * laid
 
 
 def _choose(bank: Bank, batch: Batch) -> list[int]:

@@ -30,8 +30,8 @@ class JodSteering:
         self._batch, self._projection, device = batch, projection, projection.device
         self._norm = VisibilityNorm(batch.pixels, shown, device)
         self._allowed = OVERESTIMATE * self._norm.at_jod(floor)
-        self._prices = flatness(batch.pixels).pow_(FLATNESS_EXPONENT).contiguous().to(device)
-        self._weights = shaping(batch.pixels, STEP_EXPONENT).contiguous().to(device)
+        self._prices = flatness(projection.pixels).pow_(FLATNESS_EXPONENT).contiguous()
+        self._weights = shaping(projection.pixels, STEP_EXPONENT).contiguous()
         self.direction = self._velocity = self._cost_slope = torch.zeros_like(self._weights)
         self._ssim_strength = self._weights.new_full((len(batch.pixels), 1, 1, 1), FIRST_STRENGTH)
         self._strength = self._ssim_strength

@@ -26,9 +26,9 @@ class SsimSteering:
         self, batch: Batch, projection: Projection, pattern: Maps, *, keep_pattern: bool
     ) -> None:
         self._batch, self._projection = batch, projection
-        self.direction = unit(deliverable(batch, pattern)).to(projection.device)
+        self.direction = unit(deliverable(batch, pattern))
         self._pattern = self.direction * (PATTERN_STEPS if keep_pattern else 0)
-        self._weights = shaping(batch.pixels, GRADIENT_EXPONENT).to(projection.device)
+        self._weights = shaping(projection.pixels, GRADIENT_EXPONENT)
         self._strength = self.direction.new_full((len(pattern), 1, 1, 1), FIRST_STRENGTH)
 
     def change(self) -> Levels:

@@ -1,13 +1,15 @@
-"""SSIM (Wang et al., 2004) between batches of images, on the CPU.
+"""SSIM (Wang et al., 2004) between batches of images.
 
 The window is an 11x11 Gaussian with sigma 1.5, variances are the population's, the range is 255
 and the three channels are averaged. An image's score does not depend on the rest of its batch.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from zqba.budget.ssim import loops
@@ -32,9 +34,10 @@ def ssim(clean: Pixels, changed: Pixels | Levels) -> Floats:
 
 
 def differentiable_ssim(clean: Pixels, changed: Levels) -> PerImage:
-    """Computes `ssim` through autograd, which is several times slower."""
+    """Computes `ssim` with torch, on any device. On a CPU, that is several times slower."""
     x, y = clean - MID_GREY, changed - MID_GREY
-    loss = window_loss(*map(_Blur.apply, (x, y - x, (y - x).square(), x.square() + y.square())))
+    means = _Blur.apply if changed.is_cpu else blur
+    loss = window_loss(*map(means, (x, y - x, (y - x).square(), x.square() + y.square())))
     inner = loss[..., RADIUS:-RADIUS, RADIUS:-RADIUS]
     return 1 - torch.maximum(loss.mean(IMAGE_AXES), inner.mean(IMAGE_AXES))
 
@@ -56,9 +59,19 @@ def masking(clean: Pixels) -> Maps:
 
 def blur(images: Maps) -> Maps:
     """Returns the mean under SSIM's window around every value."""
+    if not images.is_cpu:
+        down, across = (_window_matrix(side, images.device) for side in images.shape[2:])
+        return down @ (images @ across.T)
     blurred = torch.empty(images.shape, dtype=torch.float32, memory_format=torch.channels_last)
     loops.blur(_lines(images), _lines(blurred))
     return blurred
+
+
+@lru_cache(maxsize=16)
+def _window_matrix(side: int, device: torch.device) -> Tensor:
+    """Returns the matrix that blurs along one side, with the border reflected."""
+    padded = np.pad(np.eye(side, dtype=np.float32), ((RADIUS, RADIUS), (0, 0)), mode="reflect")
+    return torch.from_numpy(sliding_window_view(padded, WINDOW, axis=0) @ loops.TAPS).to(device)
 
 
 class _Blur(torch.autograd.Function):
