@@ -4,6 +4,8 @@ from .app.api.check import Check as Check
 from .app.api.check import check as check
 from .app.api.demo import demo as demo
 from .app.api.evaluate import evaluate as evaluate
+from .app.api.harden import Hardened as Hardened
+from .app.api.harden import harden as harden
 from .app.api.perturb import perturb as perturb
 from .app.api.report import report as report
 from .app.api.reproduce import reproduce as reproduce

@@ -34,6 +34,11 @@ def build():
 
 retrained = build
 
+def trainable():
+    head = nn.Linear(3, 3)
+    nn.init.eye_(head.weight), nn.init.zeros_(head.bias)
+    return zqba.Model(nn.Sequential(*build().network, head), classes={PETS})
+
 def inspector():
     return zqba.Model(lambda x: 9 * (x[:, 0] - x[:, 1]).mean((1, 2)), classes=["sound", "faulty"])
 

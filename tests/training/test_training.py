@@ -12,6 +12,7 @@ from zqba import InputError
 from zqba.core import resuming
 from zqba.data import Stream, open_images
 from zqba.models.checkpoints import load_checkpoint
+from zqba.models.identity import share_weights
 from zqba.models.networks.spec import NetworkSpec
 from zqba.training.augmentation import augment
 from zqba.training.examples import number_classes, read_examples
@@ -120,7 +121,7 @@ def test_the_best_epoch_is_kept_and_not_the_last(monkeypatch):
 def test_copies_of_an_image_are_not_on_both_sides_of_the_split():
     rasters, names = tinted(60, seed=0)
     images = open_images(rasters * 2, names * 2)
-    examples = read_examples(Stream(images), number_classes(images.classes()), 32)
+    examples = read_examples(Stream(images), number_classes(images.classes()).outputs.get, np.copy)
     assert not set(examples.training % 60) & set(examples.validation % 60)
     assert set(examples.labels[examples.validation]) == {0, 1, 2}
 
@@ -154,6 +155,7 @@ def test_a_muon_step_follows_the_orthogonal_factor_of_the_gradient():
     [
         ("cifar10:test --network resnet18", "spoil every test"),
         ("set --network alexnet", "Choose from"),
+        ("set --network timm:no_such_network", "timm.list_pretrained"),
         ("set/train/red --network resnet18", "two classes"),
         ("set --network resnet18 --size 8", "--size"),
         ("set --network resnet18 --epochs 0", "at least 1"),
@@ -162,3 +164,18 @@ def test_a_muon_step_follows_the_orthogonal_factor_of_the_gradient():
 )
 def test_bad_input_is_refused_before_training(pets, run_command, arguments, message):
     assert message in run_command(f"train -o m.safetensors {arguments}", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "name", ["mobilenetv3_small_100.lamb_in1k", "deit_tiny_patch16_224.fb_in1k"]
+)
+def test_fine_tuning_starts_from_the_pretrained_weights(name, pets, run_command, pretrained):
+    run_command(f"train set --network timm:{name} --size 64 --epochs 2 -o model.safetensors")
+    model, stock = load_checkpoint(Path("model.safetensors")).model(), pretrained(f"timm:{name}")
+    assert share_weights(model.network.parameters(), stock.network.parameters())
+    assert (model.preprocessing.mean, model.preprocessing.crop) == (
+        stock.preprocessing.mean,
+        (64, 64),
+    )
+    run = zqba.evaluate("set/test", "model.safetensors", attack="learned", controls=False)
+    assert run.results[0].clean_accuracy >= 0.9

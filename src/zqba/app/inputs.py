@@ -4,7 +4,14 @@ import pkgutil
 from dataclasses import replace
 from typing import Any
 
-from zqba.app.options import AttackOptions, BudgetOptions, CheckOptions, ImageOptions, declared
+from zqba.app.options import (
+    AttackOptions,
+    BudgetOptions,
+    CheckOptions,
+    ImageOptions,
+    LimitOptions,
+    declared,
+)
 from zqba.attacks.banks.bank import Bank
 from zqba.attacks.banks.storage import load_bank
 from zqba.attacks.config import AttackConfig
@@ -46,7 +53,7 @@ def runtime_of(options: Any) -> Runtime:
     return Runtime(options.device, options.batch_size, getattr(options, "precision", "auto"))
 
 
-def budget_of(options: BudgetOptions) -> Budget:
+def budget_of(options: LimitOptions) -> Budget:
     require_choice("--budget", options.budget, defaults.BudgetName)
     if options.budget == "invisible" and options.min_jod is None:
         options = replace(options, min_jod=defaults.INVISIBLE_JOD)
@@ -92,7 +99,7 @@ def load_targets(options: CheckOptions, images: Images) -> Targets:
     return {t: match_task(labels, t.model, t.outputs, images.positional_classes) for t in targets}
 
 
-def _build_declared(options: BudgetOptions, role: str, package: str) -> list[Any]:
+def _build_declared(options: LimitOptions, role: str, package: str) -> list[Any]:
     """Builds an object from each option whose declaration names a class for this role."""
     built = []
     for name, option in declared(options).items():

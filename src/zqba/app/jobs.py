@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from zqba.app.cluster import ChunkWork, ClusterStream
-from zqba.app.options import BudgetOptions, PathLike
+from zqba.app.options import BudgetOptions, JobOptions, PathLike
 from zqba.core.resuming import NO_JOURNAL, Journal
 from zqba.core.storage.folders import FolderFormat
 from zqba.core.storage.locking import output_path
@@ -45,7 +45,7 @@ def reserve_output(
 
 
 def open_journal(
-    options: BudgetOptions, images: Images, output: Output | None, **records: object
+    options: JobOptions, images: Images, output: Output | None, **records: object
 ) -> Journal:
     """Opens the journal of this job, so that a stopped one goes on only if nothing has changed.
 
@@ -77,7 +77,7 @@ def open_stream(
     )
 
 
-def recorded(options: BudgetOptions) -> dict[str, Any]:
+def recorded(options: JobOptions) -> dict[str, Any]:
     """Returns the options as JSON, without absolute paths. A live object is named by its type."""
     names = inspect.signature(type(options)).parameters
     return {name: _as_json(getattr(options, name)) for name in names if name not in UNRECORDED}

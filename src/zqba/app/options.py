@@ -131,7 +131,7 @@ class JobOptions(ReadingOptions, SeedOption):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BudgetOptions(ImageOptions, JobOptions):
+class LimitOptions:
     budget: Annotated[
         defaults.BudgetName,
         Option(f"invisible adds a lowest JOD of {defaults.INVISIBLE_JOD} to the paper's limits."),
@@ -151,6 +151,10 @@ class BudgetOptions(ImageOptions, JobOptions):
             limit="min_jod:MinJod",
         ),
     ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BudgetOptions(LimitOptions, ImageOptions, JobOptions):
     defence: Annotated[
         str | Sequence[str] | None,
         Option(
@@ -272,28 +276,61 @@ class BankOptions(BudgetOptions):
     steps: Annotated[int, Option("Optimiser steps for learned maps.")] = defaults.LEARNING_STEPS
 
 
-@dataclass(frozen=True)
-class TrainOptions(JobOptions):
-    dataset: Annotated[
-        Any,
-        Option(
-            "cifar10, cifar100, tiny-imagenet, or labelled images in any form that `evaluate` "
-            "takes. Of a folder with `train` beside `test` or `val`, only `train` is used.",
-            "DATASET",
-            cli=str,
-        ),
-    ]
-    network: Annotated[str, Option(f"The architecture: {', '.join(NETWORKS)}.", "NAME")]
-    _: KW_ONLY
+TRAINING_IMAGES = Option(
+    "cifar10, cifar100, tiny-imagenet, or labelled images in any form that `evaluate` takes. Of a "
+    "folder with `train` beside `test` or `val`, only `train` is used.",
+    "IMAGES",
+    cli=str,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingOptions(JobOptions):
     output: Annotated[PathLike | None, _output("safetensors file")] = None
-    epochs: Annotated[int, Option("Passes over the images.")] = defaults.EPOCHS
-    size: Annotated[
+    epochs: Annotated[
         int | None,
-        Option("The side that the network sees. By default the images', from 32 to 224."),
+        Option(
+            f"Passes over the images. By default {defaults.EPOCHS} from scratch, "
+            f"{defaults.FINE_TUNING_EPOCHS} to fine-tune and {defaults.HARDENING_EPOCHS} to harden."
+        ),
     ] = None
     mirror: Annotated[
         bool | None,
         Option("Also train on mirrored images. By default, only for the three named datasets."),
+    ] = None
+
+
+@dataclass(frozen=True)
+class TrainOptions(TrainingOptions):
+    dataset: Annotated[Any, TRAINING_IMAGES]
+    network: Annotated[
+        str,
+        Option(f"timm:NAME to fine-tune or, to train from scratch, {', '.join(NETWORKS)}.", "NAME"),
+    ]
+    _: KW_ONLY
+    size: Annotated[
+        int | None,
+        Option(
+            "The side that the network sees. By default a pretrained network's own, or else the "
+            "images', from 32 to 224."
+        ),
+    ] = None
+
+
+@dataclass(frozen=True)
+class HardenOptions(LimitOptions, TrainingOptions):
+    images: Annotated[Any, TRAINING_IMAGES]
+    model: Annotated[
+        "ModelLike",
+        Option("The torch model to harden a copy of, named as a target is.", "MODEL", cli=str),
+    ]
+    _: KW_ONLY
+    surrogate: Annotated[
+        "ModelLike | Sequence[ModelLike] | None",
+        _models(
+            "One or more models to train against, beside the model itself. By default, two small "
+            "pretrained ones that `evaluate` does not use."
+        ),
     ] = None
 
 

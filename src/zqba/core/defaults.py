@@ -10,7 +10,7 @@ REFINING_STEPS = 10  # For each surrogate that the user names.
 AUTO_PASSES = 25  # For those of `--surrogate auto` together.
 TARGETED_EFFORT = 4  # An attack toward or from chosen classes gets so many times those passes.
 LEARNING_STEPS = 600
-EPOCHS = 12
+EPOCHS, FINE_TUNING_EPOCHS, HARDENING_EPOCHS = 12, 6, 10
 SWEPT_FLOORS = {
     "min_ssim": (0.99, 0.98, 0.97, 0.95, 0.93, 0.9),
     "min_jod": (9.9, 9.8, 9.7, 9.5, 9.25, 9.0),

@@ -23,10 +23,10 @@ def random_state_kept(gpus: Sequence[torch.device] = ()) -> Iterator[None]:
 @contextmanager
 def seeded_from(generator: np.random.Generator, device: torch.device) -> Iterator[None]:
     """Makes code that draws from the global generators repeatable, for the length of the block."""
-    seed, gpus = int(generator.integers(2**32)), [device] if device.type == "cuda" else []
+    seed, gpus = int(generator.integers(2**63)), [device] if device.type == "cuda" else []
     with random_state_kept(gpus):
         random.seed(seed)
-        np.random.seed(seed)
+        np.random.seed(seed % 2**32)
         torch.default_generator.manual_seed(seed)
         for gpu in gpus:
             with torch.cuda.device(gpu):

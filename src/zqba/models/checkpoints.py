@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from zqba.core.errors import InputError
+from zqba.core.global_random import random_state_kept
 from zqba.core.storage.tensor_files import TensorFormat
 from zqba.models.model import Model
 from zqba.models.networks.spec import NetworkSpec
@@ -57,16 +58,18 @@ class Checkpoint:
             >>> zqba.train("photos", "resnet9", epochs=1, progress=False).model().classes
             ('cat', 'dog', 'fox')
         """
-        with torch.device("meta"):
+        # Drawing random weights is slow, but timm's networks compute buffers that they never save.
+        with torch.device("cpu" if self.spec.is_pretrained else "meta"), random_state_kept():
             network = self.spec.build()
         require_matching_weights(network, self.weights, self.spec.network)
-        network.to_empty(device="cpu").load_state_dict(self.weights, strict=False)
-        return Model(network.eval(), self.preprocessing, self.classes)
+        network = network if self.spec.is_pretrained else network.to_empty(device="cpu")
+        network.load_state_dict(self.weights, strict=False)
+        return Model(network.eval(), self.preprocessing, self.classes, source=self.spec.network)
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     contents = {
-        "blueprint": asdict(checkpoint.spec),
+        "blueprint": checkpoint.spec.record(),
         "preprocessing": asdict(checkpoint.preprocessing),
         "classes": checkpoint.classes,
         "training": checkpoint.training,

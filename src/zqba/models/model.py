@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from zqba.core.errors import InputError, require_choice, whole_number
 from zqba.core.tensors import Inputs
 from zqba.core.thresholds import probabilities_in
+from zqba.models.hardening import Hardening
 from zqba.models.preprocessing import Channels, Preprocessing, channels_named, grey_statistics
 
 Network = Callable[[Tensor], Any]
@@ -48,6 +49,8 @@ class Model:
         source_digest: A hash of the files that the model was read from. zqba's loaders set it.
         own_classes: The names that the model came with, where `classes` has replaced them.
         output_subset: The outputs that a shorter list of `classes` stands for. zqba sets it.
+        source: A name by which zqba can build the same network again. Its loaders set it.
+        hardening: What `harden` trained it on and against. zqba reads that from the weights' file.
 
     Raises:
         InputError: If a setting has the wrong type, or a value that it cannot take.
@@ -74,6 +77,8 @@ class Model:
     task: Task | None = None
     threshold: float | Sequence[float] | None = None
     positive: int | str | None = None
+    source: str | None = field(default=None, repr=False)
+    hardening: Hardening | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.preprocessing, Preprocessing):

@@ -95,6 +95,13 @@ class Runner:
         """Returns the logits for one batch that is already resized and cropped."""
         return self._as_scored(self.inspection.scores.as_logits(self._forward(inputs)))
 
+    def scored_outputs(self, logits: Logits) -> Logits:
+        """Picks the logits that labels are matched to, out of all that the network gives."""
+        subset = self.model.output_subset
+        if self.inspection.scores.is_single and 0 in self.decision.thresholds:
+            subset = 1, 0  # A single score is that of the positive class.
+        return logits[:, list(subset)] if subset else logits
+
     def map(self, function: Callable[[Inputs], Iterable[T]], rasters: Sequence[Raster]) -> list[T]:
         """Resizes and crops the rasters for this model, and applies `function` in batches."""
         framed = map_rasters(self.model.preprocessing.frame, rasters)
@@ -145,7 +152,7 @@ class Runner:
             "thresholds": {str(output): at for output, at in self.decision.thresholds.items()},
             "preprocessing": asdict(model.preprocessing),
             "precision": str(model.dtype).removeprefix("torch."),
-        }
+        } | ({"hardening": model.hardening.record()} if model.hardening else {})
 
     def _inputs(self, framed: Iterable[Raster]) -> Inputs:
         return stack(framed).to(self.device).contiguous().float().div_(255)
@@ -155,7 +162,4 @@ class Runner:
 
     def _as_scored(self, logits: Logits) -> Logits:
         """Keeps the outputs that are scored, and takes any thresholds off them."""
-        subset = self.model.output_subset
-        if self.inspection.scores.is_single and 0 in self.decision.thresholds:
-            subset = 1, 0  # A single score is that of the positive class.
-        return self.decision.centred(logits[:, list(subset)] if subset else logits)
+        return self.decision.centred(self.scored_outputs(logits))

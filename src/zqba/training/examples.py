@@ -1,10 +1,10 @@
 """The images to learn from: decoded once, at one size, with a part held out for validation."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import chain
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from zqba.core import seeds
 from zqba.core.errors import InputError
-from zqba.core.images import Label
+from zqba.core.images import Entry, Label, Size
 from zqba.core.label_sets import are_multilabel, single_labels
 from zqba.core.storage.disk_array import DiskArray
-from zqba.core.tensors import PerImage, Pixels, Rows
+from zqba.core.tensors import PerImage, Pixels, Raster, Rows
 from zqba.data import Stream
 from zqba.models.preprocessing import Preprocessing
 
@@ -37,16 +37,33 @@ class Classes(NamedTuple):
 
 @dataclass(frozen=True)
 class Examples:
-    rasters: NDArray[np.uint8]  # (N, side, side, 3), mapped from a temporary file.
-    labels: NDArray[np.int64]
+    rasters: NDArray[np.uint8]  # (N, H, W, 3), mapped from a temporary file.
+    labels: NDArray[np.int64] | NDArray[np.bool_]  # A class, or a yes or no for each label.
     training: Rows
     validation: Rows
-    preprocessing: Preprocessing
-    digest: str  # Of every pixel and label.
+    entries: Sequence[Entry]
+    digests: Sequence[str]  # Of each image, before it was resized.
+
+    @property
+    def size(self) -> Size:
+        return self.rasters.shape[1], self.rasters.shape[2]
+
+    @property
+    def digest(self) -> str:
+        """A hash of every pixel and label."""
+        pairs = zip(self.digests, self.labels.tolist(), strict=True)
+        return hashlib.sha256("".join(f"{d}{label}" for d, label in pairs).encode()).hexdigest()
 
     def batch(self, rows: Rows, device: torch.device) -> tuple[Pixels, PerImage]:
         pixels = torch.from_numpy(self.rasters[rows]).to(device).permute(0, 3, 1, 2)
         return pixels, torch.from_numpy(self.labels[rows]).to(device)
+
+    def standardised(self, framing: Preprocessing) -> Preprocessing:
+        """Gives `framing` the mean and the deviation of the training images."""
+        count = STATISTICS_PIXELS // math.prod(self.size) + 1
+        sample = self.rasters[seeds.generator(0, "statistics").permutation(self.training)[:count]]
+        mean, std = sample.mean(axis=(0, 1, 2)) / 255, sample.std(axis=(0, 1, 2)) / 255
+        return replace(framing, mean=mean.round(3), std=std.round(3).clip(min=0.01))
 
 
 def number_classes(labels: Sequence[Label]) -> Classes:
@@ -57,10 +74,10 @@ def number_classes(labels: Sequence[Label]) -> Classes:
         raise InputError(
             "Training needs labelled images of two classes or more. Put each class in a folder."
         )
-    indices: dict[Label | None, int] = {c: c.index for c in labels if c.index is not None}
-    if len(indices) < len(labels):
-        ordered = sorted(labels, key=str)
-        return Classes({label: i for i, label in enumerate(ordered)}, list(map(str, ordered)))
+    if any(label.index is None for label in labels):
+        numbered = labels_by_number(labels)
+        return Classes({c: i for i, c in numbered.items()}, list(map(str, numbered.values())))
+    indices: dict[Label | None, int] = {label: label.index or 0 for label in labels}
     if not 0 <= min(indices.values()) <= max(indices.values()) < MAX_CLASSES:
         raise InputError(f"Class numbers must be from 0 to {MAX_CLASSES - 1:,}. Renumber them.")
     names = {label.index: label.name for label in labels if label.name}
@@ -76,24 +93,22 @@ def labels_by_number(labels: Sequence[Label]) -> dict[int, Label]:
     return {label.index or 0: label for label in classes}
 
 
-def read_examples(stream: Stream, classes: Classes, side: int) -> Examples:
-    """Decodes the images to squares of this `side`, and measures their mean and deviation."""
-    framing = Preprocessing(resize=side, crop=side)
-    digest, labels, digests = hashlib.sha256(), [], []
+def read_examples(
+    stream: Stream, answer: Callable[[Label | None], Any], frame: Callable[[Raster], Raster]
+) -> Examples:
+    """Decodes the images. `frame` gives them all one size, and `answer` numbers a label."""
+    entries, digests = list[Entry](), list[str]()
     with DiskArray() as on_disk:
-        for picture in chain.from_iterable(stream):
-            on_disk.extend(framing.frame(picture.raster)[None])
-            labels.append(classes.outputs[picture.label])
-            digests.append(picture.digest)
-            digest.update(f"{picture.digest}{labels[-1]}".encode())
+        for chunk in stream.map(list):
+            on_disk.extend(np.stack([frame(picture.raster) for picture in chunk.compute()]))
+            entries += chunk.entries
+            digests += chunk.digests
         rasters = on_disk.stacked()
-    held_out = validation_split(labels, digests)
-    train, validation = np.flatnonzero(~held_out), np.flatnonzero(held_out)
-    count = STATISTICS_PIXELS // side**2 + 1
-    sample = rasters[seeds.generator(0, "statistics").permutation(train)[:count]]
-    mean, std = sample.mean(axis=(0, 1, 2)) / 255, sample.std(axis=(0, 1, 2)) / 255
-    preprocessing = Preprocessing(side, side, mean=mean.round(3), std=std.round(3).clip(min=0.01))
-    return Examples(rasters, np.array(labels), train, validation, preprocessing, digest.hexdigest())
+    labels = np.array([answer(entry.label) for entry in entries])
+    # Many sets of labels occur only once, so multi-label images are split as one class.
+    held_out = validation_split(labels.tolist() if labels.ndim == 1 else [0] * len(labels), digests)
+    training, validation = np.flatnonzero(~held_out), np.flatnonzero(held_out)
+    return Examples(rasters, labels, training, validation, entries, digests)
 
 
 def validation_split(labels: Sequence[int], digests: Sequence[str]) -> NDArray[np.bool_]:

@@ -27,7 +27,7 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, _closure: None = None) -> None:  # type: ignore[override]
         (group,) = self.param_groups
-        for weight in group["params"]:
+        for weight in (weight for weight in group["params"] if weight.grad is not None):
             state = self.state[weight]
             if not state:
                 state.update(momentum=torch.zeros_like(weight), norm=weight.norm())
@@ -39,8 +39,8 @@ class Muon(torch.optim.Optimizer):
 
 
 def _as_matrix(weight: Tensor) -> Tensor:
-    """Returns a view with a row for each output. Convolutions must be stored channels last."""
-    return weight.movedim(1, -1).view(len(weight), -1)
+    """Returns a view with a row for each output, whether or not it is stored channels last."""
+    return (weight if weight.is_contiguous() else weight.movedim(1, -1)).view(len(weight), -1)
 
 
 def _unit(matrix: Tensor) -> Tensor:

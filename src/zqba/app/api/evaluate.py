@@ -4,6 +4,7 @@ import warnings
 from dataclasses import replace
 from functools import partial
 from itertools import product
+from typing import Any
 
 from zqba.app.cluster import check_address
 from zqba.app.inputs import as_list, config_of, load_targets, runtime_of
@@ -16,6 +17,7 @@ from zqba.attacks.config import AttackConfig
 from zqba.core.criterion import output_of
 from zqba.core.errors import InputError, SetupWarning
 from zqba.core.label_sets import single_labels
+from zqba.core.progress import say
 from zqba.core.storage.folders import RUN_FOLDER
 from zqba.data import Images, first_picture
 from zqba.evaluation import planning
@@ -23,6 +25,7 @@ from zqba.evaluation.adversary import Adversary
 from zqba.evaluation.checks import examine
 from zqba.evaluation.checks.sample import Sample
 from zqba.evaluation.duration import announce_duration
+from zqba.evaluation.hardening.fair_tests import TrainingImageCount, trained_against_all
 from zqba.evaluation.harness import Experiment, Harness, Targets
 from zqba.evaluation.own_adversaries import own_adversaries
 from zqba.evaluation.reports.run_folder import write_run
@@ -30,7 +33,7 @@ from zqba.evaluation.results.run import Run
 from zqba.evaluation.run_builder import RunBuilder
 from zqba.evaluation.sweep import with_sweep
 from zqba.evaluation.visibility_sample import VisibilitySample
-from zqba.training.surrogates import Ensemble
+from zqba.training.surrogates import AUTO, Ensemble
 
 
 @with_options(EvaluateOptions)
@@ -59,6 +62,15 @@ def evaluate(options: EvaluateOptions) -> Run:
         targets = load_targets(options, for_setup)
         _check_targets(options, targets, scope)
 
+        if _would_flatter(options, adversaries, targets, for_setup):
+            say(
+                "A target was hardened against all of these attacks, so refined with auto runs too."
+            )
+            attacks = [*(as_list(options.attack) or _default_attacks(config)), "refined"]
+            fair: Any = {"attack": attacks, "surrogate": [*as_list(options.surrogate), AUTO]}
+            options, for_worker = replace(options, **fair), replace(for_worker, **fair)
+            adversaries = _choose_adversaries(options, config, for_setup)
+
         surrogates = scope.ensemble(options)
         is_slow = any(adversary.attack.needs_surrogates for adversary in adversaries)
         sample = VisibilitySample.of(images, runs_surrogates=is_slow)
@@ -72,13 +84,15 @@ def evaluate(options: EvaluateOptions) -> Run:
         journal = open_journal(options, images, output, fitted_to=surrogates.digest, **records)
         rebuild = partial(_rebuild, for_worker, for_setup, surrogates, sample)
         stream = open_stream(options, images, "Evaluating", journal, harness.shard_sizes, rebuild)
-        builder = RunBuilder(harness)
+        builder, trained_on = RunBuilder(harness), TrainingImageCount(harness.targets)
         for chunk in stream.map(harness):
             builder.add(chunk, journal.cached(chunk.key, chunk.compute))
+            trained_on.add(chunk.digests)
 
         origin = {"fitted_to": surrogates.digest, "arguments": recorded(options)}
         origin |= {**scope.record(), "versions": versions()}
         run = builder.run(images, stream.skipped, origin)
+        trained_on.note_in(run)
         if output:
             write_run(run, journal.files)
             RUN_FOLDER.publish(journal.files, output.path)
@@ -88,11 +102,27 @@ def evaluate(options: EvaluateOptions) -> Run:
 def _choose_adversaries(
     options: EvaluateOptions, config: AttackConfig, images: Images
 ) -> list[Adversary]:
-    # A weaker attack never runs alone by default: it would make fragile models look safe.
-    names = as_list(options.attack) or ["refined", "learned", planning.attack_for(config.bank)]
+    names = as_list(options.attack) or _default_attacks(config)
     names = [name for name in names if not callable(name)]
     names += [name for name, attack in ATTACKS.items() if attack.control and options.controls]
     return planning.choose_adversaries(names, config, images)
+
+
+def _default_attacks(config: AttackConfig) -> list[str]:
+    """A weaker attack never runs alone by default: it would make fragile models look safe."""
+    return ["refined", "learned", planning.attack_for(config.bank)]
+
+
+def _would_flatter(
+    options: EvaluateOptions, adversaries: list[Adversary], targets: Targets, images: Images
+) -> bool:
+    """Whether a hardened target would meet no surrogate but those that it was trained against."""
+    named = []
+    if any(adversary.attack.needs_surrogates for adversary in adversaries):
+        named = as_list(options.surrogate) or [AUTO]
+    if AUTO in named:
+        return False
+    return trained_against_all(targets, named, first_picture(images).raster, runtime_of(options))
 
 
 def _check_targets(options: EvaluateOptions, targets: Targets, scope: Scope) -> None:

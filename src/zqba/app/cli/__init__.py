@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 import zqba
 from zqba.app import options as declared
-from zqba.app.cli import check_summary
+from zqba.app.cli import check_summary, hardening_summary
 from zqba.app.cli.exits import exit_if_skipped, exit_status
 from zqba.app.cli.parameters import Command, add_options
 from zqba.attacks import ATTACKS
@@ -149,11 +149,19 @@ def check(**options: Any) -> None:
 
 @command(declared.TrainOptions)
 def train(**options: Any) -> None:
-    """Train a network from scratch. Repeat the command to go on after a stop."""
+    """Train a network, or fine-tune one of timm's. Repeat the command to go on after a stop."""
     training = zqba.train(**options).training
     accuracy, images = max(training["validation_accuracy"]), training["validation_images"]
     print(f"Wrote {options['output']}: {accuracy:.1%} on {images:,} validation images.")
     exit_if_skipped([Skipped(**fields) for fields in training["skipped"]])
+
+
+@command(declared.HardenOptions)
+def harden(**options: Any) -> None:
+    """Fine-tune a copy of a model to withstand these attacks. Repeat it to go on after a stop."""
+    hardened = zqba.harden(**options)
+    print(*hardening_summary.lines(hardened, options["output"]), sep="\n")
+    exit_if_skipped(hardened.skipped)
 
 
 @command(declared.ReproduceOptions)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,7 +34,12 @@ class TensorFormat:
         """Writes the file in one step. One at `path` is replaced only if it is of this format."""
         self.require_replaceable(path)
         header = {"format": self.name, "format_version": str(self.version), **metadata}
-        packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        packed, places = {}, set()
+        for name, tensor in tensors.items():
+            # A network may tie two of its weights together, and safetensors refuses shared memory.
+            is_shared = (place := tensor.untyped_storage().data_ptr()) in places
+            packed[name] = tensor.detach().to("cpu", copy=is_shared).contiguous()
+            places.add(place)
         with staged_file(path) as staging:
             try:
                 save_file(packed, staging, header)
@@ -80,6 +85,12 @@ class TensorFormat:
         is_empty = not path.exists() or (path.is_file() and path.stat().st_size == 0)
         if not is_empty and not self.can_read(path):
             raise InputError(f"{path} exists and is not a {self.noun}. Give -o another file name.")
+
+    def claims(self, path: Path) -> bool:
+        """Whether the file says that it is of this format, in any version."""
+        with suppress(SafetensorError, OSError), safe_open(path, framework="pt") as file:
+            return bool((file.metadata() or {}).get("format") == self.name)
+        return False
 
     def can_read(self, path: Path) -> bool:
         try:

@@ -3,6 +3,7 @@
 This file stays free of heavy imports, so that the command can list the networks at once.
 """
 
+import re
 from dataclasses import dataclass
 
 from zqba.core.errors import InputError
@@ -14,16 +15,13 @@ class Architecture:
     torchvision_name: str | None
     stride: int = 32  # By how much it shrinks an image before its classifier.
     has_small_stem: bool = False  # Whether it has a variant for CIFAR, with a stride of 8.
-    is_depthwise: bool = False
     rate_share: float = 1  # The share of the usual learning rates at which it trains.
 
 
 PAPER_NETWORKS = {
-    "mobilenetv2": Architecture("MobileNetV2", "mobilenet_v2", is_depthwise=True),
+    "mobilenetv2": Architecture("MobileNetV2", "mobilenet_v2"),
     # At the full rates, its gates amplify a few images until they swamp batch norm.
-    "efficientnet-b2": Architecture(
-        "EfficientNet-B2", "efficientnet_b2", is_depthwise=True, rate_share=0.25
-    ),
+    "efficientnet-b2": Architecture("EfficientNet-B2", "efficientnet_b2", rate_share=0.25),
     "resnet18": Architecture("ResNet-18", "resnet18", has_small_stem=True),
     "resnet50": Architecture("ResNet-50", "resnet50", has_small_stem=True),
     "wrn28-10": Architecture("WideResNet-28-10", None, stride=4),
@@ -31,6 +29,7 @@ PAPER_NETWORKS = {
     "vgg19": Architecture("VGG19", "vgg19"),
 }
 NETWORKS = PAPER_NETWORKS | {"resnet9": Architecture("ResNet-9", None, stride=8)}
+TIMM_NAME = re.compile(r"timm:[\w.]+")  # Not its names for folders and repositories.
 
 
 def network_named(name: str) -> str:

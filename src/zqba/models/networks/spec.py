@@ -1,12 +1,14 @@
 """All that is needed to build one of the networks, ready for its weights."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any, cast
 
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
 from zqba.core.images import LARGEST_THUMBNAIL
-from zqba.models.networks import NETWORKS
+from zqba.models.networks import NETWORKS, TIMM_NAME
 from zqba.models.networks.resnet9 import ResNet9
 from zqba.models.networks.wide_resnet import WideResNet
 
@@ -18,21 +20,34 @@ FIRST_RESIDUAL_SCALE = 0.2
 
 @dataclass(frozen=True)
 class NetworkSpec:
-    network: str  # A key of `NETWORKS`.
+    network: str  # A key of `NETWORKS`, or "timm:NAME".
     outputs: int
     small_stem: bool = False  # A 3x3 stride-1 first convolution and no max-pool.
+    side: int | None = None  # That of a timm network's input, if it is not the usual one.
 
     @classmethod
-    def for_images(cls, network: str, outputs: int, side: int) -> "NetworkSpec":
+    def for_images(cls, network: str, outputs: int, side: int | None) -> "NetworkSpec":
         """Gives a ResNet the small stem for CIFAR and not for Tiny ImageNet, as the paper does."""
+        if TIMM_NAME.fullmatch(network):
+            return cls(network, outputs, side=side)
+        assert side is not None
         return cls(network, outputs, NETWORKS[network].has_small_stem and side <= LARGEST_THUMBNAIL)
+
+    @property
+    def is_pretrained(self) -> bool:
+        return bool(TIMM_NAME.fullmatch(self.network))
+
+    def record(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
     @property
     def stride(self) -> int:
         return SMALL_STEM_STRIDE if self.small_stem else NETWORKS[self.network].stride
 
-    def build(self) -> nn.Module:
-        """Builds the network with random weights, which it draws from torch's global generator."""
+    def build(self, *, pretrained: bool = False) -> nn.Module:
+        """Builds the network. It draws any random weights from torch's global generator."""
+        if self.is_pretrained:
+            return self._build_timm(pretrained)
         from torchvision.models import get_model
         from torchvision.ops import SqueezeExcitation
 
@@ -54,6 +69,19 @@ class NetworkSpec:
             # torchvision's first weights saturate these gates, and training keeps their norm.
             gate.fc1.reset_parameters()
         return network
+
+    def _build_timm(self, pretrained: bool) -> nn.Module:
+        import timm
+
+        name = self.network.removeprefix("timm:")
+        has_one_size = getattr(timm.models.get_pretrained_cfg(name), "fixed_input_size", False)
+        sized: dict[str, Any] = {"img_size": self.side} if self.side and has_one_size else {}
+        network: Any = timm.create_model(name, pretrained, num_classes=self.outputs, **sized)
+        # The errors of a random head would flow back, and spoil the pretrained layers.
+        for head in tree_leaves(network.get_classifier()):
+            for weight in head.parameters():
+                nn.init.zeros_(weight)
+        return cast(nn.Module, network)
 
 
 def _is_residual(module: nn.Module) -> bool:

@@ -15,11 +15,12 @@ from zqba.core.errors import InputError
 from zqba.core.library_errors import memory_errors
 from zqba.core.storage.privacy import shareable
 from zqba.models.checkpoints import Checkpoint
+from zqba.models.hardening import HARDENED, hardening_in
 from zqba.models.model import Model, Network
 from zqba.models.sources.adapter import Adapter
 from zqba.models.sources.files import has_config_file, is_torchscript, is_weight_file
 from zqba.models.sources.live import live_model, unwrapped
-from zqba.models.sources.settings import require_known, split_settings, with_settings
+from zqba.models.sources.settings import Settings, require_known, split_settings, with_settings
 
 ModelLike = str | os.PathLike[str] | Model | Checkpoint | Network
 
@@ -34,6 +35,7 @@ SOURCES: dict[str | Callable[[Path], bool], str] = {
     has_config_file: "hugging_face",
     "*.py:*": "python_file",
     "*.onnx": "onnx_file",
+    HARDENED.claims: "hardened_file",
     "*.safetensors": "weights",
     "*.pt2": "exported",
     "*.ts": "exported",
@@ -45,14 +47,16 @@ SOURCES: dict[str | Callable[[Path], bool], str] = {
 
 def load_model(source: ModelLike, device: str | None = None) -> Model:
     """Loads a model, gives it a name, and refuses it if it cannot run on `device`."""
-    model = _named(os.fspath(source)) if isinstance(source, str | os.PathLike) else _live(source)
+    if isinstance(source, str | os.PathLike):
+        model = load_named(*split_settings(os.fspath(source)))
+    else:
+        model = _live(source)
     if device is not None and isinstance(model.network, Adapter):
         model.network.require_device(str(device))
     return replace(model, name=shareable(model.name))
 
 
-def _named(specification: str) -> Model:
-    name, settings = split_settings(specification)
+def load_named(name: str, settings: Settings) -> Model:
     source = _source_of(name)
     own = getattr(source, "OWN_SETTINGS", ())
     require_known(settings, own)
@@ -61,7 +65,10 @@ def _named(specification: str) -> Model:
         torch.default_generator.manual_seed(0)
         model = source.load(name, settings)
         rest = {key: value for key, value in settings.items() if key not in own}
-        return with_settings(replace(model, name=model.name or name), rest)
+        model = with_settings(replace(model, name=model.name or name), rest)
+    if "weights" in settings:
+        return replace(model, hardening=hardening_in(settings["weights"]))
+    return model
 
 
 def _source_of(name: str) -> ModuleType:

@@ -6,6 +6,7 @@ from typing import Any
 from torch import nn
 from torch.optim.swa_utils import AveragedModel
 
+from zqba.models.hardening import hardening_in
 from zqba.models.model import UNSTATED, Model
 from zqba.models.sources.timm_models import timm_model
 from zqba.models.sources.weights import with_weights_from
@@ -19,7 +20,8 @@ def live_model(given: Model, name: str, *, sized: bool = False) -> Model:
     model = replace(given, network=unwrapped(given.network))
     if given.weights is not None:
         # Names that the user gave stay, so that a wrong number of them is refused later.
-        model = replace(with_weights_from(model, given.weights, name), classes=given.classes)
+        model = with_weights_from(model, given.weights, name)
+        model = replace(model, classes=given.classes, hardening=hardening_in(given.weights))
     if given.preprocessing is not UNSTATED or (inner := _timm_network_in(model.network)) is None:
         return model
     own = timm_model(inner, within=model.network, sized=sized)

@@ -45,7 +45,8 @@ def load(name: str, settings: Settings) -> Model:
         )
     model = built if isinstance(built, Model) else Model(built)
     model = live_model(model, name, sized="size" in settings)
-    return replace(model, source_digest=digest(_source_files(path), function, model.source_digest))
+    source_digest = digest(_source_files(path), function, model.source_digest)
+    return replace(model, source=f"{path}:{function}", source_digest=source_digest)
 
 
 @contextmanager

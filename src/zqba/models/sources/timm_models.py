@@ -29,14 +29,17 @@ Options = Mapping[str, Any]
 
 def load(name: str, settings: Settings) -> Model:
     if "weights" not in settings:
-        return timm_model(_create(name, pretrained=True), sized="size" in settings)
+        model = timm_model(_create(name, pretrained=True), sized="size" in settings)
+        return replace(model, source=name)
     tensors, saved = read_weights(settings["weights"])
     network = _create(name, **_build_options(_create(name), tensors, saved, settings))
     model = timm_model(network, sized="size" in settings, saved=saved)
     # Nothing says that a fine-tuned head of ImageNet's size still has ImageNet's classes.
     if not class_names(network.pretrained_cfg):
         model = replace(model, classes=None)
-    return load_into(model, tensors, name)
+    # Its name and its weights alone would not bring these options back.
+    is_custom = saved.get("model_kwargs") or saved.get("gp")
+    return replace(load_into(model, tensors, name), source=None if is_custom else name)
 
 
 def timm_model(

@@ -32,7 +32,8 @@ def load(name: str, settings: Settings) -> Model:
     if "weights" not in settings:
         fix = "Check the connection, or copy them into torch's cache under TORCH_HOME."
         with as_input_error(f"Cannot download the weights of {name}", fix):
-            return Model(models.get_model(architecture, weights=weights), steps, imagenet_classes())
+            network = models.get_model(architecture, weights=weights)
+        return Model(network, steps, imagenet_classes(), source=name)
 
     tensors, _ = read_weights(settings["weights"])
     # torchvision sets these when it loads pretrained weights, so a fine-tuned copy has them too.
@@ -40,4 +41,5 @@ def load(name: str, settings: Settings) -> Model:
     if architecture in ("googlenet", "inception_v3"):
         auxiliary = any("aux" in key.lower() for key in tensors)
         options = {"transform_input": True, "aux_logits": auxiliary, "init_weights": False}
-    return load_into(Model(models.get_model(architecture, **options), steps), tensors, name)
+    model = Model(models.get_model(architecture, **options), steps, source=name)
+    return load_into(model, tensors, name)

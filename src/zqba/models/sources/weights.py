@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from zqba.core.errors import InputError
 from zqba.core.library_errors import as_input_error
 from zqba.models.checkpoints import Checkpoint, load_checkpoint, require_matching_weights
+from zqba.models.hardening import hardening_in
 from zqba.models.model import UNSTATED, Model
 from zqba.models.networks import NETWORKS, network_named
 from zqba.models.networks.spec import NetworkSpec
@@ -64,7 +65,8 @@ def _load_state_dict(network: str, file: str) -> Model:
     stem = weights.get("conv1.weight", torch.empty(0))
     small_stem = NETWORKS[network].has_small_stem and stem.shape[2:] == (3, 3)
     spec = NetworkSpec(network, outputs, small_stem)
-    return Checkpoint(spec, weights, UNSTATED, classes=None, training={}).model()
+    model = Checkpoint(spec, weights, UNSTATED, classes=None, training={}).model()
+    return replace(model, hardening=hardening_in(file))
 
 
 def read_weights(file: str | os.PathLike[str]) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -99,9 +101,14 @@ def _unpickle(path: Path) -> Any:
         ) from error
 
 
+def holds_weights(network: object) -> TypeGuard[nn.Module]:
+    """Whether a network is a module with a state dict, and not a function or an export."""
+    return isinstance(network, nn.Module) and not isinstance(network, Adapter | Reloading)
+
+
 def with_weights_from(model: Model, file: str | os.PathLike[str], name: str) -> Model:
     """Loads a file into a copy of the model's network, since the original may be the user's."""
-    if not isinstance(model.network, nn.Module) or isinstance(model.network, Adapter | Reloading):
+    if not holds_weights(model.network):
         raise InputError(
             f"weights= loads a state dict into a torch module, and {name} is a function or holds "
             "its own weights. Remove the setting, or name the network that the weights are for."

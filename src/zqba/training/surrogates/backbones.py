@@ -50,6 +50,11 @@ BACKBONES = (
     Backbone("ViT-S", "timm/vit_small_patch16_224.augreg_in21k_ft_in1k", 96, squashes=True),
     Backbone("ConvNeXt-Atto", "timm/convnext_atto.d2_in1k", 96),
 )
+# `harden` trains against other and smaller ones, so that the default attack stays a fair test.
+HARDENING_BACKBONES = (
+    Backbone("DeiT-Ti", "timm/deit_tiny_patch16_224.fb_in1k", 96, squashes=True),
+    Backbone("MobileNetV3-S", "timm/mobilenetv3_small_100.lamb_in1k", 96),
+)
 
 
 def load_backbone(
@@ -64,14 +69,15 @@ def load_backbone(
         raise
     except Exception as error:  # From timm, the hub's client or the network.
         cause = error.__cause__ if isinstance(error, InputError) else error
-        repositories = " ".join(each.repository for each in BACKBONES)
+        needed = BACKBONES if backbone in BACKBONES else (*BACKBONES, *HARDENING_BACKBONES)
+        repositories = " ".join(each.repository for each in needed)
         raise InputError(
             f"Cannot download {backbone.repository} from huggingface.co "
             f"({describe(cause or error)}). The default attack needs four pretrained backbones, "
-            "240 MB in all. To supply them, run `hf download NAME model.safetensors` on a "
-            f"connected machine for each of {repositories}; copy that machine's "
-            "~/.cache/huggingface here; and set HF_HOME to the copy and HF_HUB_OFFLINE=1. Or give "
-            "--surrogate a model of your own."
+            "240 MB in all, and `harden` needs two more. To supply them, run `hf download NAME "
+            f"model.safetensors` on a connected machine for each of {repositories}; copy that "
+            "machine's ~/.cache/huggingface here; and set HF_HOME to the copy and "
+            "HF_HUB_OFFLINE=1. Or give --surrogate a model of your own."
         ) from error
 
     network: Any = model.network

@@ -31,7 +31,8 @@ def load(name: str, settings: Settings) -> Model:
         model = timm_models.load(f"timm:{place}:{name}", settings)
     else:
         model = _load_transformers(name, settings)
-    return replace(model, task=task_of(config))
+    source = str(folder.resolve()) if folder.is_dir() else f"hf:{name}"
+    return replace(model, task=task_of(config), source=source)
 
 
 def _load_transformers(name: str, settings: Settings) -> Model:
