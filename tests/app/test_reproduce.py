@@ -1,8 +1,9 @@
 import csv
-import json
 import shutil
 
+import numpy as np
 import pytest
+from scipy.stats import binomtest
 from support import STORED
 
 import zqba
@@ -12,12 +13,17 @@ from zqba.app.paper.experiments import queries_to_match
 from zqba.app.paper.profiles import PROFILES
 from zqba.app.paper.reproduction import Reproduction
 from zqba.app.paper.trials import one_query_trial
+from zqba.core import defaults
+from zqba.training import surrogates
 
 
 @pytest.fixture(scope="module")
 def smoke(shared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("smoke")
-    zqba.reproduce("smoke", folder, data=shared)
+    with pytest.MonkeyPatch.context() as monkeypatch:  # One small backbone is enough here.
+        monkeypatch.setattr(surrogates, "BACKBONES", surrogates.BACKBONES[-1:])
+        monkeypatch.setattr(defaults, "AUTO_PASSES", 1)
+        zqba.reproduce("smoke", folder, data=shared)
     yield folder
     shutil.rmtree(folder)
 
@@ -51,7 +57,11 @@ def test_a_cell_is_what_evaluate_gives_for_the_stored_model_and_bank(smoke, shar
     first = [row[0] for row in rows].index("CIFAR-10, ResNet-18")
     printed, released = (dict(zip(header, row, strict=True)) for row in rows[first : first + 2])
     assert printed["MobileNetV2"] == "73.07"
-    assert released["MobileNetV2"] == f"{100 * result.accuracy:.2f} ({result.ssim_mean:.3f})"
+    assert printed["Δ"] == "-21.36"
+    low, high = binomtest(round(12 * result.accuracy), 12).proportion_ci(method="wilson")
+    reach = max(high - result.accuracy, result.accuracy - low)
+    cell = f"{100 * result.accuracy:.1f} ±{100 * reach:.1f} ({result.ssim_mean:.3f})"
+    assert released["MobileNetV2"] == cell
     assert released["ResNet-18"].endswith("†")
     assert released["VGG19"] == "not run"
 
@@ -59,7 +69,7 @@ def test_a_cell_is_what_evaluate_gives_for_the_stored_model_and_bank(smoke, shar
 def test_a_second_run_redoes_only_what_is_missing(smoke, shared, monkeypatch, run_command):
     before = (smoke / "index.html").read_bytes()
     steps = sorted((smoke / "steps").iterdir())
-    next(s for s in steps if "attack" in json.loads(s.read_text())["question"]).unlink()
+    next(step for step in steps if '"attack": "zqba"' in step.read_text()).unlink()
     redone, run = [], Reproduction._run
     monkeypatch.setattr(Reproduction, "_run", lambda *both: redone.append(both) or run(*both))
     for name in ("train", "take_maps"):
@@ -107,6 +117,12 @@ def test_the_papers_tables_agree_where_they_repeat_a_cell():
     own_maps = [cells["resnet18"][2] for cells in published.ACROSS_NETWORKS.values()]
     assert own_maps == list(published.BASELINES["zqba"])
     assert published.MAP_KINDS["guided"] == published.SELECTIONS["random"]
+
+
+def test_the_papers_drops_follow_from_its_accuracies_on_cifar():
+    for network, (*_, cifar10, cifar100) in published.ACROSS_DATASETS.items():
+        drops = 100 * (1 - np.divide((cifar10, cifar100), published.CLEAN[network][:2]))
+        assert drops.round().tolist() == list(published.DROPS_ACROSS_DATASETS[network][2:])
 
 
 def test_no_query_is_needed_to_match_an_attack_that_did_nothing():

@@ -33,7 +33,7 @@ Selection = Literal[
     "least-similar-ssim",
     "least-similar-pearson",
 ]
-Profile = Literal["smoke", "cpu", "full"]
+Profile = Literal["smoke", "cpu", "gpu", "full"]
 
 
 # The switches that are on by default, each with the flag that turns it off.

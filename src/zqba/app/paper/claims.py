@@ -165,4 +165,4 @@ def _is_as_good(outcome: Outcome, *others: Outcome) -> bool:
 
 
 def _share_lost(*outcomes: Outcome) -> float:
-    return mean((o.clean_accuracy - o.accuracy) / (o.clean_accuracy or 1) for o in outcomes)
+    return mean(outcome.share_lost for outcome in outcomes)

@@ -69,6 +69,17 @@ ACROSS_DATASETS = {
     "resnet101": (49.51, 47.41, 92.43, 66.83),
     "vgg19": (38.37, 37.46, 86.74, 54.18),
 }
+# Those as a drop from the clean accuracy, in % of it. For the ResNets on Tiny ImageNet, they imply
+# higher clean accuracies than Table 1 has.
+DROPS_ACROSS_DATASETS = {
+    "mobilenetv2": (40, 39, 8, 26),
+    "efficientnet-b2": (32, 31, 9, 24),
+    "resnet18": (43, 43, 5, 21),
+    "resnet50": (39, 37, 4, 15),
+    "wrn28-10": (34, 39, 9, 35),
+    "resnet101": (35, 38, 4, 15),
+    "vgg19": (31, 32, 5, 14),
+}
 EPSILON = {"cifar10": 8, "cifar100": 8, "tiny-imagenet": 4}
 BASELINES = {
     "square": (88.47, 51.55, 44.03),

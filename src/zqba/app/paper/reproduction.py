@@ -13,6 +13,7 @@ import torch
 
 from zqba.app.api.bank import bank as take_maps
 from zqba.app.api.evaluate import evaluate
+from zqba.app.api.perturb import perturb
 from zqba.app.api.train import train
 from zqba.app.paper.profiles import Profile
 from zqba.app.paper.trials import GAUSSIAN, BankSpec, Outcome, Trial
@@ -27,8 +28,9 @@ from zqba.core.progress import say
 from zqba.core.resuming import Journal
 from zqba.core.storage.locking import UNFINISHED
 from zqba.core.tensors import PerImage
-from zqba.data import Images, Stream, first_picture, open_images
+from zqba.data import Images, Stream, first_picture, open_images, readable_pictures
 from zqba.data.sources.named import DATASETS
+from zqba.evaluation.perturbing import PerturbedImage
 from zqba.evaluation.results import correctness
 from zqba.models.checkpoints import load_checkpoint
 from zqba.models.outputs.classes import match_labels
@@ -37,6 +39,7 @@ from zqba.models.runtime import Runtime
 from zqba.models.target import Target
 
 LOADED_TARGETS = 8
+ATTACKED_SETS = 20  # Enough for a row of Table 2, whose other rows have the same attacks.
 
 
 class Reproduction:
@@ -51,6 +54,8 @@ class Reproduction:
         self.images = cache(self._open)
         self._digest = cache(self._checkpoint_digest)
         self._target = lru_cache(LOADED_TARGETS)(self._load_target)
+        self._attacked = lru_cache(ATTACKED_SETS)(self._attack)
+        self._decoded: dict[tuple[str, bool], list[Picture]] = {}
 
     def has(self, dataset: str, network: str) -> bool:
         return (dataset, network) in self.profile.epochs
@@ -116,9 +121,8 @@ class Reproduction:
             say(f"Scoring {network} on {dataset}")
             target = self._target(dataset, network)
             images = self.test_images(dataset, self.profile.clean_images)
-            outputs = match_labels(images.classes(), target.model, target.outputs)
             correct = [
-                target.score(pictures, torch.tensor([outputs[p.label] for p in pictures])).correct
+                target.score(pictures, self._labels(dataset, target, pictures)).correct
                 for pictures in Stream(images)
             ]
             return 100 * float(torch.cat(correct).double().mean())
@@ -138,47 +142,66 @@ class Reproduction:
         return self.outcomes[trial]
 
     def _run(self, trial: Trial) -> Outcome:
-        profile, maps = self.profile, trial.maps
-        bank = self.bank(maps) if maps else None
         say(f"Measuring {trial.attack} on {trial.target}, {trial.dataset}")
-        count = profile.query_images if trial.few_images else profile.attacked_images
-        # Only a long query attack is slow enough to be worth resuming part-way.
-        is_long = trial.queries is not None and trial.queries > 1
-        output = self._folder / UNFINISHED / "query-attack" if is_long else None
-        run = evaluate(
-            self.test_images(trial.dataset, count),
-            self._target(trial.dataset, trial.target),  # type: ignore[arg-type, unused-ignore]
-            attack=trial.attack,
-            bank=bank,
+        if trial.queries:
+            return self._query(trial)
+        target, pictures = self._target(trial.dataset, trial.target), self._pictures(trial)
+        attacked = self._attacked(replace(trial, target=""))
+        labels = self._labels(trial.dataset, target, pictures)
+        before = target.score(pictures, labels).correct.numpy()
+        changed = [p.with_raster(a.pixels) for p, a in zip(pictures, attacked, strict=True)]
+        after = target.score(changed, labels).correct.numpy()
+        maps = trial.maps
+        is_own = maps and (maps.dataset, maps.network) == (trial.dataset, trial.target)
+        white_box = bool(maps and is_own and maps.kind != GAUSSIAN)
+        return _outcome(before, after, np.array([image.ssim for image in attacked]), white_box)
+
+    def _attack(self, trial: Trial) -> Sequence[PerturbedImage]:
+        """Runs a zero-query attack, whose images then serve for every target."""
+        maps = trial.maps
+        return perturb(
+            self._trial_images(trial),
+            bank=self.bank(maps) if maps else None,
             surrogate=self.checkpoint(maps.dataset, maps.network) if maps else None,
-            output=output,
-            controls=False,
-            checks=False,
-            min_ssim=trial.min_ssim,
-            max_linf=trial.max_linf,
             weight=trial.weight,
             select=trial.select,
+            **self._options(trial),
+        ).images
+
+    def _query(self, trial: Trial) -> Outcome:
+        # Only a long query attack is slow enough to be worth resuming part-way.
+        output = self._folder / UNFINISHED / f"{trial.attack}-{trial.dataset}"
+        run = evaluate(
+            self._trial_images(trial),
+            self._target(trial.dataset, trial.target),  # type: ignore[arg-type, unused-ignore]
+            output=output if trial.queries != 1 else None,
+            controls=False,
+            checks=False,
             queries=trial.queries,
-            seed=self.seed,
-            device=self._device,
-            progress=False,
+            **self._options(trial),
         )
-        if output:
+        if trial.queries != 1:
             shutil.rmtree(output)
-        (result,) = run.results
         before, after = correctness(run.rows)
         failed = run.rows["queries"].to_numpy()[~after].tolist()
-        return Outcome(
-            images=result.images,
-            clean_accuracy=100 * result.clean_accuracy,
-            accuracy=100 * result.accuracy,
-            ssim=result.ssim_mean,
-            ssim_min=result.ssim_min,
-            white_box=result.white_box,
-            right_before="".join(map(str, before.astype(int))),
-            right_after="".join(map(str, after.astype(int))),
-            queries_to_fail=sorted(failed) if trial.queries else [],
-        )
+        return _outcome(before, after, run.rows["ssim"].to_numpy(), False, sorted(failed))
+
+    def _options(self, trial: Trial) -> dict[str, Any]:
+        budget = {"attack": trial.attack, "min_ssim": trial.min_ssim, "max_linf": trial.max_linf}
+        return budget | {"seed": self.seed, "device": self._device, "progress": False}
+
+    def _trial_images(self, trial: Trial) -> Images:
+        count = self.profile.query_images if trial.few_images else self.profile.attacked_images
+        return self.test_images(trial.dataset, count)
+
+    def _pictures(self, trial: Trial) -> list[Picture]:
+        if (key := (trial.dataset, trial.few_images)) not in self._decoded:
+            self._decoded[key] = list(readable_pictures(self._trial_images(trial)))
+        return self._decoded[key]
+
+    def _labels(self, dataset: str, target: Target, pictures: Sequence[Picture]) -> PerImage | None:
+        classes = self.test_images(dataset, None).classes()
+        return target.answers(pictures, match_labels(classes, target.model, target.outputs))
 
     def _cached(self, key: object, compute: Callable[[], Any]) -> Any:
         return Journal(self._folder / "steps").cached_json(key, compute)
@@ -193,6 +216,26 @@ class Reproduction:
     def _load_target(self, dataset: str, network: str) -> Target:
         sample = first_picture(self.test_images(dataset, None)).raster
         return _CachingTarget(self.checkpoint(dataset, network), sample, Runtime(self._device))
+
+
+def _outcome(
+    before: np.ndarray,
+    after: np.ndarray,
+    ssim: np.ndarray,
+    white_box: bool,
+    queries_to_fail: Sequence[int] = (),
+) -> Outcome:
+    return Outcome(
+        images=len(before),
+        clean_accuracy=100 * float(before.mean()),
+        accuracy=100 * float(after.mean()),
+        ssim=float(ssim.mean()),
+        ssim_min=float(ssim.min()),
+        white_box=white_box,
+        right_before="".join(map(str, before.astype(int))),
+        right_after="".join(map(str, after.astype(int))),
+        queries_to_fail=list(queries_to_fail),
+    )
 
 
 def _models(trial: Trial) -> list[tuple[str, str]]:

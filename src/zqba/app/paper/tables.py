@@ -1,4 +1,7 @@
-"""Tables 1 to 6, and the figures' numbers. A cell is accuracy in %, with mean SSIM in brackets."""
+"""Tables 1 to 6, and the figures' numbers.
+
+A cell is accuracy in %, with the reach of its 95% interval, and the mean SSIM in brackets.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,13 +14,16 @@ from zqba.app.paper.trials import (
     GAUSSIAN,
     PAPER_ATTACKS,
     REFERENCE_NETWORK,
+    RELEASED,
     Outcome,
     Trial,
+    default_trial,
     one_query_trial,
     paper_trial,
     transfer_trials,
 )
 from zqba.data.sources.named import DATASETS
+from zqba.evaluation.results.statistics import wilson_interval
 from zqba.models.networks import PAPER_NETWORKS
 from zqba.models.networks.spec import NetworkSpec
 
@@ -65,41 +71,53 @@ def counted_parameters(network: str) -> float:
 def across_networks(reproduction: Reproduction) -> Table:
     note = (
         "A column for each network that gave the maps. `zqba-released` takes plain gradients from "
-        "MobileNetV2 and EfficientNet-B2, as the released code does."
+        "MobileNetV2 and EfficientNet-B2, as the released code does. Δ is the strongest of the "
+        "seven, less the clean accuracy. `refined` is zqba's default attack, at `zqba`'s budget."
     )
-    header = "Target", "", "Clean", "Noise maps", *NAMES.values()
+    header = "Target", "", "Clean", *NAMES.values(), "Δ", "Noise maps", "refined"
     table = Table("table-2", "Table 2: maps from other networks", note, header)
     for column, dataset in enumerate(DATASETS):
         for target, printed in published.ACROSS_NETWORKS[dataset].items():
             name, clean = f"{TITLES[column]}, {NAMES[target]}", published.CLEAN[target][column]
             cells = (_cell(a, white_box=s == target) for s, a in zip(NAMES, printed, strict=True))
-            table.add(name, "paper", _cell(clean), "", *cells)
+            table.add(name, "paper", _cell(clean), *cells, _cell(min(printed) - clean), "", "")
             if not reproduction.has(dataset, target):
                 table.add("", "ours")
                 continue
             for attack in PAPER_ATTACKS:
-                trials = {s: paper_trial(dataset, target, s).with_attack(attack) for s in NAMES}
-                own = trials[target]
-                measured = _measured(reproduction, [own.with_maps(GAUSSIAN), *trials.values()])
-                table.add("", attack, *_clean(reproduction, [own]), *measured)
+                table.add("", attack, *_from_each_network(reproduction, dataset, target, attack))
     return table
+
+
+def _from_each_network(
+    reproduction: Reproduction, dataset: str, target: str, attack: str
+) -> list[str]:
+    trials = [paper_trial(dataset, target, surrogate).with_attack(attack) for surrogate in NAMES]
+    own = paper_trial(dataset, target).with_attack(attack)
+    gap = min(o.accuracy - o.clean_accuracy for o in _outcomes(reproduction, trials) if o)
+    (noise,) = _measured(reproduction, [own.with_maps(GAUSSIAN)])
+    (default,) = _measured(reproduction, [default_trial(dataset, target)])
+    cells = *_clean(reproduction, [own]), *_measured(reproduction, trials), f"{gap:.1f}", noise
+    return [*cells, "" if attack == RELEASED else default]
 
 
 def across_datasets(reproduction: Reproduction) -> Table:
     note = (
         "Maps come from the same architecture, trained on the first dataset, and are resized to "
-        "the second. Noise maps are resized in the same way."
+        "the second. Noise maps are resized in the same way. As in the paper, the percentage is "
+        "the share of the clean accuracy that was lost."
     )
     transfers = (" → ".join(DATASETS[name].title for name in pair) for pair in published.TRANSFERS)
     table = Table("table-3", "Table 3: maps from other datasets", note, ("Network", "", *transfers))
     for network, printed in published.ACROSS_DATASETS.items():
-        table.add(NAMES[network], "paper", *map(_cell, printed))
+        drops = zip(printed, published.DROPS_ACROSS_DATASETS[network], strict=True)
+        table.add(NAMES[network], "paper", *(_cell(value, f"{drop}%") for value, drop in drops))
         if not reproduction.has("tiny-imagenet", network):
             table.add("", "ours")
             continue
         attacked = [paper_trial(dataset, network) for _, dataset in published.TRANSFERS]
         table.add("", "ours, clean", *_clean(reproduction, attacked))
-        _add_attacks(table, reproduction, transfer_trials(network))
+        _add_attacks(table, reproduction, transfer_trials(network), with_drop=True)
     return table
 
 
@@ -110,7 +128,7 @@ def baselines(reproduction: Reproduction) -> Table:
         "ImageNet is above its own clean accuracy, and so may be from another model."
     )
     title = f"Table 4: against query attacks, on {REFERENCE}"
-    table = Table("table-4", title, note, ("Attack", "", *TITLES))
+    table = Table("table-4", title, note, ("Attack, and its queries", "", *TITLES))
     table.add("Clean", "paper", *map(_cell, published.CLEAN[REFERENCE_NETWORK]))
     table.add("", "ours", *_clean(reproduction, REFERENCE_TRIALS))
     for attack, name in {"square": "Square, 1 query", "zoo": "ZOO, 1 query"}.items():
@@ -129,7 +147,7 @@ def map_kinds(reproduction: Reproduction) -> Table:
     for kind, printed in published.MAP_KINDS.items():
         table.add(kind, "paper", *(_cell(a, f"{ssim:.2f}", white_box=True) for a, ssim in printed))
         trials = [trial.with_maps(kind) for trial in REFERENCE_TRIALS]
-        _add_attacks(table, reproduction, trials, noise=kind == "guided")
+        _add_attacks(table, reproduction, trials, yardsticks=kind == "guided")
     return table
 
 
@@ -143,7 +161,7 @@ def selections(reproduction: Reproduction) -> Table:
     for way, printed in published.SELECTIONS.items():
         table.add(way, "paper", *(_cell(a, f"{ssim:.2f}", white_box=True) for a, ssim in printed))
         trials = [replace(trial, select=way) for trial in REFERENCE_TRIALS]
-        _add_attacks(table, reproduction, trials, noise=way == "random")
+        _add_attacks(table, reproduction, trials, yardsticks=way == "random")
     return table
 
 
@@ -196,33 +214,49 @@ TABLES = (
 
 
 def _add_attacks(
-    table: Table, reproduction: Reproduction, trials: Sequence[Trial], *, noise: bool = True
+    table: Table,
+    reproduction: Reproduction,
+    trials: Sequence[Trial],
+    *,
+    yardsticks: bool = True,
+    with_drop: bool = False,
 ) -> None:
-    """Adds a row for each of the paper's attacks, followed by its control with `noise` maps."""
+    """Adds a row for each of the paper's attacks. The `yardsticks` are noise and zqba's default."""
+    rows = {}
     for attack in PAPER_ATTACKS:
-        own = [trial.with_attack(attack) for trial in trials]
-        table.add("", attack, *_measured(reproduction, own))
-        if noise:
-            controls = [trial.with_maps(GAUSSIAN) for trial in own]
-            table.add("", f"{attack}, noise maps", *_measured(reproduction, controls))
+        rows[attack] = [trial.with_attack(attack) for trial in trials]
+        if yardsticks:
+            rows[f"{attack}, noise maps"] = [trial.with_maps(GAUSSIAN) for trial in rows[attack]]
+    if yardsticks:
+        rows["refined"] = [default_trial(trial.dataset, trial.target) for trial in trials]
+    for name, row in rows.items():
+        table.add("", name, *_measured(reproduction, row, with_drop))
 
 
-def _measured(reproduction: Reproduction, trials: Sequence[Trial]) -> list[str]:
-    found = _outcomes(reproduction, trials)
-    return [_cell(o.accuracy, f"{o.ssim:.3f}", o.white_box) if o else NOT_RUN for o in found]
+def _measured(
+    reproduction: Reproduction, trials: Sequence[Trial], with_drop: bool = False
+) -> list[str]:
+    def cell(found: Outcome) -> str:
+        low, high = wilson_interval(found.right_after.count("1"), found.images)
+        reach = max(100 * high - found.accuracy, found.accuracy - 100 * low)
+        drop = f"{found.share_lost:.0%}, " if with_drop else ""
+        text = f"{found.accuracy:.1f} ±{reach:.1f} ({drop}{found.ssim:.3f})"
+        return text + WHITE_BOX * found.white_box
+
+    return [cell(found) if found else NOT_RUN for found in _outcomes(reproduction, trials)]
 
 
 def _clean(reproduction: Reproduction, trials: Sequence[Trial]) -> list[str]:
     found = _outcomes(reproduction, trials)
-    return [_cell(outcome.clean_accuracy) if outcome else NOT_RUN for outcome in found]
+    return [f"{outcome.clean_accuracy:.1f}" if outcome else NOT_RUN for outcome in found]
 
 
 def _outcomes(reproduction: Reproduction, trials: Sequence[Trial]) -> list[Outcome | None]:
     return [reproduction.measure(trial) if reproduction.covers(trial) else None for trial in trials]
 
 
-def _cell(accuracy: float | None, ssim: str = "", white_box: bool = False) -> str:
+def _cell(accuracy: float | None, remark: str = "", white_box: bool = False) -> str:
     if accuracy is None:
         return NOT_RUN
-    text = f"{accuracy:.2f} ({ssim})" if ssim else f"{accuracy:.2f}"
+    text = f"{accuracy:.2f} ({remark})" if remark else f"{accuracy:.2f}"
     return text + WHITE_BOX if white_box else text

@@ -65,6 +65,10 @@ class Outcome:
     right_after: str
     queries_to_fail: Sequence[int]  # For each image that a query attack left misclassified.
 
+    @property
+    def share_lost(self) -> float:
+        return (self.clean_accuracy - self.accuracy) / (self.clean_accuracy or 1)
+
 
 def paper_trial(
     dataset: str, target: str = REFERENCE_NETWORK, surrogate: str = "", source: str = ""
@@ -72,6 +76,11 @@ def paper_trial(
     """Attacks with the target's own guided maps, or those of another network or source dataset."""
     maps = BankSpec(source or dataset, surrogate or target, "guided")
     return Trial(dataset, target, "zqba", maps)
+
+
+def default_trial(dataset: str, target: str = REFERENCE_NETWORK) -> Trial:
+    """Attacks with zqba's own default, whose surrogates see only the attacked images."""
+    return Trial(dataset, target, "refined")
 
 
 def transfer_trials(network: str) -> list[Trial]:
