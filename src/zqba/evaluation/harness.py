@@ -5,15 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from zqba.core.images import Picture
 from zqba.core.resuming import Arrays, prefixed
 from zqba.data import Images
 from zqba.data.streaming import SHARDS_WITH_MODEL, SHARDS_WITH_QUERIES, ShardSizes
 from zqba.evaluation.adversary import Adversary
 from zqba.evaluation.checks.sample import Sample
-from zqba.evaluation.results import gallery
+from zqba.evaluation.illustrator import Illustrator
+from zqba.evaluation.results.reservoir import Reservoir
 from zqba.evaluation.score_columns import answer_column, score_columns
 from zqba.evaluation.visibility_sample import VisibilitySample
 from zqba.models.identity import Identity
@@ -41,7 +40,12 @@ class Harness:
     """
 
     def __init__(
-        self, targets: Targets, experiments: Sequence[Experiment], sample: VisibilitySample
+        self,
+        targets: Targets,
+        experiments: Sequence[Experiment],
+        sample: VisibilitySample,
+        *,
+        omit_pictures: bool = False,
     ) -> None:
         self.targets, self.experiments, self.visibility_sample = targets, experiments, sample
         self.targets_by_adversary: dict[Adversary, list[Target]] = defaultdict(list)
@@ -49,11 +53,14 @@ class Harness:
             self.targets_by_adversary[experiment.adversary].append(experiment.target)
         criterion = experiments[0].adversary.config.criterion
         self._criteria = {t: t.decision.criterion(criterion, targets[t]) for t in targets}
-        self._in_gallery: dict[Experiment, list[str]] = defaultdict(list)
+        self._reservoir = None if omit_pictures else Reservoir()
 
     def __call__(self, pictures: Sequence[Picture]) -> Arrays:
-        """Returns the columns of each experiment's rows, under that experiment's number."""
+        """Returns each experiment's columns under its number, and the "pictures" of failures."""
         clean_scores = {target: self._score_clean(target, pictures) for target in self.targets}
+        illustrator = Illustrator(pictures, self._reservoir)
+        for clean in clean_scores.values():
+            illustrator.draw_clean(~clean.correct)
         outcome: Arrays = {}
         previous = None
         for number, experiment in enumerate(self.experiments):
@@ -73,11 +80,10 @@ class Harness:
             if self.targets[target]:
                 columns |= answer_column("label", clean.labels)
             if not experiment.swept:
-                flipped = np.flatnonzero((clean.correct & ~scored.correct).numpy()).tolist()
-                pairs = {pictures[row].id: (pictures[row], attacked[row]) for row in flipped}
-                columns |= prefixed("gallery", self._illustrate(experiment, pairs))
+                flipped = clean.correct & ~scored.correct
+                illustrator.draw_changes(number, flipped, attacked, measures["linf"])
             outcome |= prefixed(number, columns)
-        return outcome
+        return outcome | prefixed("pictures", illustrator.finish())
 
     @property
     def identities(self) -> list[Identity]:
@@ -105,15 +111,3 @@ class Harness:
     def _score_clean(self, target: Target, pictures: Sequence[Picture]) -> Scored:
         labels = target.answers(pictures, self.targets[target])
         return target.score(pictures, labels, self._criteria[target].when_clean)
-
-    def _illustrate(
-        self, experiment: Experiment, flipped: Mapping[str, tuple[Picture, Picture]]
-    ) -> Arrays:
-        """Draws the gallery's PNGs, but only of images that win its lottery among those so far."""
-        winners = gallery.chosen_for_gallery([*self._in_gallery[experiment], *flipped])
-        self._in_gallery[experiment] = winners
-        return {
-            image: np.frombuffer(gallery.side_by_side(clean.raster, attacked.raster), np.uint8)
-            for image, (clean, attacked) in flipped.items()
-            if image in winners
-        }

@@ -2,25 +2,29 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from operator import eq
 from statistics import fmean
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from zqba.core.errors import Skipped
 from zqba.core.resuming import Arrays, part
 from zqba.data import Images
 from zqba.data.streaming import Chunk
 from zqba.evaluation.harness import Experiment, Harness
+from zqba.evaluation.illustrator import CLEAN_FILE, files_by_image
 from zqba.evaluation.results import ROW_SCHEMA, Result, summarise
-from zqba.evaluation.results.gallery import Example, chosen_for_gallery
+from zqba.evaluation.results.gallery import examples_of
+from zqba.evaluation.results.illustrations import Change, Illustration, gain_for
+from zqba.evaluation.results.reservoir import Reservoir
 from zqba.evaluation.results.run import Run
 from zqba.evaluation.score_columns import as_arrow
 from zqba.evaluation.sweep import swept_limit
-from zqba.models.outputs.classes import output_names, short_name
+from zqba.models.outputs.classes import WORDNET_ID, output_names, short_name
 from zqba.models.target import Defended, Target, undefended_targets
 
 
@@ -30,7 +34,7 @@ class RunBuilder:
         self._visibility = harness.visibility_sample
         self._names = _distinct_names(list(harness.targets))
         self._rows: dict[Experiment, list[pa.RecordBatch]] = defaultdict(list)
-        self._gallery: dict[Experiment, dict[str, bytes]] = defaultdict(dict)
+        self._reservoir = Reservoir()
         self._digest = 0  # A sum, so that the order of the images does not matter.
 
     def add(self, chunk: Chunk[Arrays], outcome: Arrays) -> None:
@@ -39,13 +43,8 @@ class RunBuilder:
             self._digest += int.from_bytes(hashlib.sha256(described).digest()[:8])
         ids = [entry.id for entry in chunk.entries]
         for number, experiment in enumerate(self._experiments):
-            found = part(number, outcome)
-            self._rows[experiment].append(self._as_rows(experiment, ids, found))
-            new = {image: png.tobytes() for image, png in part("gallery", found).items()}
-            pngs = self._gallery[experiment] | new
-            self._gallery[experiment] = {
-                image: pngs[image] for image in chosen_for_gallery(list(pngs))
-            }
+            self._rows[experiment].append(self._as_rows(experiment, ids, part(number, outcome)))
+        self._reservoir.add(files_by_image(part("pictures", outcome)))
 
     def run(self, images: Images, skipped: Sequence[Skipped], origin: Mapping[str, Any]) -> Run:
         """Returns the finished run. `origin` says how it was made, and joins its settings."""
@@ -58,11 +57,6 @@ class RunBuilder:
             if is_swept and experiment.adversary.attack.can_be_swept:
                 floor = swept_limit(experiment.adversary.config.budget).bound
                 sweep[float(floor)].append(results[experiment])
-        gallery = [
-            Example(results[experiment].target, results[experiment].attack, image, png)
-            for experiment in main
-            for image, png in self._gallery[experiment].items()
-        ]
         rows = pa.Table.from_batches([batch for each in main for batch in self._rows[each]])
         adversaries = dict.fromkeys(each.adversary for each in self._experiments if not each.swept)
         settings = {
@@ -74,7 +68,30 @@ class RunBuilder:
             **origin,
         }
         by_floor = {floor: sweep[floor] for floor in sorted(sweep, reverse=True)}
-        return Run([results[each] for each in main], rows, settings, skipped, by_floor, gallery)
+        illustrated = list(self._illustrations(rows))
+        return Run(
+            [results[each] for each in main],
+            rows,
+            settings,
+            skipped,
+            by_floor,
+            list(examples_of(illustrated)),
+            illustrations=illustrated,
+        )
+
+    def _illustrations(self, rows: pa.Table) -> Iterator[Illustration]:
+        kept = self._reservoir.kept
+        rows = rows.filter(pc.field("image").isin(pa.array(kept, pa.string())))
+        keys = zip(*(rows[name].to_pylist() for name in ("image", "target", "attack")), strict=True)
+        linf = dict(zip(keys, rows["linf"].to_pylist(), strict=True))
+        names = [(self._names[e.target], e.adversary.attack.name) for e in self._experiments]
+        for image, files in kept.items():
+            changes = [
+                Change(target, attack, gain_for(linf[image, target, attack]), files[str(number)])
+                for number, (target, attack) in enumerate(names)
+                if str(number) in files
+            ]
+            yield Illustration(image, files[CLEAN_FILE], changes)
 
     def _as_rows(self, experiment: Experiment, ids: list[str], found: Arrays) -> pa.RecordBatch:
         adversary, target = experiment.adversary, experiment.target
@@ -121,11 +138,16 @@ class RunBuilder:
         }.union(target.decision.thresholds)
         named = any(label and label.index is None for label in self._targets[target])
         own = output_names(target.model, target.outputs, needed=named) or ()
-        names = {output: short_name(own[output]) for output in predicted if output < len(own)}
+        names = {output: _class_name(own[output]) for output in predicted if output < len(own)}
         for label, output in self._targets[target].items():
-            names[output] = short_name(own[output]) if own else str(label)
+            names[output] = _class_name(own[output]) if own else str(label)
         listed = {str(output): name for output, name in sorted(names.items())}
         return target.record() | {"name": self._names[target], "class_names": listed}
+
+
+def _class_name(name: str) -> str:
+    """Drops the synonyms of an ImageNet class. In any other name, a comma is a part of it."""
+    return short_name(name) if WORDNET_ID.search(name) else name
 
 
 def _distinct_names(targets: Sequence[Target]) -> dict[Target, str]:

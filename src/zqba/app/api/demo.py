@@ -1,41 +1,45 @@
 """`zqba.demo`"""
 
 import os
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
+import PIL.Image
+import PIL.ImageOps
 
-from zqba.app.api.bank import bank
 from zqba.app.api.evaluate import evaluate
-from zqba.app.api.perturb import perturb
+from zqba.core import seeds
 from zqba.core.extras import import_extra
 from zqba.core.storage.folders import RUN_FOLDER
 from zqba.core.storage.locking import output_path
+from zqba.core.storage.privacy import shareable_json
 from zqba.core.tensors import Raster
-from zqba.evaluation.perturbing import Perturbed
 from zqba.evaluation.reports.run_folder import write_run
-from zqba.evaluation.results.gallery import AMPLIFICATION, amplified_difference
 from zqba.evaluation.results.run import Run
-from zqba.models.outputs.classes import imagenet_classes, short_name
 from zqba.models.preprocessing import Preprocessing
-from zqba.models.sources import load_model
 
-SURROGATE = "timm:resnet18.a1_in1k"
-TARGETS = ("timm:resnet50.a1_in1k", "timm:mobilenetv2_100.ra_in1k")
-PICTURE_NAME = "before-after.png"
-SHOWN = 4
-# These come inside scikit-image's wheel.
-PHOTOS = (
-    *("chelsea", "coffee", "astronaut", "rocket"),
-    *("camera", "brick", "coins", "grass", "gravel", "hubble_deep_field"),
-)
+# The photo of each class, among those inside scikit-image's wheel.
+PHOTOS = {"cat": "chelsea.png", "coffee": "coffee.png", "motorcycle": "motorcycle_left.png"}
+CROPS, SIDE = 8, 256
+CREDITS = """\
+The images are crops of three photos that come with scikit-image:
+
+cat         Stefan van der Walt, CC0
+coffee      Rachel Michetti, CC0
+motorcycle  The Middlebury 2014 stereo benchmark, by Scharstein and others
+"""
 
 
 def demo(output: str | os.PathLike[str] = "zqba-demo", *, progress: bool = True) -> Run:
-    """Runs the whole job on ten sample photos, with pretrained models that it downloads once.
+    """Runs the default test on a small pretrained model, with images in three classes.
+
+    The images are crops of three photos, so they show how a run works, and measure little.
 
     Args:
-        output: The run folder to write. It also gets a before-and-after picture.
+        output: The run folder to write. It also gets the `images` and the `model.py`, so that the
+            command in its report repeats the run.
         progress: Show progress on standard error.
 
     Returns:
@@ -47,39 +51,43 @@ def demo(output: str | os.PathLike[str] = "zqba-demo", *, progress: bool = True)
     Example:
         >>> run = zqba.demo("zqba-demo")  # doctest: +SKIP
     """
-    photos = sample_photos()
-    with RUN_FOLDER.staged(output_path(output)) as folder:
-        surrogate = load_model(SURROGATE)
-        maps = bank(photos, surrogate, progress=progress)
-        run = evaluate(photos, TARGETS, bank=maps, surrogate=surrogate, progress=progress)
-        attack, shown = run.results[0].attack, photos[:SHOWN]
-        attacked = perturb(shown, attack=attack, surrogate=surrogate, progress=False)
-        _before_and_after(run, shown, attacked).savefig(folder / PICTURE_NAME, dpi=100)
-        write_run(run, folder)
+    photos, final = files(import_extra("skimage.data", "demo", "The demo")), output_path(output)
+    with RUN_FOLDER.staged(final) as folder:
+        for label, name in PHOTOS.items():
+            with (photos / name).open("rb") as file:
+                _write_crops(PIL.Image.open(file), folder / "images" / label)
+        (folder / "credits.txt").write_text(CREDITS)
+        (folder / "model.py").write_bytes((files("zqba.app") / "demo_model.py").read_bytes())
+        inputs = _inputs_in(folder)
+        run = evaluate(inputs["images"], inputs["target"], progress=progress)
+        # The folder is about to move, so the run names its inputs by where they will be.
+        arguments = run.settings["arguments"] | shareable_json(_inputs_in(final))
+        settings = {**run.settings, "images": "crops of three photos", "arguments": arguments}
+        write_run(run := replace(run, settings=settings), folder)
     return run
 
 
+def _inputs_in(folder: Path) -> dict[str, str]:
+    return {"images": f"{folder}/images", "target": f"{folder}/model.py:build,name=MobileNetV2"}
+
+
+def _write_crops(photo: PIL.Image.Image, folder: Path) -> None:
+    """Writes squares from near the middle of a landscape photo, and mirrors every other one."""
+    folder.mkdir(parents=True)
+    random = seeds.generator(0, folder.name)
+    for number in range(CROPS):
+        side = photo.height * random.uniform(0.7, 1)
+        left = (photo.width - side) * random.uniform(0.25, 0.75)
+        top = (photo.height - side) * random.uniform()
+        box = left, top, left + side, top + side
+        crop = photo.resize((SIDE, SIDE), PIL.Image.Resampling.BICUBIC, box)
+        (PIL.ImageOps.mirror(crop) if number % 2 else crop).save(folder / f"{number}.png")
+
+
 def sample_photos() -> list[Raster]:
+    """Returns the ten photos behind the README's picture of the two budgets."""
+    names = "chelsea coffee astronaut rocket camera brick coins grass gravel hubble_deep_field"
     data = import_extra("skimage.data", "demo", "The demo")
     framing = Preprocessing(resize=256, crop=256, interpolation="bicubic")
-    framed = (framing.frame(getattr(data, name)()) for name in PHOTOS)
+    framed = (framing.frame(getattr(data, name)()) for name in names.split())
     return [np.broadcast_to(np.atleast_3d(photo), (256, 256, 3)) for photo in framed]
-
-
-def _before_and_after(run: Run, photos: list[Raster], attacked: Perturbed) -> Figure:
-    """Draws a column for each photo: clean, attacked, and their amplified difference."""
-    result, names = run.results[0], list(map(short_name, imagenet_classes()))
-    figure = Figure(figsize=(2.7 * len(photos), 8.8), layout="constrained")
-    figure.suptitle(f"What {result.target} sees before and after the attack {result.attack}")
-    columns, rows = figure.subplots(3, len(photos)).T, run.rows_of(result).to_pylist()
-    for column, clean, image, row in zip(columns, photos, attacked.images, rows, strict=False):
-        panels = {
-            f"clean: {names[row['clean_prediction']]}": clean,
-            f"SSIM {image.ssim:.3f}: {names[row['prediction']]}": image.pixels,
-            f"difference x{AMPLIFICATION}": amplified_difference(clean, image.pixels),
-        }
-        for axes, (caption, raster) in zip(column, panels.items(), strict=True):
-            axes.imshow(raster)
-            axes.set_title(caption, fontsize=10)
-            axes.set_axis_off()
-    return figure

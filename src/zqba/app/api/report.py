@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import overload
 
@@ -20,11 +21,17 @@ OUR_TITLE = b"<title>zqba: "
 
 
 @overload
-def report(run: RunLike, *, output: PathLike | None = None) -> Run: ...
+def report(run: RunLike, *, output: PathLike | None = None, omit_pictures: bool = False) -> Run: ...
 @overload
-def report(run: RunLike, other: RunLike, *, output: PathLike | None = None) -> Comparison: ...
 def report(
-    run: RunLike, other: RunLike | None = None, *, output: PathLike | None = None
+    run: RunLike, other: RunLike, *, output: PathLike | None = None, omit_pictures: bool = False
+) -> Comparison: ...
+def report(
+    run: RunLike,
+    other: RunLike | None = None,
+    *,
+    output: PathLike | None = None,
+    omit_pictures: bool = False,
 ) -> Run | Comparison:
     """Rebuilds a run's page and returns the run or, given two runs, compares them.
 
@@ -32,6 +39,8 @@ def report(
         run: A run folder, or what `evaluate` returned.
         other: A second run on the same images.
         output: The page to write. For one run folder, its own `report.html` by default.
+        omit_pictures: Leave every picture out of the page and of the result. A run's folder still
+            holds its own.
 
     Returns:
         The `Run` or, for two, their `Comparison`.
@@ -44,24 +53,29 @@ def report(
         'worst case'
     """
     page = None if output is None else output_path(output)
+    opened = _opened(run, omit_pictures)
     if other is not None:
-        comparison = compare(_opened(run), _opened(other))
-        names = ["in memory" if isinstance(r, Run) else os.fspath(r) for r in (run, other)]
-        _write(page, comparison_page(comparison, list(map(shareable, names))))
+        comparison = compare(opened, _opened(other, omit_pictures))
+        if page is not None:
+            names = ["in memory" if isinstance(r, Run) else os.fspath(r) for r in (run, other)]
+            _write(page, comparison_page(comparison, list(map(shareable, names))))
         return comparison
-    opened = _opened(run)
-    if page is not None or isinstance(run, Run):
+    if page is not None:
         _write(page, run_page(opened))
+    if page is not None or isinstance(run, Run):
         return opened
     try:
         _write(Path(run).expanduser() / PAGE, run_page(opened))
     except OSError as error:  # A stored baseline is often read-only, and can still be judged.
+        if omit_pictures:  # The page that stays there has them.
+            raise
         warnings.warn(f"The page was not rebuilt ({describe(error)}).", SetupWarning, stacklevel=2)
     return opened
 
 
-def _opened(run: RunLike) -> Run:
-    return run if isinstance(run, Run) else load_run(run)
+def _opened(run: RunLike, omit_pictures: bool) -> Run:
+    opened = run if isinstance(run, Run) else load_run(run)
+    return replace(opened, gallery=(), illustrations=()) if omit_pictures else opened
 
 
 def _is_our_page(path: Path) -> bool:
@@ -70,10 +84,10 @@ def _is_our_page(path: Path) -> bool:
     return not start or OUR_TITLE in start
 
 
-def _write(path: Path | None, page: str) -> None:
+def _write(path: Path, page: str) -> None:
     content = page.encode()
-    if path is not None and path.exists() and not _is_our_page(path):
+    if path.exists() and not _is_our_page(path):
         raise InputError(f"{path} exists and is not a report. Give -o another file name.")
-    if path is not None and not (path.exists() and path.read_bytes() == content):
+    if not (path.exists() and path.read_bytes() == content):
         with staged_file(path) as staging:
             staging.write_bytes(content)

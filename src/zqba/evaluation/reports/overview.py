@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from zqba.evaluation.reports import label_tables, visibility
+from zqba.evaluation.reports import hardening_tables, label_tables, visibility
 from zqba.evaluation.reports.label_tables import LabelSummary
 from zqba.evaluation.results import TAG_NOTES, Result, by_target, tags_of
 from zqba.evaluation.results.by_label import label_scores
 from zqba.evaluation.results.comparison import Comparison
 from zqba.evaluation.results.run import Run, swept_floor
-from zqba.evaluation.results.worst_case import WorstCase
+from zqba.evaluation.results.worst_case import CLEAN, WorstCase
 from zqba.models.surrogates.fit import describe_fits
 
 Cells = dict[str, str]  # One row of a table, by the columns' headings.
@@ -24,6 +24,7 @@ WORST_CASE_NOTES = {
 
 class Overview(NamedTuple):
     headlines: Sequence[str]
+    warnings: Sequence[str]
     tables: dict[str, list[Cells]]  # By their titles.
     notes: Sequence[str]
 
@@ -41,7 +42,10 @@ def run_overview(run: Run) -> Overview:
             ]
     headlines = [headline(run, worst) for worst in run.worst_case]
     headlines += (summary.headline() for summary in by_label.values())
-    return Overview([*headlines, *run.doubts], tables, list(notes(run, by_label)))
+    fits = [describe_fits(run.surrogate_fits)] if run.surrogate_fits else []
+    every_note = [*notes(run, by_label), *visibility.notes(run), *fits]
+    every_note += hardening_tables.notes(run)
+    return Overview(headlines, run.doubts, tables | hardening_tables.tables(run), every_note)
 
 
 def label_summaries(run: Run) -> dict[str, LabelSummary]:
@@ -50,6 +54,7 @@ def label_summaries(run: Run) -> dict[str, LabelSummary]:
 
 def comparison_overview(comparison: Comparison) -> Overview:
     tables: dict[str, list[Cells]] = {}
+    has_labels = comparison.runs[0].results[0].metric == "accuracy"
     for difference in comparison.differences:
         first, second = difference.accuracies
         verdict = "no verdict" if comparison.obstacles else "not shown"
@@ -60,18 +65,23 @@ def comparison_overview(comparison: Comparison) -> Overview:
             "A": f"{first:.1%}",
             "B": f"{second:.1%}",
             "B - A": f"{100 * (second - first):+.1f}",
-            "Only A, B right": "{:,}, {:,}".format(*difference.only_right_in),
+            f"Only A, B {'right' if has_labels else 'unchanged'}": "{:,}, {:,}".format(
+                *difference.only_right_in
+            ),
             "p": f"{difference.p_value:.2g}",
             "Difference": verdict,
         }
         heading = "A: {}, B: {}".format(*difference.targets) + threat(comparison.runs[0])
         tables.setdefault(heading, []).append(row)
-    errors = [
-        f"{side}, {summary.headline()}"
-        for side, run in zip("AB", comparison.runs, strict=True)
-        for summary in label_summaries(run).values()
-    ]
-    return Overview(errors, tables, comparison.notes)
+    errors, doubts, every_note = list[str](), dict[str, list[str]](), list(comparison.notes)
+    for side, run in zip("AB", comparison.runs, strict=True):
+        errors += (f"{side}, {summary.headline()}" for summary in label_summaries(run).values())
+        for doubt in run.doubts:
+            doubts.setdefault(doubt, []).append(side)
+        tables |= hardening_tables.tables(run)
+        every_note += hardening_tables.notes(run)
+    warnings = [f"{' and '.join(sides)}: {doubt}" for doubt, sides in doubts.items()]
+    return Overview(errors, warnings, tables, list(dict.fromkeys(every_note)))
 
 
 def headline(run: Run, worst: WorstCase) -> str:
@@ -87,6 +97,12 @@ def threat(run: Run) -> str:
     sources, goal = run.settings.get("from_classes"), run.settings.get("toward")
     words = f" on images of {' and '.join(sources)}" if sources else ""
     return words if goal is None else f"{words} against attacks toward {goal}"
+
+
+def where(attack: str) -> str:
+    """Returns the words that follow an accuracy to say under which attack it was measured."""
+    special = {WorstCase.attack: "in the worst case", CLEAN: "on clean images"}
+    return special.get(attack, f"under {attack}")
 
 
 def title(result: Result) -> str:
@@ -152,22 +168,22 @@ def notes(run: Run, by_label: Mapping[str, LabelSummary]) -> Iterator[str]:
         yield WORST_CASE_NOTES[metric]
     predictions = "predictions" if metric == "agreement" else "correct predictions"
     yield f"Success is the share of {predictions} that the attack flipped. PSNR is in dB."
-    yield from visibility.notes(run)
-    has_chosen = bool(run.settings.get("from_classes")) or goal is not None
-    yield from label_tables.notes(list(by_label.values()), has_chosen)
+    yield from label_tables.notes(list(by_label.values()), run.has_chosen_classes)
     used = {tag for result in run.results for tag in tags_of(result)}
     yield from (f"{tag.capitalize()}: {note}" for tag, note in TAG_NOTES.items() if tag in used)
     related = {r.target: r.shares_weights_with for r in run.results if r.shares_weights_with}
     for target, surrogates in related.items():
         yield f"{target} shares weights with {' and '.join(surrogates)}."
-    if run.surrogate_fits:
-        yield describe_fits(run.surrogate_fits)
     if all(map(_controls_win, by_target(run.results).values())):
         yield (
             "No attack beat the controls, so this run says little. Give --surrogate a model "
             "trained on images like these, and learn a bank on them with `zqba bank --maps "
             "learned`."
         )
+
+
+def span(interval: tuple[float, float]) -> str:
+    return "{:.1%} to {:.1%}".format(*interval)
 
 
 def _interval(low: float, high: float) -> str:

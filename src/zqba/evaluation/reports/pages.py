@@ -1,53 +1,99 @@
-"""The page of one run, and the page that compares two. Each is one file that works offline."""
+"""The page of one run, the page that compares two, and a run's cell in a notebook.
+
+Each page is one file that works offline.
+"""
 
 import json
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
-import numpy as np
 import pyarrow.compute as pc
 
-from zqba.core.defaults import NEGATED_FLAGS, flag_of
+from zqba.attacks import ATTACKS
 from zqba.core.storage.privacy import shareable_json
-from zqba.evaluation.reports import overview
-from zqba.evaluation.reports.findings import TargetSection
-from zqba.evaluation.reports.overview import comparison_overview
+from zqba.evaluation.reports import hardening_tables, overview, page_tables, visibility
+from zqba.evaluation.reports.advice import advice_for
+from zqba.evaluation.reports.command_line import command_line
+from zqba.evaluation.reports.conclusions import FRAGILE, NO_PROOF, conclude, conclude_comparison
+from zqba.evaluation.reports.findings import Findings, findings_of
+from zqba.evaluation.reports.image_list import comparison_views, image_list, run_views
 from zqba.evaluation.reports.templates import render
-from zqba.evaluation.results import by_target, gallery, tags_of
 from zqba.evaluation.results.comparison import Comparison
+from zqba.evaluation.results.illustrations import as_png, data_url
 from zqba.evaluation.results.run import Run
 
-HISTOGRAM_BINS = 40
+NOTEBOOK_EXAMPLES = 3
+LISTED_CLASSES = 500  # Of all targets together.
 
 
 def run_page(run: Run) -> str:
-    settings = shareable_json(dict(run.settings))
+    settings, findings = shareable_json(dict(run.settings)), findings_of(run)
     for target in settings["targets"]:
         for too_long in ("class_names", "response"):
             target.pop(too_long, None)
-    findings = {
-        name: TargetSection(run, results) for name, results in by_target(run.results).items()
-    }
-    ssim_floor = min(np.floor(100 * min(result.ssim_min for result in run.results)) / 100, 0.99)
+    first = next(iter(findings.values()))
     return render(
         "report.html",
         findings,
         run=run,
-        images=settings["images"],
         findings=findings,
+        conclusions=list(map(conclude, findings.values())),
         by_label=overview.label_summaries(run),
-        results={(result.attack, result.target): result for result in run.results},
-        attacks=list(dict.fromkeys(result.attack for result in run.results)),
+        listed_classes=max(LISTED_CLASSES // len(findings), 10),
+        images=image_list(list(run_views(findings))),
+        seen=first,
+        example=next(examples(first), None),
+        advice=list(advice_for(run, findings)),
         unprepared=_defences_unknown_to_bank(run),
-        ssim_floor=ssim_floor,
-        ssim_spreads=_ssim_spreads(run, ssim_floor),
-        command=_command_line(settings.get("arguments", {})),
-        settings=json.dumps(settings, indent=2, ensure_ascii=False),
-        amplification=gallery.AMPLIFICATION,
+        command=command_line(settings.get("arguments", {})),
+        settings=settings,
+        settings_json=json.dumps(settings, indent=2, ensure_ascii=False),
+        attack_summaries={
+            r.attack: ATTACKS[r.attack].summary for r in run.results if r.attack in ATTACKS
+        },
+        fragile=FRAGILE,
+        no_proof=NO_PROOF,
+        hardening=hardening_tables,
         overview=overview,
-        tags_of=tags_of,
+        tables=page_tables,
+        visibility=visibility,
     )
+
+
+def comparison_page(comparison: Comparison, names: Sequence[str]) -> str:
+    return render(
+        "comparison.html",
+        [result.target for run in comparison.runs for result in run.results],
+        names=names,
+        conclusions=list(conclude_comparison(comparison)),
+        overview=overview.comparison_overview(comparison),
+        images=image_list(list(comparison_views(comparison))),
+    )
+
+
+def notebook_cell(run: Run) -> str:
+    """Returns HTML without scripts or style sheets, which notebooks block or apply everywhere."""
+    findings = list(findings_of(run).values())
+    return render(
+        "notebook.html",
+        conclusions=map(conclude, findings),
+        overview=overview.run_overview(run),
+        examples=list(islice(examples(findings[0]), NOTEBOOK_EXAMPLES)),
+    )
+
+
+def examples(found: Findings) -> Iterator[Mapping[str, Any]]:
+    """Yields the pictured images that the strongest attack flipped, ready for a template."""
+    flips = found.mistakes[found.strongest.attack]
+    for illustration in found.run.illustrations:
+        for change in illustration.changes:
+            if (change.target, change.attack) == (found.target, found.strongest.attack):
+                (row,) = flips.filter(pc.field("image") == illustration.image).to_pylist()
+                names = {k: " and ".join(found.class_names(row[k])) for k in ("truth", "answer")}
+                _, attacked, _ = illustration.panels(change)
+                files = illustration.clean, as_png(attacked), change.difference
+                yield row | names | {"urls": list(map(data_url, files)), "gain": change.gain}
 
 
 def _defences_unknown_to_bank(run: Run) -> list[str]:
@@ -57,32 +103,3 @@ def _defences_unknown_to_bank(run: Run) -> list[str]:
     return [
         d for bank in banks for d in used if d not in bank.get("learning", {}).get("defences", ())
     ]
-
-
-def _ssim_spreads(run: Run, floor: float) -> Iterator[tuple[str, np.ndarray, list[float]]]:
-    """Yields each attack, its lowest, median and highest SSIM, and a histogram's bars in 0..1."""
-    for attack in run.rows["attack"].unique().to_pylist():
-        ssim = run.rows.filter(pc.field("attack") == attack)["ssim"].to_numpy().clip(max=1)
-        counts, _ = np.histogram(ssim, HISTOGRAM_BINS, (floor, 1))
-        yield attack, np.quantile(ssim, [0, 0.5, 1]), (counts / counts.max()).tolist()
-
-
-def _command_line(arguments: Mapping[str, Any]) -> str | None:
-    """Returns the command that repeats a call, or None if that was given Python objects."""
-    words = ["zqba", "evaluate"]
-    for name, given in arguments.items():
-        option = flag_of(name)
-        in_memory = isinstance(given, list) and name in ("images", "labels")
-        for value in given if isinstance(given, list) else [given]:
-            if in_memory or str(value).startswith("<"):
-                return None
-            if isinstance(value, bool) or name in NEGATED_FLAGS:
-                words += [option] if bool(value) != (name in NEGATED_FLAGS) else []
-            elif value is not None:
-                words += [str(value)] if name == "images" else [option, str(value)]
-    return shlex.join([*words, "-o", "run"]) if arguments else None
-
-
-def comparison_page(comparison: Comparison, names: Sequence[str]) -> str:
-    targets = [result.target for run in comparison.runs for result in run.results]
-    return render("comparison.html", targets, overview=comparison_overview(comparison), names=names)

@@ -19,8 +19,8 @@ def print_comparison(comparison: Comparison) -> None:
 
 def _print(overview: Overview) -> None:
     console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-    if overview.headlines:
-        console.print(*map(printable, overview.headlines), "", sep="\n", style="bold")
+    if opening := [*overview.headlines, *overview.warnings]:
+        console.print(*map(printable, opening), "", sep="\n", style="bold")
     for title, rows in overview.tables.items():
         first, *figures = rows[0]
         columns = (Column(heading, justify="right", overflow="fold") for heading in figures)

@@ -1,11 +1,28 @@
 """Saying how visible a run's changes are, in words that people know."""
 
 from collections.abc import Iterator
+from statistics import NormalDist
 
 from zqba.evaluation.results import Result
 from zqba.evaluation.results.run import Run
 
 WORST_QUALITY, BEST_QUALITY = 5, 100  # These also stand for all that lies beyond them.
+HARD_TO_SEE, SEEN_ON_A_CLOSE_LOOK = 9.7, 9.0  # The lowest mean JOD of each.
+# By JOD's definition, three people in four prefer the original where the score is 1 lower.
+DEVIATIONS_PER_JOD = NormalDist().inv_cdf(0.75)
+
+
+def answer(result: Result) -> str:
+    """Says whether a person could see an attack's change."""
+    if (jod := result.jod_mean) is None:
+        return "This run did not measure that, so judge by its pictures."
+    plainly = "On a close look, beside the original." if jod >= SEEN_ON_A_CLOSE_LOOK else "Yes."
+    share = NormalDist().cdf((10 - jod) * DEVIATIONS_PER_JOD)
+    return (
+        f"{'Hardly.' if jod >= HARD_TO_SEE else plainly} A model of human vision predicts that "
+        f"{100 * share:.0f} people in 100 would prefer the original to an image that "
+        f"{result.attack} changed, where 50 would by guessing."
+    )
 
 
 def notes(run: Run) -> Iterator[str]:

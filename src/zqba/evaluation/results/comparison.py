@@ -81,6 +81,17 @@ class Comparison:
         """
         return gate.worse_by(self, points)
 
+    def to_markdown(self) -> str:
+        """Returns a summary without pictures, for a pull request or the page of a CI job.
+
+        Example:
+            >>> "worst case" in zqba.report("old", "new").to_markdown()
+            True
+        """
+        from zqba.evaluation.reports.markdown import comparison_markdown
+
+        return comparison_markdown(self)
+
 
 def compare(first: Run, second: Run) -> Comparison:
     require_same_images(first, second)

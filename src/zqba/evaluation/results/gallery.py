@@ -1,15 +1,16 @@
-"""The flipped images that a report shows, picked by a hash so that their looks play no part."""
+"""A few flipped images of each target and attack, each as one PNG that any program can show."""
 
-import hashlib
-import io
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 import PIL.Image
 
+from zqba.evaluation.results import illustrations
+from zqba.evaluation.results.illustrations import Change, Illustration
+
 SHOWN = 4
-AMPLIFICATION = 8
 LONGEST_SIDE = 256
 
 
@@ -18,28 +19,33 @@ class Example:
     target: str
     attack: str
     image: str
-    strip: bytes = field(repr=False)  # The PNG that `side_by_side` makes.
+    strip: bytes = field(repr=False)  # Clean, attacked and their difference, side by side.
 
 
-def chosen_for_gallery(candidates: Sequence[str]) -> list[str]:
-    """Returns the ids of the few images to show, which are those with the lowest hashes."""
-    return sorted({*candidates}, key=lambda image: hashlib.sha256(image.encode()).digest())[:SHOWN]
+def examples_of(illustrated: Iterable[Illustration]) -> Iterator[Example]:
+    counts = Counter[tuple[str, str]]()
+    for illustration in illustrated:
+        for change in illustration.changes:
+            counts[change.target, change.attack] += 1
+            if counts[change.target, change.attack] <= SHOWN:
+                strip = np.hstack(list(map(_thumbnail, illustration.panels(change))))
+                png = illustrations.as_png(strip)
+                yield Example(change.target, change.attack, illustration.image, png)
 
 
-def side_by_side(clean: np.ndarray, attacked: np.ndarray) -> bytes:
-    """Returns a PNG of the clean image, the attacked one and their difference, side by side."""
-    before, after = _shrunk(clean), _shrunk(attacked)
-    panels = np.hstack([before, after, amplified_difference(before, after)])
-    PIL.Image.fromarray(panels).save(encoded := io.BytesIO(), "PNG", compress_level=1)
-    return encoded.getvalue()
+def illustrations_of(examples: Iterable[Example]) -> list[Illustration]:
+    """Converts the gallery of a run from before 0.4.0, which has no other pictures."""
+    cleans, changes = {}, defaultdict(list)
+    for example in examples:
+        clean, attacked, _ = np.hsplit(illustrations.decode(example.strip), 3)
+        gain = illustrations.gain_for(np.abs(attacked.astype(int) - clean).max().item())
+        difference = illustrations.encode_difference(clean, attacked, gain)
+        cleans[example.image] = illustrations.encode_clean(clean)
+        changes[example.image].append(Change(example.target, example.attack, gain, difference))
+    return [Illustration(image, clean, changes[image]) for image, clean in cleans.items()]
 
 
-def amplified_difference(clean: np.ndarray, attacked: np.ndarray) -> np.ndarray:
-    change = attacked.astype(np.int16) - clean
-    return np.asarray(np.clip(128 + AMPLIFICATION * change, 0, 255), np.uint8)
-
-
-def _shrunk(raster: np.ndarray) -> np.ndarray:
+def _thumbnail(raster: np.ndarray) -> np.ndarray:
     image = PIL.Image.fromarray(raster)
     image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     return np.asarray(image)

@@ -14,6 +14,8 @@ from zqba.core.extras import import_extra
 from zqba.evaluation.results import Result, by_target, correctness, gate, rates
 from zqba.evaluation.results.by_label import LabelResult, blind_targets, label_scores
 from zqba.evaluation.results.gallery import Example
+from zqba.evaluation.results.hardening import hardenings
+from zqba.evaluation.results.illustrations import Illustration
 from zqba.evaluation.results.statistics import wilson_interval
 from zqba.evaluation.results.worst_case import CLEAN, WorstCase, counts_in_worst_case
 from zqba.models.surrogates.fit import SurrogateFit, doubt_about
@@ -26,7 +28,7 @@ WEAK_TEST = (
 
 @dataclass(frozen=True, repr=False)
 class Run:
-    """What `evaluate` found. A notebook shows it as tables.
+    """What `evaluate` found. A notebook shows its conclusion, tables and a few pictures.
 
     Attributes:
         results: A `Result` for each target and attack.
@@ -37,6 +39,7 @@ class Run:
         gallery: A few images that flipped, for each target and attack.
         outdated: Whether a later `evaluate` into the folder that this run was read from has failed
             or is still going on.
+        illustrations: The report's pictures of the images that a target got wrong.
 
     Example:
         >>> run = zqba.evaluate("photos", "model.py:build", attack="learned")
@@ -51,6 +54,7 @@ class Run:
     sweep: Mapping[float, Sequence[Result]] = field(default_factory=dict)
     gallery: Sequence[Example] = ()
     outdated: bool = False
+    illustrations: Sequence[Illustration] = ()
 
     @cached_property
     def worst_case(self) -> list[WorstCase]:
@@ -65,10 +69,16 @@ class Run:
         return list(dict.fromkeys(SurrogateFit(**fields) for fields in records if fields))
 
     @property
+    def has_chosen_classes(self) -> bool:
+        """Whether the run had `from_class` or `toward`."""
+        return bool(self.settings.get("from_classes")) or self.settings.get("toward") is not None
+
+    @property
     def doubts(self) -> list[str]:
         """Any reasons why a high worst-case accuracy would not show that a target is robust."""
         weak = any("refined" not in worst.attacks for worst in self.worst_case)
         doubts = [WEAK_TEST if weak else None, doubt_about(self.surrogate_fits)]
+        doubts += (hardening.doubt for hardening in hardenings(self).values())
         return [*filter(None, doubts), *blind_targets(self), *self.settings.get("absences", ())]
 
     def by_label(self, threshold: float | Sequence[float] | None = None) -> list[LabelResult]:
@@ -136,14 +146,24 @@ class Run:
         pandas = import_extra("pandas", "pandas", "A data frame")
         return pandas.DataFrame(list(map(asdict, self.results)))
 
+    def to_markdown(self) -> str:
+        """Returns a summary without pictures, for a pull request or the page of a CI job.
+
+        Example:
+            >>> "worst-case accuracy" in zqba.load_run("run").to_markdown()
+            True
+        """
+        from zqba.evaluation.reports.markdown import run_markdown
+
+        return run_markdown(self)
+
     def __repr__(self) -> str:
         return f"Run(worst_case={self.worst_case}, results={self.results}, skipped={self.skipped})"
 
     def _repr_html_(self) -> str:
-        from zqba.evaluation.reports.overview import run_overview
-        from zqba.evaluation.reports.templates import render
+        from zqba.evaluation.reports.pages import notebook_cell
 
-        return render("overview.html", overview=run_overview(self))
+        return notebook_cell(self)
 
 
 def swept_floor(run: Run) -> str:

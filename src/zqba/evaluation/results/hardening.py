@@ -1,0 +1,47 @@
+"""What a run records about a target that `zqba harden` made."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from zqba.evaluation.results.run import Run
+
+
+@dataclass(frozen=True)
+class Hardening:
+    """How one target was hardened.
+
+    Attributes:
+        surrogates: The names of those that it was trained against.
+        trained_on: How many of the run's images it was trained on.
+        images: How many validation images `table` was measured on.
+        table: For each `test`, the accuracy `before` and `after` hardening, or None.
+    """
+
+    target: str
+    surrogates: Sequence[str]
+    trained_on: int
+    images: int
+    table: Sequence[Mapping[str, Any]]
+
+    @property
+    def doubt(self) -> str | None:
+        if not self.trained_on:
+            return None
+        return (
+            f"{self.target} was hardened on {self.trained_on:,} of these images, so its figures "
+            "here are too good. Evaluate it on images that it was not trained on."
+        )
+
+
+def hardenings(run: Run) -> dict[str, Hardening]:
+    """Returns those of a run's targets, leaving out their copies behind a defence."""
+    fields = "surrogates", "trained_on", "images", "table"
+    return {
+        target["name"]: Hardening(target["name"], *(target["hardening"][name] for name in fields))
+        for target in run.settings.get("targets", ())
+        if target.get("hardening") and not target.get("defence")
+    }
