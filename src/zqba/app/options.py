@@ -246,6 +246,9 @@ class EvaluateOptions(AttackOptions, CheckOptions):
     white_box: Annotated[bool, Option("Also run refined on each target's own gradients.")] = False
     controls: Annotated[bool, Option("Also run noise and a checkerboard, for comparison.")] = True
     checks: Annotated[bool, Option("Stop early where `zqba check` would find a problem.")] = True
+    omit_pictures: Annotated[
+        bool, Option("Keep no copy of any image, in the run or in its report.")
+    ] = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -74,9 +74,8 @@ def evaluate(options: EvaluateOptions) -> Run:
         surrogates = scope.ensemble(options)
         is_slow = any(adversary.attack.needs_surrogates for adversary in adversaries)
         sample = VisibilitySample.of(images, runs_surrogates=is_slow)
-        harness = Harness(
-            *_plan(options, config, for_setup, adversaries, targets, surrogates), sample
-        )
+        plan = _plan(options, config, for_setup, adversaries, targets, surrogates)
+        harness = Harness(*plan, sample, omit_pictures=options.omit_pictures)
         if options.progress and not options.ray:
             announce_duration(harness.targets_by_adversary, images)
 
@@ -177,4 +176,5 @@ def _rebuild(
     config = config_of(options)
     adversaries = _choose_adversaries(options, config, images)
     targets = load_targets(options, images)
-    return Harness(*_plan(options, config, images, adversaries, targets, surrogates), sample)
+    plan = _plan(options, config, images, adversaries, targets, surrogates)
+    return Harness(*plan, sample, omit_pictures=options.omit_pictures)

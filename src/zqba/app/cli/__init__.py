@@ -56,11 +56,8 @@ def main(version: Annotated[bool, Option("--version", help="Show the version.")]
 def demo(
     output: Annotated[Path, Option("--output", "-o", help="The run folder.")] = Path("zqba-demo"),
 ) -> None:
-    """Run the whole job on sample photos."""
-    from zqba.app.api.demo import PICTURE_NAME
-
+    """Run the default test on a small model, with sample images in three classes."""
     _show(zqba.demo(output), output / "report.html")
-    print(f"Before and after: {output / PICTURE_NAME}")
 
 
 @command(declared.BankOptions)
@@ -114,6 +111,13 @@ def report(
             "than so many percentage points.",
         ),
     ] = None,
+    markdown: Annotated[
+        bool,
+        Option("--markdown", help="Print a summary in Markdown, for a pull request or a CI job."),
+    ] = False,
+    omit_pictures: Annotated[
+        bool, Option("--omit-pictures", help="Leave every picture out of the page.")
+    ] = False,
 ) -> None:
     """Rebuild a run's report, or compare later runs with the first."""
     from zqba.app.cli.gates import exit_by_gates
@@ -126,14 +130,21 @@ def report(
     if fail_if_worse is not None and len(runs) != 2:
         raise InputError("--fail-if-worse compares two runs. Give the old one, then the new one.")
     (first, *later), comparison = runs, None
+    page: dict[str, Any] = {"output": output, "omit_pictures": omit_pictures}
     for other in later:
-        print(printable(f"A is {first}, and B is {other}."))
-        print_comparison(comparison := zqba.report(first, other, output=output))
-    last = comparison.runs[1] if comparison else zqba.report(first, output=output)
-    if not later:
+        comparison = zqba.report(first, other, **page)
+        if markdown:
+            print(comparison.to_markdown())
+        else:
+            print(printable(f"A is {first}, and B is {other}."))
+            print_comparison(comparison)
+    last = comparison.runs[1] if comparison else zqba.report(first, **page)
+    if markdown and not later:
+        print(last.to_markdown())
+    elif not later:
         _show(last, output or first / "report.html")
     if fail_under is not None or fail_if_worse is not None:
-        exit_by_gates(last, fail_under, comparison, fail_if_worse)
+        exit_by_gates(last, fail_under, comparison, fail_if_worse, markdown=markdown)
     elif last.outdated:
         say(f"Warning: {OUTDATED}")
 
