@@ -1,14 +1,17 @@
+import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
-import PIL.Image
 import pytest
 from support import ROOT
 
+import zqba
 from zqba.app.api import demo
 from zqba.attacks import ATTACKS
+from zqba.core import defaults
 
 EVALUATE = "evaluate images --target models.py:target --bank bank.safetensors -o run"
 
@@ -111,10 +114,18 @@ def test_list_names_every_attack_without_importing_torch():
     assert "torch" not in words
 
 
-def test_the_demo_ends_with_a_table_and_a_picture(tmp_path, monkeypatch, pretrained, run_command):
-    for name in (demo.SURROGATE, *demo.TARGETS):
-        pretrained(name)
+def test_the_demo_is_a_labelled_run_that_its_command_repeats(tmp_path, monkeypatch, run_command):
     monkeypatch.chdir(tmp_path)
-    output = run_command("demo").stdout
-    assert all(target in output for target in demo.TARGETS)
-    assert PIL.Image.open(tmp_path / "zqba-demo" / demo.PICTURE_NAME).width > 800
+    monkeypatch.setattr(demo, "CROPS", 1)
+    monkeypatch.setattr(defaults, "AUTO_PASSES", 4)  # Strength is not what is tested here.
+    assert "MobileNetV2: worst-case accuracy" in run_command("demo").stdout
+    run, page = zqba.load_run("zqba-demo"), Path("zqba-demo/report.html").read_text()
+    assert (run.worst_case[0].attacks[0], run.worst_case[0].clean_accuracy) == ("refined", 1)
+    listed = json.loads(Path("zqba-demo/summary.json").read_text())["files"]
+    assert {"images/cat/0.png", "model.py", "credits.txt"} <= set(listed)  # So it can be replaced.
+
+    (command,) = re.findall('id="command">zqba (.*)</pre>', page)
+    assert command.startswith("evaluate zqba-demo/images --target zqba-demo/model.py:build")
+    run_command(f"{command} --attack learned")
+    again = zqba.load_run("zqba-run-1")
+    assert again.rows_of(again.results[0]) == run.rows_of(run.results[1])

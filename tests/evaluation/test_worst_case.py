@@ -73,7 +73,8 @@ def test_the_summary_the_terminal_the_page_and_the_gate_lead_with_it(project, ru
     assert {entry["target"]: entry["accuracy"] for entry in listed} == expected.to_dict()
     headline = f"models.py:target: worst-case accuracy {listed[0]['accuracy']:.1%} (95% CI"
     assert output.startswith(headline)
-    assert headline in (project / "run/report.html").read_text().split("<h2")[0]
+    opening = (project / "run/report.html").read_text().split("<h2")[0]
+    assert f"worst-case accuracy is {listed[0]['accuracy']:.1%} (95% interval" in opening
     run_command(f"report run --fail-under {expected.min()}")
     failed = run_command(f"report run --fail-under {expected.min() + 0.001}", status=1)
     assert "in the worst case" in failed.stderr
