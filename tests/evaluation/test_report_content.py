@@ -63,8 +63,8 @@ def run(data, other_net):
         (
             {"refined": flipping(60), "noise": flipping(80, **CONTROL)},
             "bad",
-            "from refined, which flips 30.0%. A meaningless pattern of the same size (noise) flips "
-            "40.0%, so no attack did better",
+            "is refined, which flips 30.0%. A meaningless pattern of the same size (noise) flips "
+            "40.0%, so that attack does no better",
         ),
         (
             {"refined": flipping(60), "square": flipping(180, queries=9)},
@@ -74,7 +74,7 @@ def run(data, other_net):
         (
             {"square": flipping(180, queries=9), "noise": flipping(0, **CONTROL)},
             "bad",
-            "The most harm comes from square",
+            "The most harmful attack is square",
         ),
     ],
 )
@@ -86,7 +86,7 @@ def test_the_conclusion_follows_the_evidence(attacks, tone, words):
 
 def test_the_most_harmful_attack_is_not_excused_by_the_mistakes_that_it_corrects():
     attacks = {"lucky": ([1, 1, 1, 0, 0, 0, 0, 0], {}), "plain": ([1, 0, 0, 0, 1, 1, 1, 1], {})}
-    assert "comes from lucky" in conclusion_of(run_of([0] * 4 + [1] * 4, **attacks))[1]
+    assert "attack is lucky" in conclusion_of(run_of([0] * 4 + [1] * 4, **attacks))[1]
 
 
 def test_classes_are_ranked_by_harm_and_say_what_they_turn_into():

@@ -101,12 +101,13 @@ def _attacks(found: Findings) -> Iterator[str]:
         yield "Only the controls were run, which are meaningless patterns and not attacks."
         return
     if most:
-        yield f"The most harm comes from {tagged_attack(strongest)}, which flips {most:.1%}."
+        kind = "zero-query attack" if counts_in_worst_case(strongest) else "attack"
+        yield f"The most harmful {kind} is {tagged_attack(strongest)}, which flips {most:.1%}."
     if not controls:
         yield "Noise was not run, so some of the harm may be what any change causes."
     elif most or controls[0].success_rate:
         control, rate = controls[0].attack, controls[0].success_rate or 0
-        more = ", so no attack did better" if rate >= most else ""
+        more = ", so that attack does no better" if rate >= most > 0 else ""
         yield f"A meaningless pattern of the same size ({control}) flips {rate:.1%}{more}."
     for other in found.results:
         is_notable = other is strongest or (other.success_rate or 0) > most
@@ -147,4 +148,4 @@ def _difference(comparison: Comparison, found: Difference) -> str:
     figures += f" for A and {b:.1%} for B"
     if comparison.obstacles or a == b:
         return f"{figures}."
-    return f"{figures}, which is {'more than' if found.significant else 'within'} chance."
+    return f"{figures}, a gap that {'is too large to' if found.significant else 'could'} be chance."

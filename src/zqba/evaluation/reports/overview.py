@@ -57,7 +57,7 @@ def comparison_overview(comparison: Comparison) -> Overview:
     has_labels = comparison.runs[0].results[0].metric == "accuracy"
     for difference in comparison.differences:
         first, second = difference.accuracies
-        verdict = "no verdict" if comparison.obstacles else "not shown"
+        verdict = "no verdict" if comparison.obstacles else "could be chance"
         if difference.significant:
             verdict = f"{'B' if second > first else 'A'} is better"
         row = {

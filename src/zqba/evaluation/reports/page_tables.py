@@ -62,7 +62,17 @@ def class_rows(harms: Sequence[ClassHarm]) -> Iterator[Cells]:
         }
 
 
-def visibility_rows(results: Sequence[Result]) -> Iterator[Cells]:
+def visibility_tables(findings: Mapping[str, Findings]) -> dict[str, list[Cells]]:
+    """Returns a table for the first target, and one for any attacks made anew for another."""
+    tables, shown = {}, list[Cells]()
+    for target, found in findings.items():
+        if rows := [row for row in _visibility_rows(found.results) if row not in shown]:
+            tables[f"Those made anew for {target}" if shown else "The size of the changes"] = rows
+            shown += rows
+    return tables
+
+
+def _visibility_rows(results: Sequence[Result]) -> Iterator[Cells]:
     for result in results:
         yield {
             "Attack": result.attack,

@@ -42,7 +42,7 @@ def run_page(run: Run) -> str:
         by_label=overview.label_summaries(run),
         listed_classes=max(LISTED_CLASSES // len(findings), 10),
         images=image_list(list(run_views(findings))),
-        seen=first,
+        strongest=first.strongest,
         example=next(examples(first), None),
         advice=list(advice_for(run, findings)),
         unprepared=_defences_unknown_to_bank(run),

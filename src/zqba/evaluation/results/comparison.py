@@ -136,8 +136,9 @@ def _mark_significant(differences: list[Difference]) -> None:
 
 def _notes(results: Sequence[Result], differences: Sequence[Difference]) -> Iterator[str]:
     yield (
-        "p is from McNemar's exact test on the images that only one run has right. A difference "
-        "is called real at 5% over all rows, by Holm's correction."
+        "B - A is in percentage points. The next column counts the images that only A has right, "
+        "and then those that only B has. p is from McNemar's exact test on those two counts. A "
+        "difference is called real at 5% over all rows, by Holm's correction."
     )
     paired = {target for difference in differences for target in difference.targets}
     if left_out := sorted({result.target for result in results} - paired):
