@@ -12,6 +12,7 @@ from itertools import cycle
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import typer
 from selenium import webdriver
@@ -60,6 +61,10 @@ def enlarged(run: zqba.Run, images: int) -> zqba.Run:
     return replace(run, results=results, rows=pa.concat_tables(tables), illustrations=kept)
 
 
+def browser_cpu() -> float:
+    return sum(sum(each.cpu_times()[:4]) for each in psutil.Process().children(recursive=True))
+
+
 def main(run: Path, images: int = 50_000, repeats: int = 5) -> None:
     """RUN is a small run with pictures, such as the demo's."""
     large = enlarged(zqba.load_run(run), images)
@@ -74,10 +79,13 @@ def main(run: Path, images: int = 50_000, repeats: int = 5) -> None:
             f"{page.stat().st_size / 1e6:.1f} MB, made in {time.process_time() - start:.1f} CPU s"
         )
         with webdriver.Chrome(options, service) as chrome:
+            time.sleep(3)  # The browser is still starting.
             for _ in range(repeats):
                 chrome.get("about:blank")
+                before = browser_cpu()
                 chrome.get(page.as_uri())
-                print(f"Pictures drawn after {chrome.execute_async_script(DRAWN):.2f} s")
+                seconds = chrome.execute_async_script(DRAWN)
+                print(f"Pictures drawn after {seconds:.2f} s, {browser_cpu() - before:.2f} CPU s")
             print(chrome.find_element("id", "left-out").text)
 
 

@@ -101,7 +101,7 @@ def test_a_second_process_writes_the_same_bytes(project, run_command):
         arguments = [sys.executable, "-m", "zqba", *command.format("second").split()]
         subprocess.run(arguments, check=True, env=environment, capture_output=True)
     written = [path for path in Path("first").rglob("*") if path.is_file()]
-    assert len(written) == 5
+    assert len(written) == 6
     for path in written:
         assert path.read_bytes() == Path("second", *path.parts[1:]).read_bytes(), path
 

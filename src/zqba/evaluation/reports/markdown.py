@@ -30,7 +30,7 @@ def run_markdown(run: Run) -> str:
 
 def comparison_markdown(comparison: Comparison) -> str:
     conclusions, overview = conclude_comparison(comparison), comparison_overview(comparison)
-    return _document("Which is better?", conclusions, overview, comparison.runs)
+    return _document("How do the two runs compare?", conclusions, overview, comparison.runs)
 
 
 def gate_markdown(outcome: str, lines: Sequence[str], runs: Sequence[Run]) -> str:
