@@ -36,9 +36,10 @@ const titleOf = ({ truth, answer }) => `${truth.join(" and ")} → ${answer.join
 async function pixelsOf(file) {
   const image = element("img", { src: pictures.files[file] });
   await image.decode();
-  const context = new OffscreenCanvas(image.naturalWidth, image.naturalHeight).getContext("2d");
+  const { naturalWidth: width, naturalHeight: height } = image;
+  const context = new OffscreenCanvas(width, height).getContext("2d", { willReadFrequently: true });
   context.drawImage(image, 0, 0);
-  return context.getImageData(0, 0, image.naturalWidth, image.naturalHeight);
+  return context.getImageData(0, 0, width, height);
 }
 
 // The same sum as `Illustration.panels`.
@@ -46,8 +47,9 @@ async function panelsOf(picture) {
   const clean = await pixelsOf(picture.clean);
   if (!picture.gain) return { clean };
   const difference = await pixelsOf(picture.difference);
+  const [sum, change, { noChange }] = [clean.data.slice(), difference.data, pictures];
   // Every fourth value is alpha, which is already at its highest and stays there.
-  const sum = clean.data.map((v, i) => v + (difference.data[i] - pictures.noChange) / picture.gain);
+  for (let i = 0; i < sum.length; i++) sum[i] += (change[i] - noChange) / picture.gain;
   return { clean, difference, attacked: new ImageData(sum, clean.width) };
 }
 
