@@ -21,6 +21,8 @@ from support import ROOT, export_onnx, textured, write_class_folders
 
 import zqba
 from zqba.core import defaults
+from zqba.evaluation.hardening import job
+from zqba.training import surrogates
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 PETS = "cat", "dog", "fox"
@@ -74,6 +76,10 @@ def enter(folder, monkeypatch):
     monkeypatch.chdir(folder)
     monkeypatch.syspath_prepend(folder)
     monkeypatch.delitem(sys.modules, "model", raising=False)
+    # Strength is not what is tested here, so the smallest backbones and two passes will do.
+    monkeypatch.setattr(surrogates, "BACKBONES", surrogates.BACKBONES[-1:])
+    monkeypatch.setattr(job, "HARDENING_BACKBONES", job.HARDENING_BACKBONES[-1:])
+    monkeypatch.setattr(defaults, "AUTO_PASSES", 2)
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +112,6 @@ def finished():
 def test_the_examples_run(page, workplace, finished, monkeypatch, run_command):
     folder, port = workplace
     enter(folder, monkeypatch)
-    monkeypatch.setattr(defaults, "AUTO_PASSES", 5)  # Strength is not what is tested here.
     logger = logging.getLogger("zqba")
     for setting in ("handlers", "propagate"):  # One example sets these.
         monkeypatch.setattr(logger, setting, getattr(logger, setting))

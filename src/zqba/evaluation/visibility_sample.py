@@ -9,13 +9,14 @@ import numpy as np
 
 from zqba.budget.visibility import jod
 from zqba.budget.visibility.jpeg import JpegScale
-from zqba.core.images import Picture, stack
+from zqba.core.images import LARGEST_THUMBNAIL, Picture, stack
 from zqba.core.tensors import Floats
-from zqba.data import Images, readable_pictures
+from zqba.data import Images, readable_pictures, usual_side
 
 LEAST_IMAGES, MOST_IMAGES = 2, 32
 # One image in so many is measured, which keeps the measuring to a small part of a run's time.
 WITH_SURROGATES, WITHOUT_SURROGATES = 8, 64
+THUMBNAILS_WITHOUT_SURROGATES = 1024  # They are quick to attack, but are enlarged to be measured.
 PER_JPEG_IMAGE = 8  # Each image that JPEGs are made of is measured at several qualities.
 
 
@@ -25,7 +26,10 @@ class VisibilitySample:
 
     @classmethod
     def of(cls, images: Images, *, runs_surrogates: bool) -> Self:
-        count = len(images) // (WITH_SURROGATES if runs_surrogates else WITHOUT_SURROGATES)
+        one_in = WITH_SURROGATES if runs_surrogates else WITHOUT_SURROGATES
+        if not runs_surrogates and usual_side(images) <= LARGEST_THUMBNAIL:
+            one_in = THUMBNAILS_WITHOUT_SURROGATES
+        count = len(images) // one_in
         return cls(images.drawn_by_id(min(max(count, LEAST_IMAGES), MOST_IMAGES)))
 
     def jods(self, clean: Sequence[Picture], attacked: Sequence[Picture]) -> Floats:
