@@ -78,10 +78,11 @@ def comparison_overview(comparison: Comparison) -> Overview:
         errors += (f"{side}, {summary.headline()}" for summary in label_summaries(run).values())
         for doubt in run.doubts:
             doubts.setdefault(doubt, []).append(side)
-        tables |= hardening_tables.tables(run)
-        every_note += hardening_tables.notes(run)
+        # A hardened copy may have the name of its original, so these say which run they are from.
+        tables |= {f"{side}, {title}": rows for title, rows in hardening_tables.tables(run).items()}
+        every_note += (f"{side}: {note}" for note in hardening_tables.notes(run))
     warnings = [f"{' and '.join(sides)}: {doubt}" for doubt, sides in doubts.items()]
-    return Overview(errors, warnings, tables, list(dict.fromkeys(every_note)))
+    return Overview(errors, warnings, tables, every_note)
 
 
 def headline(run: Run, worst: WorstCase) -> str:
