@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 import PIL.ImageDraw
+import skimage.data
 import typer
 from strength_targets import PRETRAINED
 
 import zqba
-from zqba.app.api.demo import sample_photos
 from zqba.budget.visibility import jod
 from zqba.core.images import stack
 from zqba.models.outputs.classes import imagenet_classes, short_name
@@ -17,6 +17,13 @@ from zqba.models.runtime import Runtime
 from zqba.models.target import Target
 
 SHOWN, SIDE, CAPTION, GAP, ZOOM = 2, 256, 24, 6, 3
+
+
+def sample_photos() -> list[np.ndarray]:
+    names = "chelsea coffee astronaut rocket camera brick coins grass gravel hubble_deep_field"
+    framing = zqba.Preprocessing(resize=SIDE, crop=SIDE, interpolation="bicubic")
+    framed = (framing.frame(getattr(skimage.data, name)()) for name in names.split())
+    return [np.broadcast_to(np.atleast_3d(photo), (SIDE, SIDE, 3)) for photo in framed]
 
 
 def main(output: Path) -> None:

@@ -13,7 +13,7 @@ from support import TinyNet, as_inputs, export_onnx, fit_tiny_net, grainy_raster
 from torch import nn
 
 import zqba
-from zqba import InputError, SetupWarning
+from zqba import InputError
 from zqba.core import defaults, resuming
 from zqba.evaluation.hardening import job
 from zqba.models.hardening import Hardening
@@ -77,8 +77,9 @@ def test_the_file_is_a_target_and_a_plain_state_dict(project, run_command, monke
     assert str(project).encode() not in Path("hard.safetensors").read_bytes()
 
     for target in ("hard.safetensors", "models.py:target,weights=hard.safetensors"):
-        with pytest.warns(SetupWarning, match="was hardened on 42 of these images"):
-            run = zqba.evaluate("images", target, output="run")
+        run = zqba.evaluate("images", target, output="run")
+        with pytest.raises(InputError, match="was hardened on 42 of these images"):
+            run.below(0)
         record = zqba.load_run("run").settings["targets"][0]["hardening"]
         assert (record["trained_on"], record["surrogates"]) == (42, ["seen", "models.py:target"])
     assert run.worst_case[0].attacks[0] == "refined"

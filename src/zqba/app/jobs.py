@@ -24,7 +24,7 @@ from zqba.data import Images
 from zqba.data.streaming import ShardSizes, Stream
 
 # They say where results go or are made, not what they are.
-UNRECORDED = "output", "progress", "ray"
+UNRECORDED = "output", "progress", "ray", "cache"
 
 
 class Output(NamedTuple):

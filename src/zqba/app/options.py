@@ -246,6 +246,15 @@ class EvaluateOptions(AttackOptions, CheckOptions):
     white_box: Annotated[bool, Option("Also run refined on each target's own gradients.")] = False
     controls: Annotated[bool, Option("Also run noise and a checkerboard, for comparison.")] = True
     checks: Annotated[bool, Option("Stop early where `zqba check` would find a problem.")] = True
+    cache: Annotated[
+        PathLike | None,
+        Option(
+            f"A folder for up to {defaults.CACHE_GIGABYTES} GB of the changes that `refined` "
+            "makes, which later runs on the same images reuse.",
+            "DIR",
+            cli=Path,
+        ),
+    ] = None
     omit_pictures: Annotated[
         bool, Option("Keep no copy of any image, in the run or in its report.")
     ] = False

@@ -10,6 +10,7 @@ REFINING_STEPS = 10  # For each surrogate that the user names.
 AUTO_PASSES = 25  # For those of `--surrogate auto` together.
 TARGETED_EFFORT = 4  # An attack toward or from chosen classes gets so many times those passes.
 LEARNING_STEPS = 600
+CACHE_GIGABYTES = 4
 EPOCHS, FINE_TUNING_EPOCHS, HARDENING_EPOCHS = 12, 6, 10
 SWEPT_FLOORS = {
     "min_ssim": (0.99, 0.98, 0.97, 0.95, 0.93, 0.9),

@@ -10,6 +10,7 @@ from zqba.core.resuming import Arrays, prefixed
 from zqba.data import Images
 from zqba.data.streaming import SHARDS_WITH_MODEL, SHARDS_WITH_QUERIES, ShardSizes
 from zqba.evaluation.adversary import Adversary
+from zqba.evaluation.attack_cache import AttackCache
 from zqba.evaluation.checks.sample import Sample
 from zqba.evaluation.illustrator import Illustrator
 from zqba.evaluation.results.reservoir import Reservoir
@@ -45,6 +46,7 @@ class Harness:
         experiments: Sequence[Experiment],
         sample: VisibilitySample,
         *,
+        cache: AttackCache | None = None,
         omit_pictures: bool = False,
     ) -> None:
         self.targets, self.experiments, self.visibility_sample = targets, experiments, sample
@@ -53,6 +55,7 @@ class Harness:
             self.targets_by_adversary[experiment.adversary].append(experiment.target)
         criterion = experiments[0].adversary.config.criterion
         self._criteria = {t: t.decision.criterion(criterion, targets[t]) for t in targets}
+        self._perturb = cache.perturb if cache else Adversary.perturb
         self._reservoir = None if omit_pictures else Reservoir()
 
     def __call__(self, pictures: Sequence[Picture]) -> Arrays:
@@ -69,7 +72,7 @@ class Harness:
             if adversary.attack.needs_queries:
                 attacked, measures = adversary.query(pictures, target, clean, criterion)
             elif adversary is not previous:
-                attacked, measures = adversary.perturb(pictures)
+                attacked, measures = self._perturb(adversary, pictures)
             if "jod" not in measures:  # The budget has not measured it on every image.
                 measures["jod"] = self.visibility_sample.jods(pictures, attacked)
             previous = adversary

@@ -25,12 +25,14 @@ Encoded = tuple[Arrays, Sequence[bytes]]  # A chunk's measures and PNGs.
 LONGEST_NAME = 255  # In bytes, on nearly every file system.
 
 
-def require_apart(images: Images, output: Path) -> None:
+def require_apart(images: Images, output: Path, option: str = "-o") -> None:
     """Refuses an output that holds any of the inputs, or lies among them, even through a link."""
     folder = output.resolve()
     for source in images.paths:
         if (real := source.resolve()).is_relative_to(folder) or folder.is_relative_to(real):
-            raise InputError(f"{output} and {source} overlap. Give -o a folder apart from it.")
+            raise InputError(
+                f"{output} and {source} overlap. Give {option} a folder apart from it."
+            )
 
 
 def write_images(

@@ -5,7 +5,6 @@ from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
-import numpy as np
 import PIL.Image
 import PIL.ImageOps
 
@@ -15,10 +14,8 @@ from zqba.core.extras import import_extra
 from zqba.core.storage.folders import RUN_FOLDER
 from zqba.core.storage.locking import output_path
 from zqba.core.storage.privacy import shareable_json
-from zqba.core.tensors import Raster
 from zqba.evaluation.reports.run_folder import write_run
 from zqba.evaluation.results.run import Run
-from zqba.models.preprocessing import Preprocessing
 
 # The photo of each class, among those inside scikit-image's wheel.
 PHOTOS = {"cat": "chelsea.png", "coffee": "coffee.png", "motorcycle": "motorcycle_left.png"}
@@ -82,12 +79,3 @@ def _write_crops(photo: PIL.Image.Image, folder: Path) -> None:
         box = left, top, left + side, top + side
         crop = photo.resize((SIDE, SIDE), PIL.Image.Resampling.BICUBIC, box)
         (PIL.ImageOps.mirror(crop) if number % 2 else crop).save(folder / f"{number}.png")
-
-
-def sample_photos() -> list[Raster]:
-    """Returns the ten photos behind the README's picture of the two budgets."""
-    names = "chelsea coffee astronaut rocket camera brick coins grass gravel hubble_deep_field"
-    data = import_extra("skimage.data", "demo", "The demo")
-    framing = Preprocessing(resize=256, crop=256, interpolation="bicubic")
-    framed = (framing.frame(getattr(data, name)()) for name in names.split())
-    return [np.broadcast_to(np.atleast_3d(photo), (256, 256, 3)) for photo in framed]

@@ -1,10 +1,11 @@
 """`zqba.evaluate`"""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import Any
+from pathlib import Path
 
 from zqba.app.cluster import check_address
 from zqba.app.inputs import as_list, config_of, load_targets, runtime_of
@@ -22,11 +23,13 @@ from zqba.core.storage.folders import RUN_FOLDER
 from zqba.data import Images, first_picture
 from zqba.evaluation import planning
 from zqba.evaluation.adversary import Adversary
+from zqba.evaluation.attack_cache import AttackCache
 from zqba.evaluation.checks import examine
 from zqba.evaluation.checks.sample import Sample
 from zqba.evaluation.duration import announce_duration
 from zqba.evaluation.hardening.fair_tests import TrainingImageCount, trained_against_all
 from zqba.evaluation.harness import Experiment, Harness, Targets
+from zqba.evaluation.image_folder import require_apart
 from zqba.evaluation.own_adversaries import own_adversaries
 from zqba.evaluation.reports.run_folder import write_run
 from zqba.evaluation.results.run import Run
@@ -63,34 +66,35 @@ def evaluate(options: EvaluateOptions) -> Run:
         _check_targets(options, targets, scope)
 
         if _would_flatter(options, adversaries, targets, for_setup):
-            say(
-                "A target was hardened against all of these attacks, so refined with auto runs too."
-            )
-            attacks = [*(as_list(options.attack) or _default_attacks(config)), "refined"]
-            fair: Any = {"attack": attacks, "surrogate": [*as_list(options.surrogate), AUTO]}
-            options, for_worker = replace(options, **fair), replace(for_worker, **fair)
+            say("A target was hardened against these attacks, so the default one runs too.")
+            options, for_worker = (_with_default(each, config) for each in (options, for_worker))
             adversaries = _choose_adversaries(options, config, for_setup)
+        if options.cache is not None:
+            require_apart(scope.whole_set, Path(options.cache).expanduser(), "--cache")
 
         surrogates = scope.ensemble(options)
         is_slow = any(adversary.attack.needs_surrogates for adversary in adversaries)
         sample = VisibilitySample.of(images, runs_surrogates=is_slow)
         plan = _plan(options, config, for_setup, adversaries, targets, surrogates)
-        harness = Harness(*plan, sample, omit_pictures=options.omit_pictures)
-        if options.progress and not options.ray:
+        context = {"fitted_to": surrogates.digest, **scope.record(), "versions": versions()}
+        cache = options.cache and AttackCache(Path(options.cache).expanduser().absolute(), context)
+        build = partial(
+            Harness, sample=sample, cache=cache or None, omit_pictures=options.omit_pictures
+        )
+        harness = build(*plan)
+        if options.progress and not options.ray and (not cache or cache.is_empty):
             announce_duration(harness.targets_by_adversary, images)
 
         records = harness.record(for_setup) if output else {}
         journal = open_journal(options, images, output, fitted_to=surrogates.digest, **records)
-        rebuild = partial(_rebuild, for_worker, for_setup, surrogates, sample)
+        rebuild = partial(_rebuild, for_worker, for_setup, surrogates, build)
         stream = open_stream(options, images, "Evaluating", journal, harness.shard_sizes, rebuild)
         builder, trained_on = RunBuilder(harness), TrainingImageCount(harness.targets)
         for chunk in stream.map(harness):
             builder.add(chunk, journal.cached(chunk.key, chunk.compute))
             trained_on.add(chunk.digests)
 
-        origin = {"fitted_to": surrogates.digest, "arguments": recorded(options)}
-        origin |= {**scope.record(), "versions": versions()}
-        run = builder.run(images, stream.skipped, origin)
+        run = builder.run(images, stream.skipped, context | {"arguments": recorded(options)})
         trained_on.note_in(run)
         if output:
             write_run(run, journal.files)
@@ -110,6 +114,11 @@ def _choose_adversaries(
 def _default_attacks(config: AttackConfig) -> list[str]:
     """A weaker attack never runs alone by default: it would make fragile models look safe."""
     return ["refined", "learned", planning.attack_for(config.bank)]
+
+
+def _with_default(options: EvaluateOptions, config: AttackConfig) -> EvaluateOptions:
+    attacks = [*(as_list(options.attack) or _default_attacks(config)), "refined"]
+    return replace(options, attack=attacks, surrogate=[*as_list(options.surrogate), AUTO])
 
 
 def _would_flatter(
@@ -170,11 +179,10 @@ def _plan(
 
 
 def _rebuild(
-    options: EvaluateOptions, images: Images, surrogates: Ensemble, sample: VisibilitySample
+    options: EvaluateOptions, images: Images, surrogates: Ensemble, build: Callable[..., Harness]
 ) -> Harness:
     """Loads the same models and bank on a Ray worker."""
     config = config_of(options)
     adversaries = _choose_adversaries(options, config, images)
     targets = load_targets(options, images)
-    plan = _plan(options, config, images, adversaries, targets, surrogates)
-    return Harness(*plan, sample, omit_pictures=options.omit_pictures)
+    return build(*_plan(options, config, images, adversaries, targets, surrogates))

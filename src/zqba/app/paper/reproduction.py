@@ -177,6 +177,7 @@ class Reproduction:
             output=output if trial.queries != 1 else None,
             controls=False,
             checks=False,
+            omit_pictures=True,
             queries=trial.queries,
             **self._options(trial),
         )

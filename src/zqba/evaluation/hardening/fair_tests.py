@@ -1,10 +1,8 @@
 """Keeping a later run on a hardened model from flattering it."""
 
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from zqba.core.errors import SetupWarning
 from zqba.core.tensors import Raster
 from zqba.evaluation.results.run import Run
 from zqba.models.identity import Identity
@@ -41,13 +39,7 @@ class TrainingImageCount:
                 self._counts[target] += sum(digest in hardening.digests for digest in digests)
 
     def note_in(self, run: Run) -> None:
-        """Adds the counts to the run's record of each target, and warns of any."""
+        """Adds the counts to the run's record of each target."""
         for target, record in zip(self._targets, run.settings["targets"], strict=True):
             if target.model.hardening:
                 record["hardening"]["trained_on"] = self._counts[target]
-            if self._counts[target] and target.undefended is target:
-                message = (
-                    f"{target.name} was hardened on {self._counts[target]:,} of these images, so "
-                    "its figures are too high. Test it on images that it has never seen."
-                )
-                warnings.warn(message, SetupWarning, stacklevel=4)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from zqba.core.errors import InputError, require_rate
 from zqba.evaluation.results import Result, by_target
 from zqba.evaluation.results.by_label import blind_targets, label_scores
+from zqba.evaluation.results.hardening import hardenings
 from zqba.evaluation.results.statistics import Verdict, verdict
 from zqba.evaluation.results.worst_case import CLEAN, WorstCase, counts_in_worst_case
 from zqba.models.surrogates.fit import doubt_about
@@ -176,7 +177,9 @@ def _require_conclusive(run: Run) -> None:
             f"The gate cannot pass, since images may be missing. {absences[0]} Restore the images, "
             "or remove those rows or folders."
         )
-    if doubt := doubt_about(run.surrogate_fits) or next(iter(blind_targets(run)), None):
+    overlaps = (hardening.doubt for hardening in hardenings(run).values())
+    doubts = doubt_about(run.surrogate_fits), *blind_targets(run), *overlaps
+    if doubt := next(filter(None, doubts), None):
         raise InputError(f"The gate cannot pass. {doubt}")
 
 
