@@ -13,6 +13,7 @@ from markdown_it import MarkdownIt
 from support import contents, run_of, textured
 
 import zqba
+from zqba.evaluation.hardening.job import CAVEATS
 from zqba.evaluation.reports import markdown
 from zqba.evaluation.reports.command_line import command_line
 from zqba.evaluation.reports.conclusions import conclude, conclude_comparison
@@ -29,8 +30,10 @@ HARDENING = {
     "images": 200,
     "table": [
         {"test": "Clean", "before": 0.91, "after": 0.893},
-        {"test": "Unseen surrogates", "before": None, "after": 0.617},
+        {"test": "Unseen surrogates", "before": 0.1, "after": 0.617},
     ],
+    "budget": {"min_ssim": 0.95, "max_linf": 2},
+    "caveats": CAVEATS,
 }
 
 
@@ -135,6 +138,14 @@ def test_a_hardened_target_shows_its_table_and_its_limits(run, tmp_path):
         for words in ("89.3%", "61.7%", "ResNet-18, ViT-S", "transfer only", "on 7 of these"):
             assert words in text
     assert hardened().doubts == run.doubts
+    assert "hardened on 7" in both.obstacles[0]
+    assert "another budget" in leaky.to_markdown()
+    assert "another budget" not in hardened(budget={"min_ssim": 0.6, "max_linf": 16}).to_markdown()
+
+
+def test_an_attack_outside_the_worst_case_keeps_the_verdict_from_being_good():
+    tone, text = conclusion_of(run_of([0] * 200, refined=flipping(0), square=flipping(150)))
+    assert (tone, "It falls to square" in text) == ("unsure", True)
 
 
 def test_the_page_is_rebuilt_from_the_run_and_its_command_repeats_it(project, run_command):

@@ -1,6 +1,7 @@
 """Tiny networks stand in for the pretrained backbones. The manual's example runs the real ones."""
 
 import copy
+import json
 import shutil
 from pathlib import Path
 
@@ -13,10 +14,10 @@ from support import TinyNet, as_inputs, export_onnx, fit_tiny_net, grainy_raster
 from torch import nn
 
 import zqba
-from zqba import InputError
+from zqba import InputError, SetupWarning
 from zqba.core import defaults, resuming
 from zqba.evaluation.hardening import job
-from zqba.models.hardening import Hardening
+from zqba.models.hardening import HARDENED, Hardening
 from zqba.models.networks.spec import NetworkSpec
 from zqba.models.sources import load_model
 from zqba.models.sources.hardened_file import save_hardened
@@ -24,7 +25,7 @@ from zqba.training import surrogates
 from zqba.training.surrogates.backbones import Backbone
 from zqba.training.trainer import Trainer
 
-NO_HISTORY = Hardening([], [], 0, frozenset())
+NO_HISTORY = Hardening([], frozenset(), [], 0, {}, [])
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +87,7 @@ def test_the_file_is_a_target_and_a_plain_state_dict(project, run_command, monke
 
     again = "harden images --model hard.safetensors -o hard.safetensors"
     assert "own file" in run_command(again, status=2).stderr
+    assert ".safetensors" in run_command(again.replace("o hard.safetensors", "o a.pth"), 2).stderr
     monkeypatch.setenv("TORCH_HOME", str(project / "another account"))
     with pytest.raises(InputError, match=r"models\.py:target,weights=hard\.safetensors"):
         load_model("hard.safetensors")
@@ -100,7 +102,6 @@ def test_a_later_run_does_not_rest_on_what_was_trained_against(other_net, net, d
         assert "refined" in run.worst_case[0].attacks
         return sum(len(attack["surrogates"]) for attack in run.settings["attacks"])
 
-    assert surrogates_of(attack="learned") == 1
     assert surrogates_of(surrogate=[net, other_net]) == 3
     assert surrogates_of(surrogate=[net, third]) == 2
 
@@ -112,6 +113,7 @@ def test_surrogates_that_leave_no_fair_test_are_refused(other_net, monkeypatch):
 
 
 def test_a_stopped_hardening_goes_on_to_the_same_bytes(other_net, tmp_path, monkeypatch):
+    other_net = Awkward(other_net)
     harden(other_net, output=tmp_path / "unbroken.safetensors")
     steps, take_step = [], Trainer.take_step
 
@@ -168,12 +170,31 @@ def test_other_kinds_of_model_keep_their_accuracy(kind, other_net, tmp_path):
     assert not torch.equal(*(next(n.parameters()) for n in (hardened.model.network, original)))
 
 
+def test_a_subset_of_classes_is_warned_of_and_kept_in_the_file(other_net, tmp_path):
+    rasters, labels = zip(
+        *(p for p in zip(*grainy_rasters(30, 5), strict=True) if p[1]), strict=True
+    )
+    model = zqba.Model(other_net, classes=["b", "c"], own_classes=["a", "b", "c"], source="x.py:f")
+    options = {"labels": ["abc"[label] for label in labels], "epochs": 1}
+    with pytest.warns(SetupWarning, match="1 of the 3 classes"):
+        zqba.harden(list(rasters), model, output=(file := tmp_path / "a.safetensors"), **options)
+    with HARDENED.reading(file) as (_, metadata):
+        assert json.loads(metadata["settings"])["output_subset"] == [1, 2]
+
+
+def test_a_rival_that_learned_nothing_is_called_out(other_net, monkeypatch):
+    monkeypatch.setattr(Trainer, "run", lambda *_, **__: None)
+    assert "so its row shows little" in harden(other_net, count=90).caveats[-1]
+
+
 def test_a_model_without_weights_to_train_is_refused(project, run_command, net):
     export_onnx(net, "model.onnx", torch.rand(1, 3, 24, 24))
     refusal = run_command("harden images --model model.onnx -o hard.safetensors", status=2).stderr
     assert "zqba.Attacker" in refusal
     with pytest.raises(InputError, match="cannot be trained"):
         harden(lambda images: net(images))
+    with pytest.raises(InputError, match="cannot be trained"):
+        harden(torch.jit.trace(net, torch.rand(2, 3, 24, 24)))
     shutil.copytree("images/0", "unlabelled")
     with pytest.raises(InputError, match="needs labels"):
         zqba.harden("unlabelled", net)

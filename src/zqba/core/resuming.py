@@ -181,7 +181,7 @@ def _restore(work: Optimisation, path: Path) -> int:
         for name, optimiser in work.optimisers.items():
             for index, weight in enumerate(optimiser.param_groups[0]["params"]):
                 if not (state := part(f"{name}/{index}", tensors)):
-                    raise KeyError(f"{name}/{index}")
+                    continue  # No gradient has reached it, as with an unused head.
                 # A file stores no memory layout, and the optimisers count on the weight's.
                 optimiser.state[weight] = {
                     key: torch.empty_like(weight).copy_(value) if value.ndim else value

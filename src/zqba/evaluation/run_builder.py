@@ -34,13 +34,16 @@ class RunBuilder:
         self._visibility = harness.visibility_sample
         self._names = _distinct_names(list(harness.targets))
         self._rows: dict[Experiment, list[pa.RecordBatch]] = defaultdict(list)
-        self._reservoir = Reservoir()
+        self._reservoir, self._trained_on = Reservoir(), Counter[Target]()
         self._digest = 0  # A sum, so that the order of the images does not matter.
 
     def add(self, chunk: Chunk[Arrays], outcome: Arrays) -> None:
         for entry, digest in zip(chunk.entries, chunk.digests, strict=True):
             described = f"{entry.id} {entry.label} {digest}".encode()
             self._digest += int.from_bytes(hashlib.sha256(described).digest()[:8])
+        for target in self._targets:
+            if hardening := target.model.hardening:
+                self._trained_on[target] += sum(d in hardening.digests for d in chunk.digests)
         ids = [entry.id for entry in chunk.entries]
         for number, experiment in enumerate(self._experiments):
             self._rows[experiment].append(self._as_rows(experiment, ids, part(number, outcome)))
@@ -142,7 +145,10 @@ class RunBuilder:
         for label, output in self._targets[target].items():
             names[output] = _class_name(own[output]) if own else str(label)
         listed = {str(output): name for output, name in sorted(names.items())}
-        return target.record() | {"name": self._names[target], "class_names": listed}
+        record = target.record() | {"name": self._names[target], "class_names": listed}
+        if hardening := target.model.hardening:
+            record["hardening"] = hardening.record() | {"trained_on": self._trained_on[target]}
+        return record
 
 
 def _class_name(name: str) -> str:

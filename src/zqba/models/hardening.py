@@ -25,21 +25,29 @@ class Hardening:
     """The record in a hardened file.
 
     Attributes:
-        surrogates: What a run would record about each model that it was trained against.
-        table: Its accuracy before and after, on `images` held-out images.
+        surrogates: What a run would record about each model that it was trained against, and that
+            model's `source`.
         digests: A hash of each image that it was trained on.
+        table: Its accuracy before and after, on `images` held-out images, within `budget`.
+        caveats: Sentences on what that table does not show.
     """
 
-    surrogates: Sequence[Mapping[str, Any]]
-    table: Sequence[HardeningTest]
-    images: int
-    digests: frozenset[str] = field(repr=False)
+    surrogates: Sequence[Mapping[str, Any]] = ()
+    digests: frozenset[str] = field(default=frozenset(), repr=False)
+    table: Sequence[HardeningTest] = ()
+    images: int = 0
+    budget: Mapping[str, float] = field(default_factory=dict)
+    caveats: Sequence[str] = ()
 
     def record(self) -> dict[str, Any]:
         """Returns what a run stores about it."""
-        names = [surrogate["name"] for surrogate in self.surrogates]
-        table = [row._asdict() for row in self.table]
-        return {"surrogates": names, "images": self.images, "table": table}
+        return {
+            "surrogates": [surrogate["name"] for surrogate in self.surrogates],
+            "table": [row._asdict() for row in self.table],
+            "images": self.images,
+            "budget": dict(self.budget),
+            "caveats": list(self.caveats),
+        }
 
     def as_json(self) -> str:
         return json.dumps(vars(self) | {"digests": sorted(self.digests)})
@@ -48,7 +56,7 @@ class Hardening:
     def from_json(cls, text: str) -> Self:
         fields = json.loads(text)
         table = [HardeningTest(*row) for row in fields["table"]]
-        return cls(fields["surrogates"], table, fields["images"], frozenset(fields["digests"]))
+        return cls(**fields | {"table": table, "digests": frozenset(fields["digests"])})
 
 
 def hardening_in(file: str | os.PathLike[str]) -> Hardening | None:

@@ -152,7 +152,7 @@ class Runner:
             "thresholds": {str(output): at for output, at in self.decision.thresholds.items()},
             "preprocessing": asdict(model.preprocessing),
             "precision": str(model.dtype).removeprefix("torch."),
-        } | ({"hardening": model.hardening.record()} if model.hardening else {})
+        }
 
     def _inputs(self, framed: Iterable[Raster]) -> Inputs:
         return stack(framed).to(self.device).contiguous().float().div_(255)

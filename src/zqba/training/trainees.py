@@ -61,13 +61,7 @@ class Trainee:
 def new_network(spec: NetworkSpec, seed: int) -> nn.Module:
     """Builds one of `NETWORKS` with random weights, or one of timm's with its pretrained ones."""
     with seeded_from(seeds.generator(seed, "weights"), torch.device("cpu")):
-        if not spec.is_pretrained:
-            return spec.build()
-        fix = (
-            "Check the name against timm.list_pretrained(), and that huggingface.co can be reached."
-        )
-        with as_input_error(f"Cannot load {spec.network}", fix):
-            return spec.build(pretrained=True)
+        return spec.build(pretrained=True)
 
 
 def new_trainee(spec: NetworkSpec, model: Model, size: Size, device: torch.device) -> Trainee:
@@ -88,9 +82,9 @@ def new_trainee(spec: NetworkSpec, model: Model, size: Size, device: torch.devic
 
 def require_trainable(model: Model) -> nn.Module:
     network = model.network
-    if not holds_weights(network) or not any(w.is_floating_point() for w in network.parameters()):
+    if not holds_weights(network) or not _has_free_weights(network):
         raise InputError(
-            f"{model.name} cannot be trained, since it is not a torch module with weights. Give "
+            f"{model.name} cannot be trained, since it is not a plain torch module. Give "
             "the module that it was exported from or wraps. Or train it with your own code, on "
             "images from `zqba perturb --attack refined` or from `zqba.Attacker`."
         )
@@ -120,6 +114,11 @@ def copy_to_harden(original: Runner, size: Size) -> Trainee:
     settings = {"model": original.identity.digest, "size": list(size)}
     recipe = _for_size(HARDENING, size)
     return Trainee(network, original.device, lambda x: logits(x, layout), recipe, settings)
+
+
+def _has_free_weights(network: nn.Module) -> bool:
+    is_script = any(isinstance(module, torch.jit.ScriptModule) for module in network.modules())
+    return not is_script and any(weight.is_floating_point() for weight in network.parameters())
 
 
 def _for_size(recipes: tuple[Recipe, Recipe], size: Size) -> Recipe:

@@ -27,7 +27,7 @@ from zqba.evaluation.attack_cache import AttackCache
 from zqba.evaluation.checks import examine
 from zqba.evaluation.checks.sample import Sample
 from zqba.evaluation.duration import announce_duration
-from zqba.evaluation.hardening.fair_tests import TrainingImageCount, trained_against_all
+from zqba.evaluation.hardening.seen_surrogates import was_seen
 from zqba.evaluation.harness import Experiment, Harness, Targets
 from zqba.evaluation.image_folder import require_apart
 from zqba.evaluation.own_adversaries import own_adversaries
@@ -36,6 +36,7 @@ from zqba.evaluation.results.run import Run
 from zqba.evaluation.run_builder import RunBuilder
 from zqba.evaluation.sweep import with_sweep
 from zqba.evaluation.visibility_sample import VisibilitySample
+from zqba.models.runner import Runner
 from zqba.training.surrogates import AUTO, Ensemble
 
 
@@ -66,9 +67,9 @@ def evaluate(options: EvaluateOptions) -> Run:
         _check_targets(options, targets, scope)
 
         if _would_flatter(options, adversaries, targets, for_setup):
-            say("A target was hardened against these attacks, so the default one runs too.")
-            options, for_worker = (_with_default(each, config) for each in (options, for_worker))
-            adversaries = _choose_adversaries(options, config, for_setup)
+            say("A target was hardened against all these surrogates, so --surrogate auto is added.")
+            fair = [*as_list(options.surrogate), AUTO]
+            options, for_worker = (replace(each, surrogate=fair) for each in (options, for_worker))
         if options.cache is not None:
             require_apart(scope.whole_set, Path(options.cache).expanduser(), "--cache")
 
@@ -89,13 +90,11 @@ def evaluate(options: EvaluateOptions) -> Run:
         journal = open_journal(options, images, output, fitted_to=surrogates.digest, **records)
         rebuild = partial(_rebuild, for_worker, for_setup, surrogates, build)
         stream = open_stream(options, images, "Evaluating", journal, harness.shard_sizes, rebuild)
-        builder, trained_on = RunBuilder(harness), TrainingImageCount(harness.targets)
+        builder = RunBuilder(harness)
         for chunk in stream.map(harness):
             builder.add(chunk, journal.cached(chunk.key, chunk.compute))
-            trained_on.add(chunk.digests)
 
         run = builder.run(images, stream.skipped, context | {"arguments": recorded(options)})
-        trained_on.note_in(run)
         if output:
             write_run(run, journal.files)
             RUN_FOLDER.publish(journal.files, output.path)
@@ -105,32 +104,23 @@ def evaluate(options: EvaluateOptions) -> Run:
 def _choose_adversaries(
     options: EvaluateOptions, config: AttackConfig, images: Images
 ) -> list[Adversary]:
-    names = as_list(options.attack) or _default_attacks(config)
+    # A weaker attack never runs alone by default: it would make fragile models look safe.
+    names = as_list(options.attack) or ["refined", "learned", planning.attack_for(config.bank)]
     names = [name for name in names if not callable(name)]
     names += [name for name, attack in ATTACKS.items() if attack.control and options.controls]
     return planning.choose_adversaries(names, config, images)
-
-
-def _default_attacks(config: AttackConfig) -> list[str]:
-    """A weaker attack never runs alone by default: it would make fragile models look safe."""
-    return ["refined", "learned", planning.attack_for(config.bank)]
-
-
-def _with_default(options: EvaluateOptions, config: AttackConfig) -> EvaluateOptions:
-    attacks = [*(as_list(options.attack) or _default_attacks(config)), "refined"]
-    return replace(options, attack=attacks, surrogate=[*as_list(options.surrogate), AUTO])
 
 
 def _would_flatter(
     options: EvaluateOptions, adversaries: list[Adversary], targets: Targets, images: Images
 ) -> bool:
     """Whether a hardened target would meet no surrogate but those that it was trained against."""
-    named = []
-    if any(adversary.attack.needs_surrogates for adversary in adversaries):
-        named = as_list(options.surrogate) or [AUTO]
-    if AUTO in named:
+    hardenings = [target.model.hardening for target in targets if target.model.hardening]
+    named = as_list(options.surrogate) or [AUTO]
+    if not hardenings or AUTO in named or not any(a.attack.needs_surrogates for a in adversaries):
         return False
-    return trained_against_all(targets, named, first_picture(images).raster, runtime_of(options))
+    given = [Runner(model, first_picture(images).raster, runtime_of(options)) for model in named]
+    return any(all(was_seen(each, h.surrogates) for each in given) for h in hardenings)
 
 
 def _check_targets(options: EvaluateOptions, targets: Targets, scope: Scope) -> None:

@@ -40,17 +40,18 @@ class Hardened:
         model: The hardened copy, which can be given wherever a model can. Its module is `network`.
         table: A row for each `test`, with the accuracy `before` and `after`, in 0..1.
         images: How many held-out images those are measured on.
+        caveats: Sentences on what the table does not show.
         skipped: The `id` of each image that could not be read, with the `reason`.
 
     Example:
-        >>> hardened = zqba.harden("photos", "model.py:trainable", epochs=1)  # doctest: +SKIP
-        >>> hardened.table[0].test  # doctest: +SKIP
-        'Clean'
+        >>> zqba.harden("photos", "model.py:trainable", epochs=1).table[0].before
+        1.0
     """
 
     model: Model
     table: Sequence[HardeningTest]
     images: int
+    caveats: Sequence[str]
     skipped: Sequence[Skipped] = field(repr=False)
 
 
@@ -73,7 +74,11 @@ def harden(options: HardenOptions) -> Hardened:
         ['Clean', 'Unseen surrogates']
     """
     runtime, config = training_runtime(options), AttackConfig(budget_of(options), options.seed)
-    _require_another_file(options)
+    if AUTO in (named := as_list(options.surrogate)):
+        raise InputError(
+            "auto's surrogates are kept for testing the result. Leave --surrogate out."
+        )
+    _check_output(options)
     with reserve_output(HARDENED, options.output) as output:
         require_trainable(model := load_model(options.model, options.device))
         whole_set, images = training_images(options.images, options)
@@ -81,12 +86,11 @@ def harden(options: HardenOptions) -> Hardened:
             raise InputError(
                 "Hardening needs labels. Put each class in a folder, or give --labels."
             )
-        original = Target(model, first_picture(images).raster, runtime, labels)
+        sample = first_picture(images).raster
+        original = Target(model, sample, runtime, labels)
         outputs = match_task(labels, original.model, original.outputs, images.positional_classes)
         _check(original, images, outputs)
 
-        named = [each for each in as_list(options.surrogate) if each != AUTO]
-        sample = first_picture(images).raster
         records = [Runner(each, sample, runtime).record() for each in named]
         journal = open_journal(options, images, output, model=original.record(), surrogate=records)
         job = HardeningJob(
@@ -98,16 +102,19 @@ def harden(options: HardenOptions) -> Hardened:
         hardened = job.run(named)
         if output:
             save_hardened(hardened, output.path)
-    assert hardened.hardening is not None
-    return Hardened(
-        hardened, hardened.hardening.table, hardened.hardening.images, job.stream.skipped
-    )
+    record = hardened.hardening
+    assert record is not None
+    return Hardened(hardened, record.table, record.images, record.caveats, job.stream.skipped)
 
 
-def _require_another_file(options: HardenOptions) -> None:
-    """A model that was hardened before is a file that -o could otherwise replace."""
-    if options.output is None or not isinstance(options.model, str | os.PathLike):
+def _check_output(options: HardenOptions) -> None:
+    if options.output is None:
         return
+    if output_path(options.output).suffix.lower() != ".safetensors":
+        raise InputError("The weights are written as safetensors. End -o with .safetensors.")
+    if not isinstance(options.model, str | os.PathLike):
+        return
+    # A model that was hardened before is a file that -o could otherwise replace.
     name, settings = split_settings(os.fspath(options.model))
     files = name, name.partition(":")[2], settings.get("weights", "")
     if output_path(options.output).resolve() in (Path(f).expanduser().resolve() for f in files):
@@ -120,10 +127,11 @@ def _check(original: Target, images: Images, outputs: OutputsByLabel) -> None:
     if findings.problems:
         raise InputError(findings.problems[0])
     doubts = list(findings.warnings)
-    if absent := original.outputs - len(set(outputs.values())):
+    count = original.inspection.scores.outputs
+    if absent := count - len(set(outputs.values())):
         doubts.append(
-            f"{absent:,} of the {original.outputs:,} classes of {original.name} have no images "
-            "here, so hardening will teach it never to answer them. Add images of every class."
+            f"{absent:,} of the {count:,} classes of {original.name} have no images here, so the "
+            "hardened model will get them wrong. Add images of every class that you need."
         )
     for message in doubts:
         warnings.warn(message, SetupWarning, stacklevel=4)

@@ -40,7 +40,7 @@ def report(
         other: A second run on the same images.
         output: The page to write. For one run folder, its own `report.html` by default.
         omit_pictures: Leave every picture out of the page and of the result. A run's folder still
-            holds its own.
+            holds its own, and its own page is then left as it is.
 
     Returns:
         The `Run` or, for two, their `Comparison`.
@@ -62,13 +62,11 @@ def report(
         return comparison
     if page is not None:
         _write(page, run_page(opened))
-    if page is not None or isinstance(run, Run):
+    if page is not None or omit_pictures or isinstance(run, Run):
         return opened
     try:
         _write(Path(run).expanduser() / PAGE, run_page(opened))
     except OSError as error:  # A stored baseline is often read-only, and can still be judged.
-        if omit_pictures:  # The page that stays there has them.
-            raise
         warnings.warn(f"The page was not rebuilt ({describe(error)}).", SetupWarning, stacklevel=2)
     return opened
 

@@ -125,6 +125,10 @@ def report(
     from zqba.evaluation.results.gate import OUTDATED
 
     require_rate("--fail-under", fail_under)
+    if omit_pictures and not output:
+        raise InputError(
+            "The run's folder keeps its pictures. Give -o a page to write without them."
+        )
     if output and len(runs) > 2:
         raise InputError("A page compares two runs. Give two, or leave -o out.")
     if fail_if_worse is not None and len(runs) != 2:

@@ -1,5 +1,6 @@
 """What `zqba harden` prints."""
 
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,14 +10,16 @@ if TYPE_CHECKING:
 
 
 def lines(hardened: "Hardened", file: Path) -> Iterator[str]:
-    heading = f"Accuracy on {hardened.images:,} held-out images"
-    width = max(len(heading), *(len(row.test) + 2 for row in hardened.table))
-    yield f"{heading:<{width}}  Before   After"
+    from zqba.evaluation.results.statistics import wilson_interval
+
+    def cell(accuracy: float) -> str:
+        low, high = wilson_interval(round(accuracy * hardened.images), hardened.images)
+        return f"{accuracy:6.1%} ({100 * low:.0f}-{high:.0%})"
+
+    heading = f"Accuracy on {hardened.images:,} held-out images (95% CI)"
+    yield f"{heading:<46}{'Before':<19} After"
     for test, before, after in hardened.table:
-        yield f"  {test:<{width - 2}}  {before:6.1%}  {after:6.1%}"
+        yield f"  {test:<44}{cell(before):<19}{cell(after)}"
     yield ""
-    yield "This defends against changes that are made on other networks. It does not stop an"
-    yield "attacker who has the new weights or can query the model. If the old model learned from"
-    yield "these held-out images, both columns are too high. Test it on images that it never saw:"
-    yield f"  zqba evaluate TEST_IMAGES --target {file}"
-    yield f"Wrote {file}."
+    yield from hardened.caveats
+    yield f"Wrote {file}. Now run: zqba evaluate TEST_IMAGES --target {shlex.quote(str(file))}"

@@ -2,10 +2,11 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median_low
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +20,9 @@ from zqba.data import Images, Stream, first_picture, sample_sizes, usual_side
 from zqba.evaluation import planning
 from zqba.evaluation.adversary import Adversary
 from zqba.evaluation.hardening.changes import Changes, collect_changes
+from zqba.evaluation.hardening.seen_surrogates import seen_record, was_seen
 from zqba.evaluation.hardening.table import Attackers, before_and_after
-from zqba.models.hardening import Hardening
+from zqba.models.hardening import Hardening, HardeningTest
 from zqba.models.identity import share_weights
 from zqba.models.model import Model
 from zqba.models.networks.spec import NetworkSpec
@@ -29,13 +31,21 @@ from zqba.models.preprocessing import IMAGENET
 from zqba.models.runner import Runner
 from zqba.models.runtime import Runtime
 from zqba.models.sources import ModelLike
+from zqba.models.surrogates.fit import doubt_about
 from zqba.models.surrogates.objectives import Objective, OwnClasses
 from zqba.models.surrogates.surrogate import Surrogate
 from zqba.models.target import Target
 from zqba.training.examples import Examples, read_examples
 from zqba.training.surrogates import Ensemble
 from zqba.training.surrogates.backbones import HARDENING_BACKBONES, load_backbone
-from zqba.training.trainees import Trainee, copy_to_harden, new_network, new_trainee
+from zqba.training.trainees import (
+    LARGEST_SMALL_INPUT,
+    Trainee,
+    copy_to_harden,
+    new_network,
+    new_trainee,
+    require_trainable,
+)
 from zqba.training.trainer import Trainer, configure
 
 Surrogates = Mapping[Surrogate, Objective]
@@ -49,9 +59,15 @@ class Effort:
     rival_images: int  # The most that it is shown, over all its epochs.
 
 
-FOR_THUMBNAILS = Effort(4000, 500, "resnet9", 200_000)
-FOR_PHOTOS = Effort(400, 200, "timm:resnet18.a1_in1k", 6000)
+FOR_SMALL_INPUTS = Effort(4000, 500, "resnet9", 200_000)
+FOR_LARGE_INPUTS = Effort(400, 200, "timm:resnet18.a1_in1k", 6000)
 TRAINING_STEPS = 3  # Of `refined`, on each surrogate.
+LEAST_RIVAL_SHARE = 0.75  # Of the original's clean accuracy.
+CAVEATS = (
+    "Hardening defends against transfer only: changes that were prepared on other models. Someone "
+    "who has the hardened weights, or who can query them, may still succeed.",
+    "If the old model was trained on the held-out images, both columns are too high.",
+)
 
 
 @dataclass
@@ -70,43 +86,81 @@ class HardeningJob:
 
     def __post_init__(self) -> None:
         self._sample = first_picture(self.images).raster
-        self._are_thumbnails = usual_side(self.images) <= LARGEST_THUMBNAIL
-        self._effort = FOR_THUMBNAILS if self._are_thumbnails else FOR_PHOTOS
+        is_small = min(self._input_size) <= LARGEST_SMALL_INPUT
+        self._effort = FOR_SMALL_INPUTS if is_small else FOR_LARGE_INPUTS
+        # Hardening a model again adds to what it has seen.
+        self._earlier = self.original.model.hardening or Hardening()
         self.stream = Stream(self.images, "Reading", progress=self.progress)
 
     def run(self, models: Sequence[ModelLike]) -> Model:
         """Hardens against these models or, without any, against zqba's own."""
-        trainee = copy_to_harden(self.original, self._input_size)
-        seen = self._fit(models or self._own_backbones())
-        unseen = _apart_from(self._fit([]), [*seen])
-        itself = self._as_surrogate(self.original.model)
+        trainee, held_out = copy_to_harden(self.original, self._input_size), self._held_out()
+        seen, itself = self._fit(models or self._own_backbones()), self._own(self.original.model)
+        records = [*self._earlier.surrogates, *map(seen_record, [*seen, *itself])]
+        unseen = _apart_from(self._fit([]), [*seen], records)
+
         changes = self._changes([self._refined(each, TRAINING_STEPS) for each in (seen, itself)])
-
-        self._train(trainee, self._examples, changes, self.epochs, "Hardening")
-        network = copy.deepcopy(self.original.model.network)
-        network.load_state_dict(trainee.network.state_dict())  # type: ignore[attr-defined]
-        hardened = replace(self.original.model, network=network, source_digest=None)
+        hardened = self._hardened(trainee, changes)
         del trainee
+        rival = self._hardened_rival(changes)
 
+        table = self._test(hardened, held_out, unseen, rival)
+        examples, budget = self._examples, self.config.budget.record()
+        digests = self._earlier.digests.union(examples.digests[row] for row in examples.training)
+        caveats = [*CAVEATS, *self._doubts(held_out, unseen, rival)]
+        hardening = Hardening(records, digests, table, len(held_out), budget, caveats)
+        return replace(hardened, hardening=hardening)
+
+    def _held_out(self) -> Images:
+        digests, known = self._examples.digests, self._earlier.digests
+        rows = [row for row in self._examples.validation if digests[row] not in known]
+        if not rows:
+            raise InputError(
+                f"{self.original.name} was hardened on all the images that would test it. Add "
+                "new ones, or harden its original."
+            )
+        return self._subset(np.array(rows)).sample(self._effort.tested_images)
+
+    def _hardened(self, trainee: Trainee, changes: Changes) -> Model:
+        """Trains, and returns a model that differs from the original only in its weights."""
+        self._train(trainee, self._examples, changes, self.epochs, "Hardening")
+        network = copy.deepcopy(require_trainable(self.original.model))
+        network.load_state_dict(trainee.network.state_dict())
+        return replace(self.original.model, network=network, source_digest=None)
+
+    def _test(
+        self, hardened: Model, images: Images, unseen: Surrogates, rival: Surrogates
+    ) -> list[HardeningTest]:
         usual = [self._refined(unseen, defaults.AUTO_PASSES // len(unseen)), *self._without_models]
-        rival, old = ([self._refined(each)] for each in (self._hardened_rival(changes), itself))
+        by_rival = [self._refined(rival)]
+        by_old, by_new = ([self._refined(self._own(m))] for m in (self.original.model, hardened))
         tests = {
             "Clean": Attackers([], []),
             "Unseen surrogates": Attackers(usual, usual),
-            "A surrogate hardened in the same way": Attackers(rival, rival),
-            "The old model as the surrogate": Attackers(old, old),
-            "White box": Attackers(old, [self._refined(self._as_surrogate(hardened))]),
+            "A surrogate hardened in the same way": Attackers(by_rival, by_rival),
+            "The old model as the surrogate": Attackers(by_old, by_old),
+            "White box": Attackers(by_old, by_new),
         }
-        held_out = self._subset(self._examples.validation).sample(self._effort.tested_images)
         new = Target(hardened, self._sample, self.runtime)
-        table = before_and_after(
-            self.original, new, self.outputs, tests, held_out, self.journal, progress=self.progress
+        return before_and_after(
+            self.original, new, self.outputs, tests, images, self.journal, progress=self.progress
         )
-        # Hardening a model again adds to what it has seen.
-        earlier = self.original.model.hardening or Hardening([], [], 0, frozenset())
-        surrogates = [*earlier.surrogates, *(each.record() for each in (*seen, *itself))]
-        digests = earlier.digests.union(self._examples.digests[i] for i in self._examples.training)
-        return replace(hardened, hardening=Hardening(surrogates, table, len(held_out), digests))
+
+    def _doubts(self, images: Images, unseen: Surrogates, rival: Surrogates) -> Iterator[str]:
+        """A surrogate that does not know the classes makes any model look safe."""
+        if doubt := doubt_about([objective.fit for objective in unseen.values() if objective.fit]):
+            yield doubt
+        right = np.zeros(2)
+        for pictures in Stream(images):
+            for column, model in enumerate([self.original, *rival]):
+                right[column] += int(
+                    model.score(pictures, model.answers(pictures, self.outputs)).correct.sum()
+                )
+        if right[1] < LEAST_RIVAL_SHARE * right[0]:
+            yield (
+                f"The hardened surrogate is right on only {right[1] / len(images):.0%} of the "
+                "clean images, so its row shows little."
+            )
 
     @cached_property
     def _input_size(self) -> Size:
@@ -126,7 +180,8 @@ class HardeningJob:
         return replace(self.images, entries=[self._examples.entries[row] for row in rows])
 
     def _own_backbones(self) -> list[ModelLike]:
-        return [load_backbone(b, for_thumbnails=self._are_thumbnails) for b in HARDENING_BACKBONES]
+        is_small = usual_side(self.images) <= LARGEST_THUMBNAIL
+        return [load_backbone(each, for_thumbnails=is_small) for each in HARDENING_BACKBONES]
 
     def _fit(self, models: Sequence[ModelLike]) -> Surrogates:
         images = self._subset(self._examples.training)
@@ -134,7 +189,8 @@ class HardeningJob:
             models, images, self.runtime, self.config.seed, progress=self.progress
         ).load()
 
-    def _as_surrogate(self, model: Model) -> Surrogates:
+    def _own(self, model: Model) -> Surrogates:
+        """Makes a surrogate of a model that has the original's outputs."""
         return {Surrogate(model, self._sample, self.runtime): OwnClasses(self.outputs)}
 
     def _refined(self, surrogates: Surrogates, steps: int = defaults.REFINING_STEPS) -> Adversary:
@@ -183,15 +239,18 @@ class HardeningJob:
         trainee = replace(trainee, recipe=trainee.recipe._replace(validates=False))
         epochs = min(math.ceil(most / len(few)), self.epochs)
         self._train(trainee, replace(examples, training=few), changes, epochs, "Hardening a rival")
-        return self._as_surrogate(replace(rival, name="The hardened rival"))
+        return self._own(replace(rival, name="The hardened rival"))
 
 
-def _apart_from(surrogates: Surrogates, seen: Sequence[Runner]) -> Surrogates:
+def _apart_from(
+    surrogates: Surrogates, seen: Sequence[Runner], records: Sequence[Mapping[str, Any]]
+) -> Surrogates:
     """Leaves out any that is, or began as, one of the `seen` networks."""
     unseen = {
         surrogate: objective
         for surrogate, objective in surrogates.items()
-        if not any(share_weights(surrogate.weights, other.weights) for other in seen)
+        if not was_seen(surrogate, records)
+        and not any(share_weights(surrogate.weights, other.weights) for other in seen)
     }
     if not unseen:
         raise InputError(

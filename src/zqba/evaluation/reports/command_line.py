@@ -1,5 +1,6 @@
 """The command that repeats a run."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +18,7 @@ def command_line(arguments: Mapping[str, Any]) -> str | None:
         option = flag_of(name)
         in_memory = isinstance(given, list) and name in ("images", "labels")
         for value in given if isinstance(given, list) else [given]:
-            if in_memory or str(value).startswith("<"):
+            if in_memory or re.fullmatch(r"<\w+>", str(value)):
                 return None
             if name == "images":  # A folder whose name starts with a dash would be an option.
                 words.append(f"./{value}" if value.startswith("-") else value)

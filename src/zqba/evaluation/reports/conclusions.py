@@ -134,6 +134,10 @@ def _why_unsure(found: Findings, most_flipped: float) -> str | None:
         gate.below(found.run, 0, ignore_skipped=True)
     except InputError as no_evidence:
         return str(no_evidence)
+    for other in gate.gated_figures(found.run):
+        is_beyond = isinstance(other, Result) and other.target == found.target
+        if is_beyond and (other.success_rate or 0) > FRAGILE:
+            return f"It falls to {other.attack}, so it is safe only from attackers who know less."
     if most_flipped >= FRAGILE:
         return (
             f"With {found.leading.images:,} images, the true share that flips could be as high as "

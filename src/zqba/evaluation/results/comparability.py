@@ -8,6 +8,7 @@ import numpy as np
 from zqba.core.defaults import WHITE_BOX_ATTACK
 from zqba.core.errors import InputError
 from zqba.evaluation.results import Result, by_target
+from zqba.evaluation.results.hardening import hardenings
 from zqba.evaluation.results.run import Run
 from zqba.evaluation.results.worst_case import is_query_attack
 
@@ -52,6 +53,9 @@ def obstacles(first: Run, second: Run, pairs: Sequence[Pair]) -> Iterator[str]:
         yield "the runs have no labels, so a model that ignores its input would look the best"
     if not all("images_digest" in run.settings for run in (first, second)):
         yield "a run is too old to show which pixels it was made on"
+    for found in (each for run in (first, second) for each in hardenings(run).values()):
+        if found.trained_on:
+            yield f"{found.target} was hardened on {found.trained_on:,} of these images"
     ours, theirs = _attack_records(first), _attack_records(second)
     if unpaired := ours.keys() ^ theirs.keys():
         yield f"only one run has the attacks {', '.join(sorted(unpaired))}"

@@ -11,14 +11,16 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Hardening:
+class HardenedTarget:
     """How one target was hardened.
 
     Attributes:
         surrogates: The names of those that it was trained against.
         trained_on: How many of the run's images it was trained on.
         images: How many validation images `table` was measured on.
-        table: For each `test`, the accuracy `before` and `after` hardening, or None.
+        table: For each `test`, the accuracy `before` and `after` hardening.
+        budget: That of the table's attacks.
+        caveats: Sentences on what the table does not show.
     """
 
     target: str
@@ -26,6 +28,8 @@ class Hardening:
     trained_on: int
     images: int
     table: Sequence[Mapping[str, Any]]
+    budget: Mapping[str, float]
+    caveats: Sequence[str]
 
     @property
     def doubt(self) -> str | None:
@@ -37,11 +41,10 @@ class Hardening:
         )
 
 
-def hardenings(run: Run) -> dict[str, Hardening]:
+def hardenings(run: Run) -> dict[str, HardenedTarget]:
     """Returns those of a run's targets, leaving out their copies behind a defence."""
-    fields = "surrogates", "trained_on", "images", "table"
     return {
-        target["name"]: Hardening(target["name"], *(target["hardening"][name] for name in fields))
+        target["name"]: HardenedTarget(target["name"], **target["hardening"])
         for target in run.settings.get("targets", ())
         if target.get("hardening") and not target.get("defence")
     }

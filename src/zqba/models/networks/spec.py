@@ -8,12 +8,16 @@ from torch import nn
 from torch.utils._pytree import tree_leaves
 
 from zqba.core.images import LARGEST_THUMBNAIL
+from zqba.core.library_errors import as_input_error
 from zqba.models.networks import NETWORKS, TIMM_NAME
 from zqba.models.networks.resnet9 import ResNet9
 from zqba.models.networks.wide_resnet import WideResNet
 
 OWN_NETWORKS: dict[str, Callable[[int], nn.Module]] = {"wrn28-10": WideResNet, "resnet9": ResNet9}
 SMALL_STEM_STRIDE = 8
+TIMM_ADVICE = (
+    "Check the name against timm.list_pretrained(), and that huggingface.co can be reached."
+)
 # Blocks that start close to the identity make a deep network learn as fast as a shallow one.
 FIRST_RESIDUAL_SCALE = 0.2
 
@@ -45,7 +49,10 @@ class NetworkSpec:
         return SMALL_STEM_STRIDE if self.small_stem else NETWORKS[self.network].stride
 
     def build(self, *, pretrained: bool = False) -> nn.Module:
-        """Builds the network. It draws any random weights from torch's global generator."""
+        """Builds the network, with random weights from torch's global generator.
+
+        Only timm's networks can be `pretrained`.
+        """
         if self.is_pretrained:
             return self._build_timm(pretrained)
         from torchvision.models import get_model
@@ -74,9 +81,10 @@ class NetworkSpec:
         import timm
 
         name = self.network.removeprefix("timm:")
-        has_one_size = getattr(timm.models.get_pretrained_cfg(name), "fixed_input_size", False)
-        sized: dict[str, Any] = {"img_size": self.side} if self.side and has_one_size else {}
-        network: Any = timm.create_model(name, pretrained, num_classes=self.outputs, **sized)
+        with as_input_error(f"Cannot load {self.network}", TIMM_ADVICE):
+            is_fixed = getattr(timm.models.get_pretrained_cfg(name), "fixed_input_size", False)
+            sized: dict[str, Any] = {"img_size": self.side} if self.side and is_fixed else {}
+            network: Any = timm.create_model(name, pretrained, num_classes=self.outputs, **sized)
         # The errors of a random head would flow back, and spoil the pretrained layers.
         for head in tree_leaves(network.get_classifier()):
             for weight in head.parameters():

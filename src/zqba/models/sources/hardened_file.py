@@ -7,12 +7,13 @@ that link is kept in the cache of the account that hardened it, under the file's
 
 import json
 import re
+import warnings
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
 
-from zqba.core.errors import InputError
+from zqba.core.errors import InputError, SetupWarning, describe
 from zqba.core.storage.privacy import shareable
 from zqba.models.hardening import HARDENED, Hardening
 from zqba.models.model import Model
@@ -26,7 +27,7 @@ from zqba.models.sources.weights import holds_weights
 PUBLISHED = re.compile(r"(timm|torchvision):[\w.]+|hf:\w[\w.-]*/\w[\w.-]*")
 STORED_SETTINGS = (
     *("classes", "own_classes", "offset", "channels"),
-    *("output", "task", "threshold", "positive"),
+    *("output", "output_subset", "task", "threshold", "positive"),
 )
 
 
@@ -41,9 +42,14 @@ def save_hardened(model: Model, path: Path) -> None:
     metadata = {key: json.dumps(value) for key, value in contents.items()}
     metadata["hardening"] = model.hardening.as_json()
     HARDENED.write(path, model.network.state_dict(), metadata)
-    if model.source and not _is_published(model.source):
+    if model.source is None or _is_published(model.source):
+        return
+    try:
         (link := _link_of(path)).parent.mkdir(parents=True, exist_ok=True)
         link.write_text(json.dumps(model.source))
+    except OSError as error:  # The file is whole, and hours of work should not end in an error.
+        message = f"Cannot write {link} ({describe(error)}). {_how_to_open(path, model.source)}"
+        warnings.warn(message, SetupWarning, stacklevel=4)
 
 
 def load(name: str, _settings: Settings) -> Model:
@@ -56,8 +62,7 @@ def load(name: str, _settings: Settings) -> Model:
         if not (link := _link_of(path)).is_file():
             raise InputError(
                 f"{path} has the weights of a network that takes your own code or files to build, "
-                "and zqba runs none unasked. Give the model as you gave it to `harden`, and add "
-                f"the setting weights={path}, as in {source or 'model.py:build'},weights={path}."
+                f"and zqba runs none unasked. {_how_to_open(path, source)}"
             )
         source = json.loads(link.read_text())
     if source in NETWORKS:
@@ -68,6 +73,12 @@ def load(name: str, _settings: Settings) -> Model:
         size = {"size": f"{height}x{width}"} if preprocessing.resize else {}
         model = load_named(source, {"weights": str(path), **size})
     return replace(model, name="", preprocessing=preprocessing, hardening=hardening, **settings)
+
+
+def _how_to_open(path: Path, source: str | None) -> str:
+    if source is None:
+        return f"Give it as FILE.py:FUNCTION,weights={path}, or as the `weights` of a zqba.Model."
+    return f"Give the model as {source},weights={path}, with any settings that it had."
 
 
 def _is_published(source: str) -> bool:

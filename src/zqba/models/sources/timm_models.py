@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from zqba.core.errors import InputError
 from zqba.core.library_errors import as_input_error
 from zqba.models.model import Model
+from zqba.models.networks.spec import TIMM_ADVICE
 from zqba.models.outputs.classes import imagenet_classes
 from zqba.models.preprocessing import Preprocessing
 from zqba.models.sources.metadata import class_names
@@ -133,7 +134,7 @@ def _classes(config: dict[str, Any], outputs: int | None) -> Sequence[str] | Non
 def _create(name: str, **options: Any) -> Any:
     import timm
 
-    fix = "Check the name against timm.list_pretrained(), and that huggingface.co can be reached."
+    fix = TIMM_ADVICE
     if name.startswith("timm:local-dir:"):
         fix = "The folder needs config.json and the weights."
     with as_input_error(f"Cannot load {name}", fix):
