@@ -11,7 +11,7 @@ AUTO_PASSES = 25  # For those of `--surrogate auto` together.
 TARGETED_EFFORT = 4  # An attack toward or from chosen classes gets so many times those passes.
 LEARNING_STEPS = 600
 CACHE_GIGABYTES = 4
-EPOCHS, FINE_TUNING_EPOCHS, HARDENING_EPOCHS = 12, 6, 10
+EPOCHS, FINE_TUNING_EPOCHS, HARDENING_EPOCHS = 12, 6, 8
 SWEPT_FLOORS = {
     "min_ssim": (0.99, 0.98, 0.97, 0.95, 0.93, 0.9),
     "min_jod": (9.9, 9.8, 9.7, 9.5, 9.25, 9.0),

@@ -1,8 +1,9 @@
 """The one training loop: from scratch, from pretrained weights, or on attacked images."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,9 @@ from zqba.core.global_random import seeded_from
 from zqba.core.images import Size, scaled_size
 from zqba.core.progress import progress_bar
 from zqba.core.resuming import Tensors, optimise, part, prefixed
-from zqba.core.tensors import Inputs, Logits, PerImage, Pixels, Rows
+from zqba.core.tensors import Inputs, Logits, PerImage
 from zqba.models.runtime import Runtime, bfloat16_pays
+from zqba.training.adversarial_images import AdversarialImages
 from zqba.training.augmentation import augment
 from zqba.training.examples import Examples
 from zqba.training.muon import Muon
@@ -34,9 +36,6 @@ SIDE_SHARES = {0.3: 0.5, 0.6: 0.75}  # Up to which share of the training, which 
 # A short training underfits, and erasing parts of its images would only slow it.
 ERASING_EPOCHS, ERASED_SHARE = 20, 0.4
 LEAST_STEPS_PER_EPOCH = 16  # A small set gets small batches, or it would get too few steps.
-
-# From a batch, and its rows among the examples, to the pixels that are trained on in its place.
-Perturb = Callable[[Pixels, Rows, np.random.Generator], Pixels]
 
 
 @dataclass(frozen=True)
@@ -71,10 +70,10 @@ class Trainer:
         trainee: Trainee,
         examples: Examples,
         config: TrainingConfig,
-        perturb: Perturb | None = None,
+        adversarial: AdversarialImages | None = None,
     ) -> None:
         self._trainee, self._examples, self._config = trainee, examples, config
-        self._network, self._perturb = trainee.network, perturb
+        self._network, self._adversarial = trainee.network, adversarial
         self.settings = {**trainee.settings, **asdict(config), "images": examples.digest}
         self.optimisers = _optimisers(self._network, config.bfloat16)
         self._steps_per_epoch = max(len(examples.training) // config.batch_size, 1)
@@ -121,13 +120,12 @@ class Trainer:
                 module.momentum = max(1 / (step + 1), BATCH_NORM_MOMENTUM)
 
         pixels, labels = examples.batch(rows, self._trainee.device)
-        if self._perturb:
-            pixels = self._perturb(pixels, rows, random)
+        if self._adversarial:
+            pixels = self._adversarial.of(pixels, partial(self._loss, labels), random)
         # Each image is mirrored in every second epoch, which repeats less than tossing a coin.
         mirrored = ((rows + epoch) % 2 == 1) & config.mirror
         erased_share = ERASED_SHARE if config.epochs >= ERASING_EPOCHS else 0
-        logits = self._logits(augment(pixels, mirrored, self._size(step), erased_share, random))
-        loss = _loss(logits, labels, self._trainee.recipe.label_smoothing)
+        loss = self._loss(labels, augment(pixels, mirrored, self._size(step), erased_share, random))
         if not loss.isfinite():
             raise InputError("Training diverged. Try --precision fp32, or a larger --batch-size.")
         loss.backward()
@@ -163,11 +161,12 @@ class Trainer:
         with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self._config.bfloat16):
             return self._trainee.logits(inputs).float()
 
-
-def _loss(logits: Logits, labels: PerImage, smoothing: float) -> Tensor:
-    if labels.ndim > 1:
-        return F.binary_cross_entropy_with_logits(logits, labels.float())
-    return F.cross_entropy(logits, labels, label_smoothing=smoothing)
+    def _loss(self, labels: PerImage, inputs: Inputs) -> Tensor:
+        """There may be inputs for only the first of the labels."""
+        logits, labels = self._logits(inputs), labels[: len(inputs)]
+        if labels.ndim > 1:
+            return F.binary_cross_entropy_with_logits(logits, labels.float())
+        return F.cross_entropy(logits, labels, label_smoothing=self._trainee.recipe.label_smoothing)
 
 
 def _optimisers(network: nn.Module, bfloat16: bool) -> dict[str, torch.optim.Optimizer]:

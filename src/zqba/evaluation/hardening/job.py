@@ -19,7 +19,7 @@ from zqba.core.tensors import Raster, Rows
 from zqba.data import Images, Stream, first_picture, sample_sizes, usual_side
 from zqba.evaluation import planning
 from zqba.evaluation.adversary import Adversary
-from zqba.evaluation.hardening.changes import Changes, collect_changes
+from zqba.evaluation.hardening.changes import collect_changes
 from zqba.evaluation.hardening.seen_surrogates import seen_record, was_seen
 from zqba.evaluation.hardening.table import Attackers, before_and_after
 from zqba.models.hardening import Hardening, HardeningTest
@@ -35,6 +35,7 @@ from zqba.models.surrogates.fit import doubt_about
 from zqba.models.surrogates.objectives import Objective, OwnClasses
 from zqba.models.surrogates.surrogate import Surrogate
 from zqba.models.target import Target
+from zqba.training.adversarial_images import AdversarialImages
 from zqba.training.examples import Examples, read_examples
 from zqba.training.surrogates import Ensemble
 from zqba.training.surrogates.backbones import HARDENING_BACKBONES, load_backbone
@@ -53,15 +54,19 @@ Surrogates = Mapping[Surrogate, Objective]
 
 @dataclass(frozen=True)
 class Effort:
+    """How a job is scaled to the size of the model's input."""
+
     attacked_images: int
+    step_levels: float
     tested_images: int
     rival: str  # The network that an attacker hardens in the same way.
     rival_images: int  # The most that it is shown, over all its epochs.
 
 
-FOR_SMALL_INPUTS = Effort(4000, 500, "resnet9", 200_000)
-FOR_LARGE_INPUTS = Effort(400, 200, "timm:resnet18.a1_in1k", 6000)
+FOR_SMALL_INPUTS = Effort(3000, 3.0, 400, "resnet9", 100_000)
+FOR_LARGE_INPUTS = Effort(300, 1.5, 150, "timm:resnet18.a1_in1k", 3800)
 TRAINING_STEPS = 3  # Of `refined`, on each surrogate.
+WITHOUT_MODELS = "learned", "noise", "checkerboard"
 LEAST_RIVAL_SHARE = 0.75  # Of the original's clean accuracy.
 CAVEATS = (
     "Hardening defends against transfer only: changes that were prepared on other models. Someone "
@@ -99,7 +104,8 @@ class HardeningJob:
         records = [*self._earlier.surrogates, *map(seen_record, [*seen, *itself])]
         unseen = _apart_from(self._fit([]), [*seen], records)
 
-        changes = self._changes([self._refined(each, TRAINING_STEPS) for each in (seen, itself)])
+        attacks = [self._refined(each, TRAINING_STEPS) for each in (seen, itself)]
+        changes = self._changes([*attacks, *self._plain("learned")])
         hardened = self._hardened(trainee, changes)
         del trainee
         rival = self._hardened_rival(changes)
@@ -121,7 +127,7 @@ class HardeningJob:
             )
         return self._subset(np.array(rows)).sample(self._effort.tested_images)
 
-    def _hardened(self, trainee: Trainee, changes: Changes) -> Model:
+    def _hardened(self, trainee: Trainee, changes: AdversarialImages) -> Model:
         """Trains, and returns a model that differs from the original only in its weights."""
         self._train(trainee, self._examples, changes, self.epochs, "Hardening")
         network = copy.deepcopy(require_trainable(self.original.model))
@@ -131,7 +137,10 @@ class HardeningJob:
     def _test(
         self, hardened: Model, images: Images, unseen: Surrogates, rival: Surrogates
     ) -> list[HardeningTest]:
-        usual = [self._refined(unseen, defaults.AUTO_PASSES // len(unseen)), *self._without_models]
+        usual = [
+            self._refined(unseen, defaults.AUTO_PASSES // len(unseen)),
+            *self._plain(*WITHOUT_MODELS),
+        ]
         by_rival = [self._refined(rival)]
         by_old, by_new = ([self._refined(self._own(m))] for m in (self.original.model, hardened))
         tests = {
@@ -194,26 +203,25 @@ class HardeningJob:
         return {Surrogate(model, self._sample, self.runtime): OwnClasses(self.outputs)}
 
     def _refined(self, surrogates: Surrogates, steps: int = defaults.REFINING_STEPS) -> Adversary:
-        (adversary,) = planning.choose_adversaries(["refined"], self.config, self.images)
-        return adversary.with_config(surrogates=surrogates, steps=steps)
+        return self._plain("refined")[0].with_config(surrogates=surrogates, steps=steps)
 
-    @cached_property
-    def _without_models(self) -> list[Adversary]:
-        names = "learned", "noise", "checkerboard"
-        return planning.choose_adversaries(names, self.config, self.images)
+    def _plain(self, *attacks: str) -> list[Adversary]:
+        return planning.choose_adversaries(attacks, self.config, self.images)
 
-    def _changes(self, adversaries: Sequence[Adversary]) -> Changes:
-        examples, random = self._examples, seeds.generator(self.config.seed, "attacked")
-        rows = np.sort(random.permutation(examples.training)[: self._effort.attacked_images])
-        levels = collect_changes(
-            adversaries, self._subset(rows), self._frame, self.journal, progress=self.progress
+    def _changes(self, adversaries: Sequence[Adversary]) -> AdversarialImages:
+        images = self._subset(self._examples.training).sample(self._effort.attacked_images)
+        found = collect_changes(
+            adversaries, images, self._frame, self.journal, progress=self.progress
         )
-        own = np.full((len(examples.labels), len(adversaries)), -1)
-        own[rows] = np.arange(len(levels)).reshape(len(rows), -1)
-        return Changes(levels, own)
+        return AdversarialImages(found, self._effort.step_levels)
 
     def _train(
-        self, trainee: Trainee, examples: Examples, changes: Changes, epochs: int, activity: str
+        self,
+        trainee: Trainee,
+        examples: Examples,
+        changes: AdversarialImages,
+        epochs: int,
+        activity: str,
     ) -> None:
         config = configure(
             trainee,
@@ -223,11 +231,11 @@ class HardeningJob:
             mirror=self.mirror,
             seed=self.config.seed,
         )
-        trainer = Trainer(trainee, examples, config, changes.add_to)
+        trainer = Trainer(trainee, examples, config, changes)
         state = self.journal.state_file(f"{activity} {trainer.settings}")
         trainer.run(state, activity, progress=self.progress)
 
-    def _hardened_rival(self, changes: Changes) -> Surrogates:
+    def _hardened_rival(self, changes: AdversarialImages) -> Surrogates:
         """Trains another network on the same images and changes, as an attacker could."""
         examples, most, seed = self._examples, self._effort.rival_images, self.config.seed
         few = seeds.generator(seed, "rival").permutation(examples.training)[:most]
