@@ -52,7 +52,7 @@ BACKBONES = (
 )
 # `harden` trains against other and smaller ones, so that the default attack stays a fair test.
 HARDENING_BACKBONES = (
-    Backbone("DeiT-Ti", "timm/deit_tiny_patch16_224.fb_in1k", 96, squashes=True),
+    Backbone("ViT-Ti", "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k", 96, squashes=True),
     Backbone("MobileNetV3-S", "timm/mobilenetv3_small_100.lamb_in1k", 96),
 )
 
