@@ -1,4 +1,5 @@
 import hashlib
+import math
 import multiprocessing
 import os
 
@@ -10,8 +11,10 @@ from typer.testing import CliRunner
 import zqba
 from zqba.app.cli import app
 from zqba.budget import visibility
+from zqba.core import resuming
 from zqba.core.resuming import Journal
 from zqba.models.sources import load_model
+from zqba.training.trainer import Trainer
 
 # Ray reads these when any test first imports it: loopback only, on any system, and no reports.
 os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
@@ -100,6 +103,26 @@ def fill_disk_at_third_chunk(monkeypatch):
         return keep(*arguments)
 
     return lambda: monkeypatch.setattr(Journal, "cached", until_full)
+
+
+@pytest.fixture
+def stop_training_at(monkeypatch):
+    """Call it with the attempts at a step that are interrupted. It returns a list of them all."""
+    steps, take_step = [], Trainer.take_step
+
+    def stop_at(*attempts):
+        def step_or_stop(trainer, step):
+            steps.append(step)
+            if len(steps) in attempts:
+                raise KeyboardInterrupt
+            take_step(trainer, step)
+
+        monkeypatch.setattr(Trainer, "take_step", step_or_stop)
+        monkeypatch.setattr(resuming, "LEAST_SAVE_INTERVAL", 0)
+        monkeypatch.setattr(resuming, "SAVING_SHARE", math.inf)
+        return steps
+
+    return stop_at
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from support import contents, run_of, textured
 
 import zqba
-from zqba.evaluation.hardening.job import CAVEATS
+from zqba.evaluation.hardening.table import CAVEATS
 from zqba.evaluation.reports import markdown
 from zqba.evaluation.reports.command_line import command_line
 from zqba.evaluation.reports.conclusions import conclude, conclude_comparison

@@ -15,7 +15,7 @@ from torch import nn
 
 import zqba
 from zqba import InputError, SetupWarning
-from zqba.core import defaults, resuming
+from zqba.core import defaults
 from zqba.evaluation.hardening import job
 from zqba.models.hardening import HARDENED, Hardening
 from zqba.models.networks.spec import NetworkSpec
@@ -112,20 +112,10 @@ def test_surrogates_that_leave_no_fair_test_are_refused(other_net, monkeypatch):
         harden(other_net)
 
 
-def test_a_stopped_hardening_goes_on_to_the_same_bytes(other_net, tmp_path, monkeypatch):
+def test_a_stopped_hardening_goes_on_to_the_same_bytes(other_net, tmp_path, stop_training_at):
     other_net = Awkward(other_net)
     harden(other_net, output=tmp_path / "unbroken.safetensors")
-    steps, take_step = [], Trainer.take_step
-
-    def step_and_stop(trainer, step):
-        steps.append(step)
-        if len(steps) in (2, 6):  # In the model's training, and then in the rival's.
-            raise KeyboardInterrupt
-        take_step(trainer, step)
-
-    monkeypatch.setattr(Trainer, "take_step", step_and_stop)
-    monkeypatch.setattr(resuming, "LEAST_SAVE_INTERVAL", 0)
-    monkeypatch.setattr(resuming, "SAVING_SHARE", np.inf)
+    steps = stop_training_at(2, 6)  # In the model's training, and then in the rival's.
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             harden(other_net, output=tmp_path / "stopped.safetensors")

@@ -9,7 +9,6 @@ from torch import nn
 
 import zqba
 from zqba import InputError
-from zqba.core import resuming
 from zqba.data import Stream, open_images
 from zqba.models.checkpoints import load_checkpoint
 from zqba.models.identity import share_weights
@@ -51,7 +50,7 @@ def test_a_checkpoint_is_a_complete_model(pets, run_command):
     assert logits.sum(dim=1).abs().max() < 1e-3
 
 
-def test_a_stopped_training_goes_on_to_the_same_bytes(pets, tmp_path, monkeypatch):
+def test_a_stopped_training_goes_on_to_the_same_bytes(pets, tmp_path, stop_training_at):
     def train(output, epochs=2):
         zqba.train("set", "mobilenetv2", epochs=epochs, batch_size=40, mirror=True, output=output)
 
@@ -59,17 +58,7 @@ def test_a_stopped_training_goes_on_to_the_same_bytes(pets, tmp_path, monkeypatc
     train("unbroken.safetensors")
     assert torch.equal(torch.get_rng_state(), caller_state)
 
-    steps, take_step = [], Trainer.take_step
-
-    def step_and_stop(trainer, step):
-        steps.append(step)
-        if len(steps) in (2, 5):
-            raise KeyboardInterrupt
-        take_step(trainer, step)
-
-    monkeypatch.setattr(Trainer, "take_step", step_and_stop)
-    monkeypatch.setattr(resuming, "LEAST_SAVE_INTERVAL", 0)
-    monkeypatch.setattr(resuming, "SAVING_SHARE", np.inf)
+    steps = stop_training_at(2, 5)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             train("stopped.safetensors")

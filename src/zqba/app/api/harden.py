@@ -18,7 +18,8 @@ from zqba.core.storage.locking import output_path
 from zqba.data import Images, first_picture
 from zqba.evaluation.checks import examine
 from zqba.evaluation.checks.sample import Sample
-from zqba.evaluation.hardening.job import HardeningJob
+from zqba.evaluation.hardening.job import harden_model
+from zqba.evaluation.hardening.task import HardeningTask
 from zqba.models.hardening import HARDENED, HardeningTest
 from zqba.models.model import Model
 from zqba.models.outputs.classes import OutputsByLabel
@@ -93,18 +94,23 @@ def harden(options: HardenOptions) -> Hardened:
 
         records = [Runner(each, sample, runtime).record() for each in named]
         journal = open_journal(options, images, output, model=original.record(), surrogate=records)
-        job = HardeningJob(
-            *(original, outputs, images, config, runtime, journal),
+        task = HardeningTask(
+            original=original,
+            outputs=outputs,
+            images=images,
+            config=config,
+            runtime=runtime,
+            journal=journal,
             epochs=options.epochs or defaults.HARDENING_EPOCHS,
             mirror=mirrors(options.images, options),
             progress=options.progress,
         )
-        hardened = job.run(named)
+        hardened = harden_model(task, named)
         if output:
             save_hardened(hardened, output.path)
     record = hardened.hardening
     assert record is not None
-    return Hardened(hardened, record.table, record.images, record.caveats, job.stream.skipped)
+    return Hardened(hardened, record.table, record.images, record.caveats, task.stream.skipped)
 
 
 def _check_output(options: HardenOptions) -> None:
