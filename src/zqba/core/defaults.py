@@ -34,7 +34,7 @@ Selection = Literal[
     "least-similar-ssim",
     "least-similar-pearson",
 ]
-Profile = Literal["smoke", "cpu", "gpu", "full"]
+Profile = Literal["smoke", "cpu", "full"]
 
 
 # The switches that are on by default, each with the flag that turns it off.

@@ -31,16 +31,6 @@ CPU_EPOCHS = {
     ("tiny-imagenet", "mobilenetv2"): 4,
     ("tiny-imagenet", "resnet18"): 4,
 }
-# In the order of `DATASETS`.
-GPU_EPOCHS = {
-    "mobilenetv2": (24, 19, 12),
-    "efficientnet-b2": (30, 24, 10),
-    "resnet18": (19, 12, 12),
-    "resnet50": (19, 19, 10),
-    "wrn28-10": (5, 4, 2),
-    "resnet101": (15, 15, 8),
-    "vgg19": (19, 19, 6),
-}
 
 PROFILES = {
     "smoke": Profile(
@@ -61,20 +51,6 @@ PROFILES = {
         CPU_EPOCHS,
         bank_images=1000,
         attacked_images=1000,
-        weights=(0.1, 0.2, 0.4, 0.5, 1.0),
-        query_images=200,
-        queries=1000,
-        learning_steps=200,
-    ),
-    "gpu": Profile(
-        "gpu",
-        {
-            (dataset, network): epochs[column]
-            for column, dataset in enumerate(DATASETS)
-            for network, epochs in GPU_EPOCHS.items()
-        },
-        bank_images=1000,
-        attacked_images=2000,
         weights=(0.1, 0.2, 0.4, 0.5, 1.0),
         query_images=200,
         queries=1000,
