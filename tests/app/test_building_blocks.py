@@ -31,7 +31,7 @@ def test_a_librarys_attack_joins_the_table_within_the_budget(net, other_net, dat
     results = {result.attack: result for result in run.results}
     assert list(results) == ["learned", "DIFGSM", "noise", "checkerboard"]
     own = results["DIFGSM"]
-    assert 0.95 <= own.ssim_min < 0.955
+    assert 0.95 <= own.ssim_min < 0.96  # Most values move equally far, so SSIM falls in steps.
     assert 2 < own.linf_max <= 16
     assert own.success_rate > results["noise"].success_rate + 0.2
     assert "DIFGSM" in run.worst_case[0].attacks

@@ -14,7 +14,7 @@ from support import contents, read_pngs, run_of
 import zqba
 from zqba.core.storage import atomic as replacing
 from zqba.core.storage.privacy import shareable
-from zqba.training import job
+from zqba.training import trainer
 
 
 def visible(folder):
@@ -168,13 +168,13 @@ def test_a_second_training_on_one_output_is_refused(project, monkeypatch):
             refusals.append(str(error))
 
     def meanwhile(*arguments):
-        monkeypatch.setattr(job, "optimise", run)
+        monkeypatch.setattr(trainer, "optimise", run)
         (thread := threading.Thread(target=second)).start()
         thread.join()
         run(*arguments)
 
-    run = job.optimise
-    monkeypatch.setattr(job, "optimise", meanwhile)
+    run = trainer.optimise
+    monkeypatch.setattr(trainer, "optimise", meanwhile)
     zqba.train("images", "resnet9", output="model.safetensors", epochs=1)
     assert refusals == ["Another zqba is writing this output. Wait, or give -o another."]
     assert not list(project.glob(".zqba*"))

@@ -220,6 +220,12 @@ def test_a_photos_change_survives_compression():
     assert illustrations.shrunk(np.zeros((3000, 4000, 3), np.uint8)).shape == (256, 341, 3)
 
 
+def test_a_change_of_pure_noise_can_be_drawn():
+    attacked = np.random.default_rng(0).choice(np.uint8([112, 144]), (256, 256, 3))
+    file = illustrations.encode_difference(np.full_like(attacked, 128), attacked, gain=8)
+    assert np.corrcoef(illustrations.decode(file).ravel(), attacked.ravel())[0, 1] > 0.9
+
+
 def test_a_notebook_shows_the_conclusion_the_table_and_pictures(run):
     cell = run._repr_html_()
     assert "Its worst-case accuracy is" in cell

@@ -74,7 +74,7 @@ def test_a_stopped_training_goes_on_to_the_same_bytes(pets, tmp_path, stop_train
 def test_a_training_that_0_3_0_left_unfinished_goes_on(tmp_path, monkeypatch):
     """0.3.0 wrote the file after three of six steps, with this tiny network for a ResNet."""
 
-    def build(spec):
+    def build(spec, **_):
         stem = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.AdaptiveAvgPool2d(1), nn.Flatten()
         return nn.Sequential(*stem, nn.Linear(4, spec.outputs))
 

@@ -82,9 +82,10 @@ def data_url(file: bytes) -> str:
 def _compressed(raster: np.ndarray, quality: int) -> bytes:
     if raster.shape[0] * raster.shape[1] <= LOSSLESS_PIXELS:
         return as_png(raster)
-    # Colour keeps its full resolution, since attacks hide much of their change in it.
+    # Colour keeps its full resolution, since attacks hide much of their change in it. Pillow's
+    # `optimize` fails on an image as noisy as a change, whose file outgrows its buffer.
     image = PIL.Image.fromarray(raster)
-    image.save(file := io.BytesIO(), "JPEG", quality=quality, subsampling=0, optimize=True)
+    image.save(file := io.BytesIO(), "JPEG", quality=quality, subsampling=0)
     return file.getvalue()
 
 
