@@ -118,7 +118,7 @@ def test_copies_of_an_image_are_not_on_both_sides_of_the_split():
 def test_augmentation_shifts_and_mirrors_whole_pixels():
     pixels = torch.randint(256, (6, 3, 32, 32), dtype=torch.uint8)
     mirrored = np.arange(6) % 2 == 1
-    augmented = augment(pixels, mirrored, 32, 0, np.random.default_rng(0)).mul(255).round()
+    augmented = augment(pixels, mirrored, (32, 32), 0, np.random.default_rng(0)).mul(255).round()
     for image, after, flip in zip(pixels, augmented, mirrored, strict=True):
         centre = (after.flip(2) if flip else after)[:, 2:30, 2:30]
         crops = (image[:, y : y + 28, x : x + 28] for y in range(5) for x in range(5))

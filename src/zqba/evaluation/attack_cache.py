@@ -57,7 +57,7 @@ class AttackCache:
 
     def _key(self, adversary: Adversary, pictures: Sequence[Picture]) -> str:
         images = [(picture.id, repr(picture.label), picture.contents) for picture in pictures]
-        surrogates = [(str(s.device.type), s.model.classes) for s in adversary.config.surrogates]
+        surrogates = [(s.device.type, s.model.classes) for s in adversary.config.surrogates]
         return json.dumps([self.context, adversary.record(), surrogates, images], sort_keys=True)
 
     def _make_room(self, needed: int) -> bool:

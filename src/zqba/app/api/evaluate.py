@@ -71,17 +71,17 @@ def evaluate(options: EvaluateOptions) -> Run:
             fair = [*as_list(options.surrogate), AUTO]
             options, for_worker = (replace(each, surrogate=fair) for each in (options, for_worker))
         if options.cache is not None:
-            require_apart(scope.whole_set, Path(options.cache).expanduser(), "--cache")
+            require_apart(
+                scope.whole_set, cache_folder := Path(options.cache).expanduser(), "--cache"
+            )
 
         surrogates = scope.ensemble(options)
         is_slow = any(adversary.attack.needs_surrogates for adversary in adversaries)
         sample = VisibilitySample.of(images, runs_surrogates=is_slow)
         plan = _plan(options, config, for_setup, adversaries, targets, surrogates)
         context = {"fitted_to": surrogates.digest, **scope.record(), "versions": versions()}
-        cache = options.cache and AttackCache(Path(options.cache).expanduser().absolute(), context)
-        build = partial(
-            Harness, sample=sample, cache=cache or None, omit_pictures=options.omit_pictures
-        )
+        cache = AttackCache(cache_folder.absolute(), context) if options.cache else None
+        build = partial(Harness, sample=sample, cache=cache, omit_pictures=options.omit_pictures)
         harness = build(*plan)
         if options.progress and not options.ray and (not cache or cache.is_empty):
             announce_duration(harness.targets_by_adversary, images)
@@ -119,7 +119,8 @@ def _would_flatter(
     named = as_list(options.surrogate) or [AUTO]
     if not hardenings or AUTO in named or not any(a.attack.needs_surrogates for a in adversaries):
         return False
-    given = [Runner(model, first_picture(images).raster, runtime_of(options)) for model in named]
+    sample, runtime = first_picture(images).raster, runtime_of(options)
+    given = [Runner(model, sample, runtime) for model in named]
     return any(all(was_seen(each, h.surrogates) for each in given) for h in hardenings)
 
 

@@ -170,18 +170,19 @@ class Reproduction:
 
     def _query(self, trial: Trial) -> Outcome:
         # Only a long query attack is slow enough to be worth resuming part-way.
-        output = self._folder / UNFINISHED / f"{trial.attack}-{trial.dataset}"
+        folder = self._folder / UNFINISHED / f"{trial.attack}-{trial.dataset}"
+        output = folder if trial.queries != 1 else None
         run = evaluate(
             self._trial_images(trial),
             self._target(trial.dataset, trial.target),  # type: ignore[arg-type, unused-ignore]
-            output=output if trial.queries != 1 else None,
+            output=output,
             controls=False,
             checks=False,
             omit_pictures=True,
             queries=trial.queries,
             **self._options(trial),
         )
-        if trial.queries != 1:
+        if output:
             shutil.rmtree(output)
         before, after = correctness(run.rows)
         failed = run.rows["queries"].to_numpy()[~after].tolist()

@@ -78,7 +78,7 @@ def paper_trial(
     return Trial(dataset, target, "zqba", maps)
 
 
-def default_trial(dataset: str, target: str = REFERENCE_NETWORK) -> Trial:
+def default_trial(dataset: str, target: str) -> Trial:
     """Attacks with zqba's own default, whose surrogates see only the attacked images."""
     return Trial(dataset, target, "refined")
 

@@ -1,6 +1,7 @@
 """The tests of a model before and after hardening, under attackers who know more and more."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -45,9 +46,12 @@ def before_and_after(
     def judge(pictures: Sequence[Picture]) -> Arrays:
         attacked = {a: a.perturb(pictures).pictures for a in usual + by_rival + by_old + by_new}
 
+        @cache  # The tests share the clean images, and some attacks.
+        def correct(target: Target, adversary: Adversary | None) -> np.ndarray:
+            return _correct(task, target, attacked[adversary] if adversary else pictures)
+
         def withstands(target: Target, adversaries: list[Adversary]) -> np.ndarray:
-            versions = pictures, *(attacked[adversary] for adversary in adversaries)
-            return np.asarray(np.all([_correct(task, target, each) for each in versions], axis=0))
+            return np.asarray(np.all([correct(target, a) for a in (None, *adversaries)], axis=0))
 
         return {
             test: np.stack([withstands(old, before), withstands(new, after)], axis=1)

@@ -15,7 +15,7 @@ import torch
 
 from zqba.core.errors import InputError, SetupWarning, describe
 from zqba.core.storage.privacy import shareable
-from zqba.models.hardening import HARDENED, Hardening
+from zqba.models.hardening import HARDENED
 from zqba.models.model import Model
 from zqba.models.networks import NETWORKS
 from zqba.models.preprocessing import Preprocessing
@@ -57,7 +57,6 @@ def load(name: str, _settings: Settings) -> Model:
         source, stored = json.loads(metadata["source"]), json.loads(metadata["settings"])
         settings = {key: stored[key] for key in STORED_SETTINGS}
         preprocessing = Preprocessing(**json.loads(metadata["preprocessing"]))
-        hardening = Hardening.from_json(metadata["hardening"])
     if not (isinstance(source, str) and _is_published(source)):
         if not (link := _link_of(path)).is_file():
             raise InputError(
@@ -72,7 +71,7 @@ def load(name: str, _settings: Settings) -> Model:
         height, width = preprocessing.framed_size((1, 1))
         size = {"size": f"{height}x{width}"} if preprocessing.resize else {}
         model = load_named(source, {"weights": str(path), **size})
-    return replace(model, name="", preprocessing=preprocessing, hardening=hardening, **settings)
+    return replace(model, name="", preprocessing=preprocessing, **settings)
 
 
 def _how_to_open(path: Path, source: str | None) -> str:
