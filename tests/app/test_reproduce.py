@@ -1,5 +1,6 @@
 import csv
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from zqba.app.paper.claims import _is_lower
 from zqba.app.paper.experiments import queries_to_match
 from zqba.app.paper.profiles import PROFILES
 from zqba.app.paper.reproduction import Reproduction
-from zqba.app.paper.trials import one_query_trial
+from zqba.app.paper.trials import Trial, one_query_trial
 from zqba.core import defaults
 from zqba.training import surrogates
 
@@ -77,6 +78,15 @@ def test_a_second_run_redoes_only_what_is_missing(smoke, shared, monkeypatch, ru
     run_command(f"reproduce --profile smoke --data {shared} -o {smoke}")
     assert len(redone) == 1
     assert (smoke / "index.html").read_bytes() == before
+
+
+def test_a_long_query_attack_is_judged_by_the_labels(smoke, shared):
+    noise = Trial("cifar10", "resnet18", "noise", few_images=True)
+    square, control = (
+        Reproduction(PROFILES["smoke"], smoke, shared, 0, None)._run(trial)
+        for trial in (replace(noise, attack="square", queries=8), noise)
+    )
+    assert square.right_before == control.right_before
 
 
 def test_a_step_that_was_cut_short_is_redone(smoke, shared):

@@ -259,6 +259,8 @@ class _CachingTarget(Target):
         labels: PerImage | None,
         criterion: Criterion | None = None,
     ) -> Scored:
+        if labels is None:  # It would be judged by its own answers, which no trial may reuse.
+            return super().score(pictures, labels, criterion)
         ids, digests = tuple(p.id for p in pictures), [p.digest for p in pictures]
         if ids not in self._clean:  # Clean pictures are scored before their attacked copies.
             self._clean[ids] = digests, super().score(pictures, labels, criterion)
