@@ -3,7 +3,6 @@
 import numpy as np
 import pytorch_msssim
 import torch
-import torchattack
 from art.attacks.evasion import SquareAttack
 from art.estimators.classification import PyTorchClassifier
 from materials import as_inputs, normalising
@@ -54,24 +53,6 @@ def ssim_and_learned(rasters: np.ndarray) -> None:
     print_ratio(f"SSIM, {side} px", rates["ssim"], fastest, rates[fastest])
     one_ssim = "one scikit-image SSIM", rates["scikit-image"]
     print_ratio(f"`learned`, {side} px", rates["learned"], *one_ssim)
-
-
-def refined(name: str, source: object, rasters: np.ndarray, batch: int) -> None:
-    """Both see the network at the images' own size."""
-    model, inputs = load_model(source), as_inputs(rasters)
-    network = normalising(model)
-    with torch.no_grad():
-        labels = network(inputs).argmax(dim=1)
-    attack = torchattack.DIFGSM(network, device="cpu", steps=10)
-    batches = list(zip(inputs.split(batch), labels.split(batch), strict=True))
-    scaling = zqba.Preprocessing(mean=model.preprocessing.mean, std=model.preprocessing.std)
-    options = {"surrogate": zqba.Model(model.network, scaling), "device": "cpu", "progress": False}
-    jobs = {
-        "ours": Job(lambda: zqba.perturb(rasters, steps=10, **options), len(rasters)),
-        "theirs": Job(lambda: [attack(*few) for few in batches], len(rasters)),
-    }
-    rates = images_per_second(jobs)
-    print_ratio(f"`refined`, {name}", rates["ours"], "torchattack's DI-FGSM", rates["theirs"])
 
 
 def square(name: str, source: object, rasters: np.ndarray) -> None:

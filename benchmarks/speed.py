@@ -8,6 +8,7 @@ from typing import Annotated
 import command_speed
 import crafting_speed
 import memory
+import refined_speed
 import typer
 from map_speed import guided_maps
 from materials import read
@@ -36,9 +37,7 @@ def main(
         if wanted("maps"):
             guided_maps()
         if wanted("refined"):
-            crafting_speed.refined("ResNet-18, 32 px", resnet18, thumbnails[:64], batch=32)
-            photo_surrogate = "timm:resnet18.a1_in1k"
-            crafting_speed.refined("ResNet-18, 224 px", photo_surrogate, squares[:16], batch=4)
+            refined_speed.main(photos, "cpu", cifar=(cifar, resnet18))
         if wanted("square"):
             crafting_speed.square("ResNet-18, 32 px", resnet18, thumbnails[:4])
             crafting_speed.square("MobileNetV2, 32 px", mobilenetv2, thumbnails[:32])

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import random
+import threading
 from functools import partial
 
 import numpy as np
@@ -36,6 +37,18 @@ def test_a_librarys_attack_joins_the_table_within_the_budget(net, other_net, dat
     assert own.success_rate > results["noise"].success_rate + 0.2
     assert "DIFGSM" in run.worst_case[0].attacks
     assert not own.white_box
+
+
+def test_an_own_attack_runs_only_in_the_callers_thread(net, data):
+    """It shares the global generators, and may be unsafe to call twice at once."""
+    threads, sizes = set(), [raster[:, : 20 + i] for i, raster in enumerate(data[0][:8])]
+
+    def attack(images, labels):
+        threads.add(threading.get_ident())
+        return speckles(images, labels)
+
+    zqba.evaluate(sizes, net, attack=attack, controls=False, checks=False)
+    assert threads == {threading.get_ident()}
 
 
 def test_an_own_attack_gets_the_targets_numbers_and_is_marked_if_it_calls_it(net, data):

@@ -1,6 +1,7 @@
 import random as python_random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,8 +9,15 @@ import torch
 from support import largest_change, lower_ssim, textured
 
 import zqba
+from zqba.attacks.banks.storage import shipped_bank
+from zqba.attacks.config import AttackConfig
+from zqba.attacks.refined import refined
 from zqba.attacks.selection import random_other_map
+from zqba.budget import Budget
 from zqba.core.images import Label, Picture
+from zqba.models.runtime import Runtime
+from zqba.models.surrogates.objectives import OwnClasses
+from zqba.models.surrogates.surrogate import Surrogate
 
 
 def attacked(rasters, **options):
@@ -86,6 +94,21 @@ def test_batching_changes_no_pixel(guided_bank, data, monkeypatch, attack):
     for images in (1, 7):
         monkeypatch.setattr("zqba.data.streaming.CHUNK_IMAGES", images)
         assert np.array_equal(attacked(data[0], attack=attack, bank=bank), together)
+
+
+@pytest.mark.parametrize("batch_size", [2, None])
+def test_images_of_several_sizes_share_passes_and_get_what_they_would_alone(net, data, batch_size):
+    rasters = [raster[: 20 + i % 3 * 2] for i, raster in enumerate(data[0][:7])]
+    pictures = [Picture(str(i), None, raster) for i, raster in enumerate(rasters)]
+    model = zqba.Model(net, zqba.Preprocessing(resize=20, crop=18))
+    surrogate = Surrogate(model, rasters[0], Runtime("cpu", batch_size, "fp32"))
+    surrogates = {surrogate: OwnClasses({})}
+    config = AttackConfig(Budget(), steps=2, bank=shipped_bank(20), surrogates=surrogates)
+    with mock.patch.object(surrogate, "gradient", wraps=surrogate.gradient) as passes:
+        together = refined(pictures, config)
+    assert passes.call_count == (8 if batch_size else 2)
+    for picture, direction in zip(pictures, together, strict=True):
+        assert torch.allclose(direction, refined([picture], config)[0], atol=0.01)
 
 
 def test_the_order_of_files_changes_no_pixel(project, guided_bank):

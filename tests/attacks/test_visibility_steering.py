@@ -99,9 +99,9 @@ def test_learning_keeps_a_pattern_fainter_than_ssim_alone_would(small_photos, mo
 def test_learning_under_a_floor_shows_the_surrogate_changes_at_it(small_photos, monkeypatch):
     seen, gradients_of = [], optimising.Gradients.of
 
-    def witnessed(gradients, loss, inputs, generators):
-        seen.extend(unstack(inputs.detach().mul(255).round().byte()))
-        return gradients_of(gradients, loss, inputs, generators)
+    def witnessed(gradients, loss, probes, generators):
+        seen.extend(unstack(probes[0].inputs.detach().mul(255).round().byte()))
+        return gradients_of(gradients, loss, probes, generators)
 
     monkeypatch.setattr(optimising.Gradients, "of", witnessed)
     zqba.bank(small_photos[:1], broad_colour, maps="learned", steps=5, min_jod=9.8)

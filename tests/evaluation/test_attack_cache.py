@@ -13,13 +13,13 @@ from zqba.core import defaults
 @pytest.fixture
 def evaluate(tmp_path, data, net, other_net, monkeypatch):
     """Returns a run's rows, and how many images `refined` worked on."""
-    attacked, descend = [], refined._descend
+    attacked, start = [], refined._start
 
-    def counted(batch, *arguments, **options):
+    def counted(batch, config):
         attacked.extend(batch.pictures)
-        return descend(batch, *arguments, **options)
+        return start(batch, config)
 
-    monkeypatch.setattr(refined, "_descend", counted)
+    monkeypatch.setattr(refined, "_start", counted)
     usual = {"images": data[0][:18], "labels": data[1][:18], "target": other_net, "surrogate": net}
     usual |= {"steps": 2, "attack": "refined", "controls": False, "checks": False}
 

@@ -17,7 +17,8 @@ class Attack:
     Attributes:
         function: "file:name" in this package.
         needs_bank: The attack whose kind of bank it gets as `config.bank`, if any.
-        needs_surrogates: Whether it gets `config.surrogates`, which are slow to fit.
+        needs_surrogates: Whether it gets `config.surrogates`, which are slow to fit. It is
+            then a `SurrogateAttack`.
         needs_queries: Whether it gets an `Oracle` as a third argument, and returns finished pixels.
             It then runs anew for each target.
         aims: Whether it follows the criterion, and so can aim at a class.

@@ -4,6 +4,9 @@ The surrogates take turns, and each step adds one gradient to a running sum. A `
 change of that sum, scaled to the budget, so even the first steps use all of it.
 """
 
+import math
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 import torch
 from torch.nn import functional as F
@@ -14,15 +17,17 @@ from zqba.attacks.learned import learned
 from zqba.attacks.steering import Steering
 from zqba.attacks.steering.by_jod import JodSteering
 from zqba.attacks.steering.by_ssim import SsimSteering
-from zqba.budget import Budget, Proposal
+from zqba.budget import Budget
 from zqba.budget.image_kinds import deliverable
 from zqba.budget.projection import Projection, unit
 from zqba.budget.visibility import jod, shown_size
 from zqba.core import seeds
-from zqba.core.images import LARGEST_THUMBNAIL, Batch, size_of
+from zqba.core.batching import batch_pixels, groups_of
+from zqba.core.images import LARGEST_THUMBNAIL, Batch, Picture, Size, scaled_size, size_of, stack
 from zqba.core.tensors import Maps
-from zqba.models.surrogates.gradients import Gradients, Jitter
+from zqba.models.surrogates.gradients import Gradients, Probe
 from zqba.models.surrogates.surrogate import Surrogate
+from zqba.models.surrogates.views import Jitter
 
 # Gradients are taken short of the full change, so that it overshoots on the surrogate and still
 # arrives on a target.
@@ -35,13 +40,89 @@ TRANSFORMER_WEIGHT = 1.6
 REGION = 16  # The side of a transformer's patch, in pixels.
 
 
-def refined(batch: Batch, config: AttackConfig) -> Proposal:
+def refined(pictures: Sequence[Picture], config: AttackConfig) -> list[Maps]:
+    directions: dict[Picture, Maps] = {}
+    for few in _sharing_passes(pictures, config):
+        descents = [each for batch in _batches(few) for each in _start(batch, config)]
+        _take_steps(descents, config)
+        for descent in descents:
+            directions.update(zip(descent.pictures, descent.directions(), strict=True))
+    return [directions[picture] for picture in pictures]
+
+
+class _Descent:
+    """The sum of the gradients so far, for images of one size that are steered alike."""
+
+    def __init__(self, batch: Batch, config: AttackConfig, *, by_jod: bool) -> None:
+        self.pictures, self._file_size = batch.pictures, batch.size
+        self._small = small = batch.at_scale(_scale(config))
+        self._projection = projection = Projection(config.budget, small.pixels, _device(config))
+        self._steering: Steering
+        if by_jod:
+            floor = config.budget.min_jod
+            assert floor is not None
+            self._steering = JodSteering(small, projection, floor, shown_size(batch.size))
+        else:
+            self._steering = _ssim_steering(small, projection, config)
+        self._sum = torch.zeros(small.pixels.shape, device=projection.device)
+        is_photo = min(batch.size) > LARGEST_THUMBNAIL
+        self._transformers_lead = is_photo and config.criterion.has_chosen_classes
+
+    def probe(self) -> Probe:
+        inputs = self._projection.inputs(PROBE_SHARE * self._steering.change())
+        return Probe(inputs, self._file_size)
+
+    def follow(self, gradient: Maps, surrogate: Surrogate, step: int) -> None:
+        weight = TRANSFORMER_WEIGHT if self._transformers_lead and surrogate.has_attention else 1
+        self._sum.sub_(_even_out(deliverable(self._small, gradient)), alpha=weight)
+        self._steering.follow(self._sum, step)
+
+    def directions(self) -> Maps:
+        # The fit works on channels-last images, and a GPU rearranges them far faster.
+        return self._steering.direction.contiguous(memory_format=torch.channels_last).cpu()
+
+
+def _take_steps(descents: Sequence[_Descent], config: AttackConfig) -> None:
+    pictures = [picture for descent in descents for picture in descent.pictures]
+    generators = [seeds.generator(config.seed, "refined", picture.id) for picture in pictures]
+    turns = [
+        (Gradients(surrogate, JITTER, defence), loss)
+        for surrogate, objective in config.surrogates.items()
+        for loss in [objective.loss(surrogate, pictures, config.criterion)]
+        for defence in config.defences or (None,)
+    ]
+    for step, (gradients, loss) in enumerate(turns * config.steps, start=1):
+        found = gradients.of(loss, [descent.probe() for descent in descents], generators)
+        for descent, gradient in zip(descents, found, strict=True):
+            descent.follow(gradient, gradients.surrogate, step)
+
+
+def _sharing_passes(pictures: Sequence[Picture], config: AttackConfig) -> list[list[Picture]]:
+    """Groups pictures that the surrogates frame alike. Real photos seldom have one size."""
+
+    def framed(picture: Picture) -> tuple[Size, ...]:
+        return tuple(s.model.preprocessing.framed_size(picture.size) for s in config.surrogates)
+
+    def capacity(picture: Picture) -> int:
+        small = scaled_size(picture.size, min(_scale(config), *picture.size))
+        return batch_pixels([_device(config)]) // math.prod(small)
+
+    return groups_of(sorted(pictures, key=lambda picture: picture.size), framed, capacity)
+
+
+def _batches(pictures: Sequence[Picture]) -> Iterator[Batch]:
+    for same in groups_of(pictures, lambda picture: picture.size, lambda _: len(pictures)):
+        yield Batch(same, stack(picture.raster for picture in same))
+
+
+def _start(batch: Batch, config: AttackConfig) -> list[_Descent]:
     by_jod = _floor_binds(batch, config)
     if by_jod.all() or not by_jod.any():
-        return Proposal(_descend(batch, config, by_jod=bool(by_jod.all())))
-    groups = np.flatnonzero(by_jod), np.flatnonzero(~by_jod)
-    found = [_descend(batch.take(rows), config, by_jod=by_jod[rows[0]]) for rows in groups]
-    return Proposal(torch.cat(found)[np.concatenate(groups).argsort()])
+        return [_Descent(batch, config, by_jod=bool(by_jod.all()))]
+    return [
+        _Descent(batch.take(np.flatnonzero(by_jod == each)), config, by_jod=each)
+        for each in (True, False)
+    ]
 
 
 def _floor_binds(batch: Batch, config: AttackConfig) -> np.ndarray:
@@ -56,33 +137,6 @@ def _floor_binds(batch: Batch, config: AttackConfig) -> np.ndarray:
     return jod(batch.pixels, loose.fit(batch, learned(batch, config))) < floor
 
 
-def _descend(batch: Batch, config: AttackConfig, *, by_jod: bool) -> Maps:
-    small = batch.at_scale(max(surrogate.scale for surrogate in config.surrogates))
-    device = next(iter(config.surrogates)).device
-    projection = Projection(config.budget, small.pixels, device)
-    steering: Steering
-    if by_jod:
-        assert config.budget.min_jod is not None
-        steering = JodSteering(small, projection, config.budget.min_jod, shown_size(batch.size))
-    else:
-        steering = _ssim_steering(small, projection, config)
-    generators = [seeds.generator(config.seed, "refined", picture.id) for picture in batch.pictures]
-    turns = [
-        (Gradients(surrogate, JITTER, batch.size, defence), loss, _weight(surrogate, batch, config))
-        for surrogate, objective in config.surrogates.items()
-        for loss in [objective.loss(surrogate, batch.pictures, config.criterion)]
-        for defence in config.defences or (None,)
-    ]
-
-    descent = torch.zeros(small.pixels.shape, device=device)
-    for step, (gradients, loss, weight) in enumerate(turns * config.steps, start=1):
-        inputs = projection.inputs(PROBE_SHARE * steering.change())
-        descent -= weight * _even_out(deliverable(small, gradients.of(loss, inputs, generators)))
-        steering.follow(descent, step)
-    # The fit works on channels-last images, and a GPU rearranges them far faster.
-    return steering.direction.contiguous(memory_format=torch.channels_last).cpu()
-
-
 def _ssim_steering(small: Batch, projection: Projection, config: AttackConfig) -> Steering:
     assert config.bank is not None
     # The learned pattern leads to no class in particular, so it would waste such a budget.
@@ -91,10 +145,12 @@ def _ssim_steering(small: Batch, projection: Projection, config: AttackConfig) -
     return SsimSteering(small, projection, pattern, keep_pattern=keep_pattern)
 
 
-def _weight(surrogate: Surrogate, batch: Batch, config: AttackConfig) -> float:
-    is_photo = min(batch.size) > LARGEST_THUMBNAIL
-    leads = surrogate.has_attention and is_photo and config.criterion.has_chosen_classes
-    return TRANSFORMER_WEIGHT if leads else 1
+def _scale(config: AttackConfig) -> int:
+    return max(surrogate.scale for surrogate in config.surrogates)
+
+
+def _device(config: AttackConfig) -> torch.device:
+    return next(iter(config.surrogates)).device
 
 
 def _even_out(gradient: Maps) -> Maps:

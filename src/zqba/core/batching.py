@@ -1,8 +1,8 @@
 """Dividing work into batches, and among the cores."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier, Lock
 from typing import TypeVar
@@ -16,6 +16,8 @@ from zqba.core.tensors import Raster
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
+# On a CPU a batch should stay in the cache, and elsewhere keep the model busy.
+CPU_BATCH_PIXELS, ACCELERATOR_BATCH_PIXELS = 2**18, 2**24
 LEAST_SHARE = 64  # Fewer thumbnails than this do not repay a thread.
 LEAST_VALUES, LEAST_VALUES_EACH = 2**22, 2**16
 
@@ -59,6 +61,27 @@ def map_rasters(function: Callable[[Raster], Outcome], rasters: Sequence[Raster]
     return on_all_cores(function, rasters) if is_large else list(map(function, rasters))
 
 
+def batch_pixels(devices: Iterable[torch.device]) -> int:
+    """Returns how many pixels to attack at a time, with models on these devices."""
+    on_cpu = all(device.type == "cpu" for device in devices)
+    return CPU_BATCH_PIXELS if on_cpu else ACCELERATOR_BATCH_PIXELS
+
+
+def groups_of(
+    items: Iterable[Item], key: Callable[[Item], Hashable], capacity: Callable[[Item], int]
+) -> list[list[Item]]:
+    """Groups the items by their key, with no more in a group than the capacity of any of them."""
+    by_key = defaultdict(list)
+    for item in items:
+        by_key[key(item)].append(item)
+    groups = []
+    for same in by_key.values():
+        # Equal batches reuse each other's memory, and leave no slow small one at the end.
+        count = math.ceil(len(same) / max(min(map(capacity, same)), 1))
+        groups += [same[part[0] : part[-1] + 1] for part in np.array_split(range(len(same)), count)]
+    return groups
+
+
 def map_by_size(
     rasters: Sequence[Raster],
     capacity: Callable[[Size], int],
@@ -70,16 +93,12 @@ def map_by_size(
 
     It returns one result for each position, and they come back in the rasters' order.
     """
-    positions_by_size = defaultdict(list)
-    for position, raster in enumerate(rasters):
-        positions_by_size[raster.shape[0], raster.shape[1]].append(position)
-    groups = []
-    for size, positions in positions_by_size.items():
-        # Equal batches reuse each other's memory, and leave no slow small one at the end.
-        count = math.ceil(len(positions) / max(capacity(size), 1))
-        if parallel:
-            count = max(count, min(usable_cores(), len(positions) // LEAST_SHARE))
-        groups += [group.tolist() for group in np.array_split(positions, count)]
+    sizes = [(raster.shape[0], raster.shape[1]) for raster in rasters]
+    capacities = {}
+    for size, count in Counter(sizes).items():
+        threads = max(min(usable_cores(), count // LEAST_SHARE), 1) if parallel else 1
+        capacities[size] = min(capacity(size), math.ceil(count / threads))
+    groups = groups_of(range(len(sizes)), sizes.__getitem__, lambda at: capacities[sizes[at]])
     results: dict[int, Outcome] = {}
     for group, found in zip(
         groups, (on_all_cores if parallel else map)(function, groups), strict=True

@@ -64,6 +64,10 @@ class Picture:
     colour_profile: bytes | None = None
     samples: Samples | None = None  # Unless the raster is all that its file holds.
 
+    @property
+    def size(self) -> Size:
+        return self.raster.shape[0], self.raster.shape[1]
+
     @cached_property
     def digest(self) -> str:
         """A hash of the pixels, which is the same for any copy of the image."""

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,11 +11,11 @@ import torch
 from zqba.attacks import Attack
 from zqba.attacks.config import AttackConfig
 from zqba.attacks.oracle import Oracle
-from zqba.attacks.protocol import QueryAttack, ZeroQueryAttack
+from zqba.attacks.protocol import QueryAttack, SurrogateAttack, ZeroQueryAttack
 from zqba.budget import Proposal
 from zqba.budget.limit import Limit
 from zqba.budget.visibility import PERFECT_JOD
-from zqba.core.batching import map_by_size, on_all_cores
+from zqba.core.batching import batch_pixels, map_by_size
 from zqba.core.criterion import Criterion
 from zqba.core.images import Batch, Picture, Size, psnr, resize_pixels, size_of, stack, unstack
 from zqba.core.resuming import Arrays
@@ -24,9 +23,6 @@ from zqba.core.tensors import Pixels, Raster, Rows
 from zqba.models.identity import Identity, share_weights
 from zqba.models.runner import Runner, Scored
 
-# On a CPU a batch should stay in the cache, and elsewhere keep the model busy.
-CPU_BATCH_PIXELS = 2**18
-ACCELERATOR_BATCH_PIXELS = 2**22
 UNCHANGED = {"ssim": 1.0, "psnr": math.inf, "linf": 0, "queries": 0}
 REPORTED = {"min_ssim": "ssim", "max_linf": "linf", "min_jod": "jod"}  # Each limit's measure.
 
@@ -49,12 +45,20 @@ class Adversary:
 
     def perturb(self, pictures: Sequence[Picture]) -> AttackedPictures:
         """Runs a zero-query attack, which has no way to reach a target."""
-        propose: ZeroQueryAttack = self.attack.load()
-        devices = [surrogate.device for surrogate in self.config.surrogates]
-        everything = np.arange(len(pictures))
-        return self._in_batches(
-            pictures, everything, lambda batch, _: (propose(batch, self.config), 0), devices
-        )
+        function, everything = self.attack.load(), np.arange(len(pictures))
+        if not self.attack.needs_surrogates:
+            propose: ZeroQueryAttack = function
+            return self._in_batches(
+                pictures, everything, lambda b, _: (propose(b, self.config), 0), self._devices
+            )
+        attack: SurrogateAttack = function
+        directions = attack(pictures, self.config)
+
+        def proposal(_: Batch, rows: Rows) -> tuple[Proposal, int]:
+            channels_last = torch.stack([directions[row].movedim(0, -1) for row in rows.tolist()])
+            return Proposal(channels_last.movedim(-1, 1)), 0
+
+        return self._in_batches(pictures, everything, proposal, [])
 
     def query(
         self, pictures: Sequence[Picture], target: Runner, clean: Scored, criterion: Criterion
@@ -108,6 +112,11 @@ class Adversary:
             "steps": config.steps if config.surrogates else 0,
         }
 
+    @property
+    def _devices(self) -> list[torch.device]:
+        """Those of any models that a `ZeroQueryAttack` runs."""
+        return []
+
     def _in_batches(
         self,
         pictures: Sequence[Picture],
@@ -119,28 +128,19 @@ class Adversary:
         measures = {name: np.full(len(pictures), value) for name, value in UNCHANGED.items()}
         if self.config.budget.min_jod is not None:
             measures["jod"] = np.full(len(pictures), PERFECT_JOD)
-        on_cpu = all(device.type == "cpu" for device in devices)
 
         def capacity(size: Size) -> int:
-            return (CPU_BATCH_PIXELS if on_cpu else ACCELERATOR_BATCH_PIXELS) // math.prod(size)
+            return batch_pixels(devices) // math.prod(size)
 
         def attack_group(group: list[int]) -> list[Raster]:
             rows = chosen[group]
             few = [pictures[row] for row in rows.tolist()]
             batch = Batch(few, stack(picture.raster for picture in few))
             found, measures["queries"][rows] = attack(batch, rows)
-
-            def finish(part: Rows) -> list[Raster]:
-                clean = batch if len(part) == len(rows) else batch.take(part)
-                pixels = self._fit(clean, found, slice(part[0], part[-1] + 1))
-                for name, values in self._measure(clean, pixels).items():
-                    measures[name][rows[part]] = values
-                return unstack(pixels)
-
-            # An accelerator's batch is large, and would wait long for one core to fit it.
-            count = min(math.ceil(batch.pixels[:, 0].numel() / CPU_BATCH_PIXELS), len(rows))
-            parts = np.array_split(np.arange(len(rows)), count)
-            return list(chain.from_iterable(on_all_cores(finish, parts)))
+            pixels = self._fit(batch, found) if isinstance(found, Proposal) else found
+            for name, values in self._measure(batch, pixels).items():
+                measures[name][rows] = values
+            return unstack(pixels)
 
         # Batches run side by side, unless there is a model, which uses every core itself.
         clean = [pictures[row].raster for row in chosen.tolist()]
@@ -150,11 +150,8 @@ class Adversary:
             attacked[row] = pictures[row].with_raster(raster)
         return AttackedPictures(attacked, measures)
 
-    def _fit(self, clean: Batch, found: Proposal | Pixels, rows: slice) -> Pixels:
-        """Finishes some `rows` of what an attack found. Pixels are finished already."""
-        if not isinstance(found, Proposal):
-            return found[rows]
-        attacked = self.config.budget.fit(clean, replace(found, direction=found.direction[rows]))
+    def _fit(self, clean: Batch, found: Proposal) -> Pixels:
+        attacked = self.config.budget.fit(clean, found)
         if (small := clean.at_scale(min(size_of(found.direction)))) is not clean:
             limits = [limit for limit in self.config.budget.limits if not limit.costly]
             self._check(limits, small, resize_pixels(attacked, small.size))

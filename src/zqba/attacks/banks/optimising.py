@@ -24,8 +24,9 @@ from zqba.core.images import Batch, Size, size_of
 from zqba.core.resuming import Journal, Tensors, optimise
 from zqba.core.tensors import Levels, Maps, PerImage, Pixels
 from zqba.models.defences import Defence
-from zqba.models.surrogates.gradients import Gradients, Jitter
+from zqba.models.surrogates.gradients import Gradients, Probe
 from zqba.models.surrogates.surrogate import Activations, Surrogate
+from zqba.models.surrogates.views import Jitter
 
 # A few hundred photos teach a small repeated tile far more than a full-size pattern.
 TILE = 44
@@ -97,7 +98,7 @@ class _PatternLearner:
         shift = max(SHIFT, LEAST_SHIFT_PIXELS / min(size))
         # Surrogates and defences take turns.
         self._turns = [
-            (predicted, Gradients(predicted.surrogate, jitter, data.file_size, defence))
+            (predicted, Gradients(predicted.surrogate, jitter, defence))
             for predicted in data.predictions
             for jitter in [Jitter(ZOOM, shift, predicted.survives_mirroring)]
             for defence in data.defences or (None,)
@@ -142,7 +143,7 @@ class _PatternLearner:
 
         predicted, gradients = self._turns[step % len(self._turns)]
         loss = partial(_saturating, predicted.classes[chosen], predicted.typical_margin / 2)
-        pull = gradients.of(loss, inputs, [random] * len(chosen))
+        (pull,) = gradients.of(loss, [Probe(inputs, self._data.file_size)], [random] * len(chosen))
         weights.grad = _unit_gradient(inputs, weights, pull)
         if penalty := self._penalty:
             weights.grad += _unit_gradient(penalty(clean, inputs), weights) * penalty.weight

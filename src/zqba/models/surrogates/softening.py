@@ -37,11 +37,21 @@ def _attention(function: Function, *args: Any, **kwargs: Any) -> Any:
     masked = len(args) != 3 or kwargs.get("attn_mask") is not None
     if masked or kwargs.get("is_causal") or kwargs.get("enable_gqa") or not args[0].requires_grad:
         return function(*args, **kwargs)
-    # Spelled out, it is also faster on a CPU than the fused kernel's backward pass.
-    query, key, value = args
+    # The scores' gradient goes on to the queries and the keys alone, which are far smaller.
+    query, key = (_damped(each, ATTENTION_DAMPING) for each in args[:2])
+    if not query.is_cpu:
+        return function(query, key, args[2], **kwargs)
+    # Spelled out, it is faster on a CPU than the fused kernel's backward pass.
     scores = (query * (kwargs.get("scale") or query.shape[-1] ** -0.5)) @ key.transpose(-2, -1)
-    scores.register_hook(lambda gradient: gradient * ATTENTION_DAMPING)
-    return scores.softmax(dim=-1) @ value
+    return scores.softmax(dim=-1) @ args[2]
+
+
+def _damped(tensor: Tensor, factor: float) -> Tensor:
+    """Returns a view whose gradient is scaled. Other uses of the tensor keep theirs."""
+    view = tensor.view_as(tensor)
+    if view.requires_grad:
+        view.register_hook(lambda gradient: gradient * factor)
+    return view
 
 
 def _relu(function: Function, *args: Any, **kwargs: Any) -> Any:
