@@ -5,13 +5,17 @@ ten times slower on a CPU that has to emulate it.
 """
 
 from collections.abc import Iterable
+from typing import cast
 
 import torch
 from torch import Tensor
 
+from zqba.core.batching import groups_of
+
 MOMENTUM = 0.8
 NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # The published coefficients.
 ITERATIONS = 3
+CPU_VALUES, ACCELERATOR_VALUES = 2**19, 2**26  # In the layers that take their step together.
 
 
 class Muon(torch.optim.Optimizer):
@@ -27,15 +31,32 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, _closure: None = None) -> None:  # type: ignore[override]
         (group,) = self.param_groups
-        for weight in (weight for weight in group["params"] if weight.grad is not None):
-            state = self.state[weight]
-            if not state:
-                state.update(momentum=torch.zeros_like(weight), norm=weight.norm())
-            momentum = state["momentum"].mul_(MOMENTUM).add_(weight.grad)
-            ahead = _as_matrix(weight.grad.add(momentum, alpha=MOMENTUM))
-            direction = _orthogonal(_unit(ahead).to(self._dtype)).float()
-            _as_matrix(weight).sub_(_unit(direction).mul_(group["lr"] * state["norm"]))
-            weight.mul_(state["norm"] / weight.norm())
+        weights = [weight for weight in group["params"] if weight.grad is not None]
+        # A GPU spends longer on starting each operation than on doing it, so layers go together.
+        for same in groups_of(weights, lambda w: (w.shape, w.stride()), _layers_at_once):
+            self._step_together(same, group["lr"])
+
+    def _step_together(self, weights: list[Tensor], rate: float) -> None:
+        for weight in weights:
+            if not self.state[weight]:
+                self.state[weight].update(momentum=torch.zeros_like(weight), norm=weight.norm())
+        momenta = [self.state[weight]["momentum"] for weight in weights]
+        norms = torch.stack([self.state[weight]["norm"] for weight in weights]).view(-1, 1, 1)
+        gradients = cast(list[Tensor], [weight.grad for weight in weights])
+        torch._foreach_mul_(momenta, MOMENTUM)
+        torch._foreach_add_(momenta, gradients)
+        ahead = _stacked(torch._foreach_add(gradients, momenta, alpha=MOMENTUM))
+        directions = _orthogonal(_scaled(ahead, 1).to(self._dtype)).float()
+        moved = _scaled(_stacked(weights).sub_(_scaled(directions, rate * norms)), norms)
+        torch._foreach_copy_(list(map(_as_matrix, weights)), moved.unbind())
+
+
+def _layers_at_once(weight: Tensor) -> int:
+    return (CPU_VALUES if weight.is_cpu else ACCELERATOR_VALUES) // weight.numel()
+
+
+def _stacked(tensors: Iterable[Tensor]) -> Tensor:
+    return torch.stack(list(map(_as_matrix, tensors)))
 
 
 def _as_matrix(weight: Tensor) -> Tensor:
@@ -43,17 +64,18 @@ def _as_matrix(weight: Tensor) -> Tensor:
     return (weight if weight.is_contiguous() else weight.movedim(1, -1)).view(len(weight), -1)
 
 
-def _unit(matrix: Tensor) -> Tensor:
-    return matrix.div_(matrix.norm() + 1e-20)
+def _scaled(matrices: Tensor, norms: Tensor | float) -> Tensor:
+    own = torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True)
+    return matrices.mul_(norms / (own + 1e-20))
 
 
-def _orthogonal(matrix: Tensor) -> Tensor:
+def _orthogonal(matrices: Tensor) -> Tensor:
     """Brings the singular values, which must be at most 1, close to 1 by Newton-Schulz steps."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return _orthogonal(matrix.T).T
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonal(matrices.mT).mT
     linear, cubic, quintic = NEWTON_SCHULZ
     for _ in range(ITERATIONS):
-        gram = matrix @ matrix.T
-        polynomial = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        matrix = torch.addmm(matrix, polynomial, matrix, beta=linear)
-    return matrix
+        gram = matrices @ matrices.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=linear)
+    return matrices
