@@ -11,6 +11,7 @@ import zqba
 
 @pytest.fixture
 def benchmark_module(monkeypatch):
+    pytest.importorskip("torchattack")
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     return importlib.import_module
 

@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-import torchattack
 from support import as_inputs, largest_change, lower_ssim, skimage_ssim
 from torch.utils.data import DataLoader, TensorDataset, default_collate
 
@@ -26,8 +25,11 @@ def global_state():
     return pickle.dumps(generators), torch.is_grad_enabled(), torch.get_num_threads()
 
 
-def test_a_librarys_attack_joins_the_table_within_the_budget(net, other_net, data):
-    attacks = [torchattack.DIFGSM(copy.deepcopy(net), device="cpu", eps=2 / 255), "learned"]
+@pytest.mark.parametrize("library", ["torchattack", "torchattacks"])
+def test_a_librarys_attack_joins_the_table_within_the_budget(library, net, other_net, data):
+    on_cpu = {"device": "cpu"} if library == "torchattack" else {}  # The other follows its model.
+    attack = pytest.importorskip(library).DIFGSM(copy.deepcopy(net), eps=2 / 255, **on_cpu)
+    attacks = [attack, "learned"]
     run = zqba.evaluate(data[0], other_net, labels=data[1], attack=attacks)
     results = {result.attack: result for result in run.results}
     assert list(results) == ["learned", "DIFGSM", "noise", "checkerboard"]
