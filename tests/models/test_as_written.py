@@ -12,6 +12,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+import torchscript
 from support import TinyNet, as_inputs, grainy_rasters
 from torch import nn
 from torch.ao import quantization
@@ -139,9 +140,9 @@ def compiled_in_place(network):
 
 
 WRAPPERS = {
-    "script": torch.jit.script,
-    "trace": lambda network: torch.jit.trace(network.eval(), INPUTS),
-    "frozen": lambda network: torch.jit.freeze(torch.jit.script(network.eval())),
+    "script": torchscript.script,
+    "trace": lambda network: torchscript.trace(network.eval(), INPUTS),
+    "frozen": lambda network: torchscript.freeze(torchscript.script(network.eval())),
     "parallel": nn.DataParallel,
     "compiled": torch.compile,
     "compiled in place": compiled_in_place,
@@ -274,8 +275,8 @@ def dynamic(network):
     "convert",
     [
         dynamic,
-        lambda network: torch.jit.script(dynamic(network)),
-        lambda network: torch.jit.freeze(torch.jit.script(dynamic(network))),
+        lambda network: torchscript.script(dynamic(network)),
+        lambda network: torchscript.freeze(torchscript.script(dynamic(network))),
         WRAPPERS["trace"],
         WRAPPERS["frozen"],
         lambda network: network.bfloat16(),

@@ -5,6 +5,7 @@ import PIL.Image
 import pytest
 import timm
 import torch
+import torchscript
 from support import as_inputs, grainy_rasters
 from torch import nn
 from torchvision.transforms.functional import to_tensor
@@ -76,7 +77,7 @@ def test_check_finds_bgr_together_with_caffes_normalisation(net):
     "build",
     [
         grey_network,
-        lambda: torch.jit.script(grey_network()),
+        lambda: torchscript.script(grey_network()),
         lambda: nn.Sequential(nn.Flatten(), nn.Linear(576, 3)),
         lambda: nn.Sequential(nn.Flatten(0), nn.Unflatten(0, (-1, 576)), nn.Linear(576, 3)),
         lambda: timm.create_model("test_resnet", in_chans=1, num_classes=3).eval(),

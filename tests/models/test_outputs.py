@@ -5,6 +5,7 @@ from collections import namedtuple
 import pytest
 import timm
 import torch
+import torchscript
 import torchvision
 import transformers
 from support import as_inputs, export_onnx, grainy_rasters
@@ -149,7 +150,7 @@ BACKBONES = {
     "timm": lambda: hidden(timm.create_model("test_resnet", num_classes=0)),
     "emptied timm": lambda: with_layer(timm.create_model("test_resnet"), "fc", nn.Identity()),
     "emptied": lambda: nn.DataParallel(with_layer(resnet(), "fc", nn.Sequential())),
-    "scripted": lambda: torch.jit.script(with_layer(resnet(), "fc", nn.Identity())),
+    "scripted": lambda: torchscript.script(with_layer(resnet(), "fc", nn.Identity())),
     "cut off": lambda: nn.Sequential(*list(resnet().children())[:-1]),
     "pooled": lambda: transformers.ViTModel(transformers.ViTConfig(**SMALL)),
     "CLIP": lambda: transformers.CLIPVisionModelWithProjection(
@@ -192,7 +193,10 @@ def test_labels_do_not_make_a_cut_off_network_a_classifier():
         (lambda net: nn.Sequential(net, nn.Sigmoid()), "sigmoid over 3 outputs"),
         (lambda net: lambda x: ((z := net(x)) - z.mean()).sigmoid(), "sigmoid over 3 outputs"),
         (lambda net: lambda x: net(x).sigmoid_().numpy(), "sigmoid over 3 outputs"),
-        (lambda net: torch.jit.script(nn.Sequential(net, nn.Sigmoid())), "sigmoid over 3 outputs"),
+        (
+            lambda net: torchscript.script(nn.Sequential(net, nn.Sigmoid())),
+            "sigmoid over 3 outputs",
+        ),
         (lambda net: lambda x: 1 / (1 + (-net(x) - 20).exp()), "do not add up to 1"),
         (lambda net: hidden(vit(num_labels=1, problem_type="regression")), "is a regression"),
         (lambda net: lambda x: net(x)[:, 0], "regression cannot be measured"),
@@ -321,7 +325,7 @@ def exported(network, path):
     if path.suffix == ".pt2":
         torch.export.save(torch.export.export(network.eval(), (INPUTS[:2],)), path)
     elif path.suffix == ".ts":
-        torch.jit.trace(network.eval(), INPUTS[:2]).save(path)
+        torchscript.trace(network.eval(), INPUTS[:2]).save(path)
     else:
         export_onnx(network, path, INPUTS[:2])
     return str(path)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+import torchscript
 from safetensors.torch import load_file
 from support import TinyNet, as_inputs, export_onnx, fit_tiny_net, grainy_rasters
 from torch import nn
@@ -184,7 +185,7 @@ def test_a_model_without_weights_to_train_is_refused(project, run_command, net):
     with pytest.raises(InputError, match="cannot be trained"):
         harden(lambda images: net(images))
     with pytest.raises(InputError, match="cannot be trained"):
-        harden(torch.jit.trace(net, torch.rand(2, 3, 24, 24)))
+        harden(torchscript.trace(net, torch.rand(2, 3, 24, 24)))
     shutil.copytree("images/0", "unlabelled")
     with pytest.raises(InputError, match="needs labels"):
         zqba.harden("unlabelled", net)

@@ -7,6 +7,7 @@ import zipfile
 
 import pytest
 import torch
+import torchscript
 import transformers
 from support import TinyNet, as_inputs, export_onnx, with_weights_of
 from torch import nn
@@ -51,13 +52,15 @@ def save_pt2(network, path, *args, **kwargs):
 @pytest.mark.parametrize("traced", [True, False])
 def test_torchscript_gives_torchs_scores(net, data, tmp_path, name, traced):
     training = with_weights_of(net, TinyNet()).train()
-    (torch.jit.trace(net, EXAMPLE) if traced else torch.jit.script(training)).save(tmp_path / name)
+    (torchscript.trace(net, EXAMPLE) if traced else torchscript.script(training)).save(
+        tmp_path / name
+    )
     scores = Target(tmp_path / name, data[0][0], Runtime()).logits_of(data[0][:6])
     torch.testing.assert_close(scores, net(as_inputs(data[0][:6])))
 
 
 def test_torchscript_traced_in_train_mode_is_refused(tmp_path):
-    torch.jit.trace(TinyNet(), EXAMPLE, check_trace=False).save(tmp_path / "m.pt")
+    torchscript.trace(TinyNet(), EXAMPLE, check_trace=False).save(tmp_path / "m.pt")
     with pytest.raises(InputError, match="train mode"):
         load_model(tmp_path / "m.pt")
 
@@ -65,7 +68,7 @@ def test_torchscript_traced_in_train_mode_is_refused(tmp_path):
 def test_torchscript_brings_the_metadata_of_a_yolo_classifier(net, tmp_path):
     config = {"task": "classify", "imgsz": [24, 24], "names": {0: "a", 1: "b", 2: "c"}}
     path = tmp_path / "m.torchscript"
-    torch.jit.trace(net, EXAMPLE).save(path, _extra_files={"config.txt": json.dumps(config)})
+    torchscript.trace(net, EXAMPLE).save(path, _extra_files={"config.txt": json.dumps(config)})
     model = load_model(path)
     assert (model.classes, model.preprocessing) == (("a", "b", "c"), zqba.Preprocessing(24, 24))
 
@@ -152,7 +155,7 @@ def test_the_digest_follows_the_code_in_a_file(tmp_path, name):
     for last in (nn.ReLU(), nn.Tanh()):
         network = nn.Sequential(nn.Flatten(), last)
         if name == "m.pt":
-            torch.jit.trace(network, EXAMPLE).save(tmp_path / name)
+            torchscript.trace(network, EXAMPLE).save(tmp_path / name)
         else:
             save_pt2(network, tmp_path / name, EXAMPLE)
         digests += [load_model(tmp_path / name).source_digest for _ in range(2)]
@@ -178,11 +181,12 @@ def test_the_digest_follows_a_python_file_and_what_it_imports(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "loader"), [("m.pt2", "torch.export.load"), ("m.pt", "torch.jit.load")]
+    ("name", "loader"),
+    [("m.pt2", "torch.export.load"), ("m.pt", "zqba.models.sources.exported.load_script")],
 )
 @pytest.mark.parametrize("allocate", [bytearray, torch.empty])
 def test_a_lack_of_memory_is_not_called_damage(tmp_path, monkeypatch, name, loader, allocate):
-    torch.jit.script(nn.Flatten()).save(tmp_path / name)
+    torchscript.script(nn.Flatten()).save(tmp_path / name)
     monkeypatch.setattr(loader, lambda *_: allocate(2**60))
     with pytest.raises(MemoryError, match="while loading") as refusal:
         load_model(tmp_path / name)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+import torchscript
 from safetensors.torch import save_file
 from support import TinyNet
 
@@ -49,7 +50,7 @@ def test_a_wrong_setting_is_refused_before_the_model_loads(hub, setting, message
 @pytest.mark.filterwarnings("ignore:`torch.jit")
 def test_torchscript_is_recognised_by_its_contents_unless_it_is_named_safetensors(tmp_path):
     for name in ("m.jit", "m.safetensors"):
-        torch.jit.script(torch.nn.Flatten()).save(tmp_path / name)
+        torchscript.script(torch.nn.Flatten()).save(tmp_path / name)
     assert sources.load_model(tmp_path / "m.jit").network(torch.ones(1, 2, 2)).shape == (1, 4)
     with pytest.raises(InputError, match="not a checkpoint"):
         sources.load_model(tmp_path / "m.safetensors")

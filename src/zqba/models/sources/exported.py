@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.export.passes import move_to_device_pass
+from torch.jit._serialization import load as load_script  # torch 2.16 has no public reader.
 from torch.utils._pytree import tree_unflatten
 
 from zqba.core.errors import InputError
@@ -109,10 +110,10 @@ def _for_the_cpu(archive: zipfile.ZipFile) -> io.BytesIO:
 
 def _read_script(path: Path, device: torch.device, extra_files: Any = None) -> Any:
     problem = f"{path} is damaged, or is not TorchScript that this version of torch can load"
-    fix = "Save it again with torch.jit.save."
+    fix = "Export the model again, with torch.export."
     with as_input_error(problem, fix), warnings.catch_warnings(), path.open("rb") as file:
         warnings.filterwarnings("ignore", "`torch.jit.load`")  # It is deprecated.
-        module = torch.jit.load(file, device, extra_files).eval()
+        module = load_script(file, device, extra_files).eval()
     if not module._c._has_method("forward"):
         raise InputError(f"{path} has no forward method. Call it from a file.py:function.")
     return module
