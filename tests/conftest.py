@@ -4,6 +4,7 @@ import multiprocessing
 import os
 
 import pytest
+from huggingface_hub import constants as hub_constants
 from safetensors.torch import save_file
 from support import SHARED, TinyNet, fit_tiny_net, grainy_rasters, write_class_folders
 from typer.testing import CliRunner
@@ -13,11 +14,15 @@ from zqba.app.cli import app
 from zqba.budget import visibility
 from zqba.core import resuming
 from zqba.core.resuming import Journal
+from zqba.models.hub_timeout import LONGEST_TIMEOUT
 from zqba.models.sources import load_model
 from zqba.training.trainer import Trainer
 
 # Ray reads these when any test first imports it: loopback only, on any system, and no reports.
 os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+
+# Tests also download outside zqba's functions, which would see to this.
+hub_constants.HF_HUB_ETAG_TIMEOUT = min(hub_constants.HF_HUB_ETAG_TIMEOUT, LONGEST_TIMEOUT)
 
 # One fork server serves all tests that need a fresh process, and imports these only once.
 multiprocessing.set_forkserver_preload(

@@ -14,6 +14,7 @@ from zqba.core.batching import usable_cores
 from zqba.core.defaults import Precision
 from zqba.core.errors import require_choice, require_positive
 from zqba.core.library_errors import as_input_error, memory_errors
+from zqba.models.hub_timeout import usable_hub_timeouts
 from zqba.models.model import Model
 from zqba.models.torch_flags import full_precision, without_hook_warning
 
@@ -77,6 +78,7 @@ def torch_settings() -> Iterator[None]:
         torch.enable_grad(),
         full_precision(),
         without_hook_warning(),
+        usable_hub_timeouts(),
         reusing_memory(),
         memory_errors("working on the images"),
     ):

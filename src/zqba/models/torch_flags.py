@@ -54,9 +54,9 @@ def _choose_exact_kernels(undo: ExitStack) -> None:
     """Sets both torch's old and new TF32 flags. Reading an old one raises while they disagree."""
     cudnn = torch.backends.cudnn
     for name, value in {"enabled": True, "deterministic": True, "benchmark": False}.items():
-        _set(cudnn, name, value, undo)
+        set_until(cudnn, name, value, undo)
     if not hasattr(torch.backends, "fp32_precision"):  # Before torch 2.9.
-        _set(cudnn, "allow_tf32", False, undo)
+        set_until(cudnn, "allow_tf32", False, undo)
         _set_old_matmul_flag(undo)
         return
 
@@ -65,7 +65,7 @@ def _choose_exact_kernels(undo: ExitStack) -> None:
     # Setting the old flag would cut convolutions off from a value that they inherit.
     if read("cuda", "all") != "tf32":
         with suppress(RuntimeError):  # The host uses the new flags, so this one is not read.
-            _set(cudnn, "allow_tf32", False, undo)
+            set_until(cudnn, "allow_tf32", False, undo)
     for flag in PRECISION_FLAGS:
         # Its parents are set by now, so any other value is its own, and is put back as such.
         if (before := read(*flag)) != "ieee":
@@ -86,7 +86,8 @@ def _set_old_matmul_flag(undo: ExitStack) -> None:
         matmul.allow_tf32 = False
 
 
-def _set(owner: Any, name: str, value: bool, undo: ExitStack) -> None:
+def set_until(owner: Any, name: str, value: object, undo: ExitStack) -> None:
+    """Sets an attribute, which `undo` puts back."""
     if (before := getattr(owner, name)) != value:
         setattr(owner, name, value)
         undo.callback(setattr, owner, name, before)
