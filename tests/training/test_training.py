@@ -36,7 +36,7 @@ def pets(tmp_path, monkeypatch):
 
 
 def test_a_checkpoint_is_a_complete_model(pets, run_command):
-    run_command("train set --network mobilenetv2 --epochs 3 --batch-size 27 -o model.safetensors")
+    run_command("train set --network resnet9 --epochs 4 --batch-size 16 -o model.safetensors")
     checkpoint = load_checkpoint(Path("model.safetensors"))
     assert checkpoint.classes == list(COLOURS)
     training = checkpoint.training
