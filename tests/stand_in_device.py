@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 NAME = "standin"
 aten = torch.ops.aten
 TAKE_CPU_TENSORS = aten.copy_, aten.index, aten.index_put_, aten.index_put, aten._index_put_impl_
+waits = []  # The calls that brought something back to the CPU, for which a real device must finish.
 
 
 class Elsewhere(torch.Tensor):
@@ -66,6 +67,8 @@ def dispatch(function, args, kwargs):
         return there[id(values)] if id(values) in there else Elsewhere(values)
 
     result = function(*tree_map(on_cpu, args), **tree_map(on_cpu, kwargs))
+    if there and (not stays or function is aten._local_scalar_dense.default):
+        waits.append(function)
     return tree_map_only(torch.Tensor, back, result) if stays else result
 
 

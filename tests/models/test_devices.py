@@ -43,9 +43,18 @@ def compare_on_the_stand_in(*arguments):
     with pytest.raises(AssertionError):
         torch.ones(2, device=stand_in_device.NAME) + torch.ones(2)
     compare_with_the_cpu(stand_in_device.NAME, *arguments)
+    surrogate, _, rasters, _ = arguments
+    few, many = (waits_in_refined(surrogate, rasters[:count]) for count in (3, 12))
+    assert 0 < few == many
 
 
-def test_no_tensor_is_left_on_the_wrong_device(net, other_net, data):
+def waits_in_refined(surrogate, rasters):
+    stand_in_device.waits.clear()
+    zqba.perturb(rasters, surrogate=surrogate, steps=2, device=stand_in_device.NAME, progress=False)
+    return len(stand_in_device.waits)
+
+
+def test_no_tensor_is_on_the_wrong_device_or_fetched_for_each_image(net, other_net, data):
     if not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
         pytest.skip("this torch has no backends written in Python")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
