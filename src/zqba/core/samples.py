@@ -68,10 +68,13 @@ class Samples:
 
     def changed_to(self, raster: Raster) -> Self:
         """Returns the samples whose view is `raster`, and which keep the detail below one level."""
-        is_grey = self.colour.shape[2] == 1 and bool((raster == raster[..., :1]).all())
+        strips = [slice(top, top + STRIP) for top in range(0, len(raster), STRIP)]
+        is_grey = self.colour.shape[2] == 1 and all(
+            (raster[rows] == raster[rows, :, :1]).all() for rows in strips
+        )
         wanted = raster[..., :1] if is_grey else raster
         colour = np.empty(wanted.shape, self.colour.dtype)
-        for rows in (slice(top, top + STRIP) for top in range(0, len(colour), STRIP)):
+        for rows in strips:
             colour[rows] = self._colour_for(wanted[rows], rows)
         return replace(self, colour=colour)
 
