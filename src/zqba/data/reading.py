@@ -3,14 +3,14 @@
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import islice, takewhile
 from statistics import median_low
 
 from zqba.core.errors import InputError, Skipped
 from zqba.core.images import Picture, Size
 from zqba.data.collection import Images, Undecoded, Unreadable
-from zqba.data.decoding import Decoded, decode, peak_of
+from zqba.data.decoding import Decoded, decode, jpeg_size, peak_of
 
 SIZE_SAMPLE, DEPTH_SAMPLE = 15, 32
 DIM_PEAKS = range(1, 2**14)  # These would fit in 14 bits. A black image is black at any depth.
@@ -31,7 +31,11 @@ def first_picture(images: Images) -> Picture:
 
 def sample_sizes(images: Images) -> list[Size]:
     """Returns the sizes of a few images, which stand for the set."""
-    sizes = [picture.raster.shape[:2] for picture in readable_pictures(images.sample(SIZE_SAMPLE))]
+    sample = images.sample(SIZE_SAMPLE)
+    # To decode fifteen large photos would add seconds to a job's start.
+    in_headers = list(takewhile(bool, map(jpeg_size, _undecoded(sample))))
+    rest = replace(sample, entries=sample.entries[len(in_headers) :])
+    sizes = [*filter(None, in_headers), *(p.raster.shape[:2] for p in readable_pictures(rest))]
     return sizes or [first_picture(images).raster.shape[:2]]
 
 

@@ -10,14 +10,16 @@ from typing import NamedTuple
 import numpy as np
 import PIL.Image
 from PIL import ImageCms
+from PIL.JpegImagePlugin import JpegImageFile
 
 from zqba.budget.ssim import WINDOW
 from zqba.core.errors import describe
+from zqba.core.images import Size
 from zqba.core.samples import Samples
 from zqba.core.tensors import Raster
 from zqba.data.collection import Undecoded, Unreadable
 from zqba.data.decoding.bit_depth import deep_samples
-from zqba.data.decoding.exif import upright
+from zqba.data.decoding.exif import upright, upright_raster, upright_size
 from zqba.data.decoding.formats import open_file, unread_format
 
 MAX_PIXELS = 120_000_000
@@ -47,7 +49,7 @@ def decode(undecoded: Undecoded, bits: int | None) -> Decoded | Unreadable:
             profile = image.info.get("icc_profile") or b""
             samples = samples or _grey_or_transparent(image)
             if samples is None:
-                raster = np.asarray(upright(_to_rgb(image, profile), image))
+                raster = upright_raster(_to_rgb(image, profile), image)
             else:
                 samples = _upright_samples(samples, image)
                 raster = samples.raster()
@@ -55,6 +57,15 @@ def decode(undecoded: Undecoded, bits: int | None) -> Decoded | Unreadable:
             return Decoded(raster, profile if profile[16:20] == space else None, samples, peak)
     except Exception as error:  # Pillow's decoders raise many types for damaged files.
         return Unreadable(skip_reason(error))
+
+
+def jpeg_size(undecoded: Undecoded) -> Size | None:
+    """Reads a JPEG's upright size from its header. Any other image, or a bad one, gives None."""
+    with suppress(Exception), _open(undecoded) as image:
+        if isinstance(image, JpegImageFile):
+            _check_size(*image.size)
+            return upright_size(image)
+    return None
 
 
 def peak_of(undecoded: Undecoded) -> int:

@@ -3,9 +3,14 @@
 import io
 from pathlib import Path
 
+import numpy as np
 import PIL.Image
 from PIL import ExifTags
 from PIL.Image import Transpose
+
+from zqba.core.images import Size
+from zqba.core.samples import STRIP
+from zqba.core.tensors import Raster
 
 TURN_BY_ORIENTATION = {
     2: Transpose.FLIP_LEFT_RIGHT,
@@ -16,6 +21,9 @@ TURN_BY_ORIENTATION = {
     7: Transpose.TRANSVERSE,
     8: Transpose.ROTATE_90,
 }
+# The turns that make rows of the stored columns, and those that put the last row or column on top.
+SIDEWAYS = {TURN_BY_ORIENTATION[orientation] for orientation in (5, 6, 7, 8)}
+FROM_THE_FAR_END = {TURN_BY_ORIENTATION[orientation] for orientation in (3, 4, 7, 8)}
 EXIF_NAME, UNKNOWN_NAME = b"Exif", b"skip"
 
 
@@ -24,11 +32,31 @@ def upright(image: PIL.Image.Image, original: PIL.Image.Image) -> PIL.Image.Imag
 
     `ImageOps.exif_transpose` also writes the EXIF back, which fails if any other tag is damaged.
     """
+    return image if (turn := _turn(original)) is None else image.transpose(turn)
+
+
+def upright_raster(rgb: PIL.Image.Image, original: PIL.Image.Image) -> Raster:
+    """As `upright`, into an array. It works in strips, to hold no third copy of a large photo."""
+    turn = _turn(original)
+    height, width = rgb.size if turn in SIDEWAYS else rgb.size[::-1]
+    raster = np.empty((height, width, 3), np.uint8)
+    for top in range(0, height, STRIP):
+        bottom = min(top + STRIP, height)
+        start, end = (height - bottom, height - top) if turn in FROM_THE_FAR_END else (top, bottom)
+        strip = rgb.crop((start, 0, end, width) if turn in SIDEWAYS else (0, start, width, end))
+        raster[top:bottom] = np.asarray(strip if turn is None else strip.transpose(turn))
+    return raster
+
+
+def upright_size(image: PIL.Image.Image) -> Size:
+    return image.size if _turn(image) in SIDEWAYS else (image.height, image.width)
+
+
+def _turn(image: PIL.Image.Image) -> Transpose | None:
     try:
-        turn = TURN_BY_ORIENTATION.get(original.getexif().get(ExifTags.Base.Orientation, 1))
+        return TURN_BY_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # Viewers too show a photo as it is stored if its EXIF cannot be parsed.
-        return image
-    return image if turn is None else image.transpose(turn)
+        return None
 
 
 def open_past_exif(file: Path | bytes) -> PIL.Image.Image | None:
