@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from zqba.budget.limit import Limit
 from zqba.core.errors import InputError
-from zqba.core.images import distance
-from zqba.core.tensors import Floats, Pixels, as_lines
+from zqba.core.images import linf
+from zqba.core.tensors import Floats, Pixels
 
 
 @dataclass(frozen=True)
@@ -22,5 +22,4 @@ class MaxLinf(Limit):
             )
 
     def measure(self, clean: Pixels, attacked: Pixels) -> Floats:
-        largest: Floats = as_lines(distance(clean, attacked)).max(axis=(1, 2))
-        return largest
+        return linf(clean, attacked)

@@ -13,8 +13,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from zqba.core.jit import compiled
+from zqba.core.resampling import goes_across_first, with_height, with_width
 from zqba.core.samples import Samples
-from zqba.core.tensors import Floats, Pixels, Raster, Rows, as_lines, as_rasters, from_lines
+from zqba.core.tensors import Floats, Lines, Pixels, Raster, Rows, as_lines, as_rasters, from_lines
 
 Size = tuple[int, int]  # height, width
 
@@ -129,7 +131,12 @@ def scaled_size(size: Size, short_side: int) -> Size:
 
 
 def stack(rasters: Iterable[Raster]) -> Pixels:
-    return torch.from_numpy(np.array(list(rasters), order="C")).permute(0, 3, 1, 2)
+    """Returns the rasters as one tensor. A lone one may be large, so it is not copied."""
+    if len(few := list(rasters)) == 1:
+        stacked = np.require(few[0], requirements=["C", "W"]).reshape(1, *few[0].shape)
+    else:
+        stacked = np.array(few, order="C")
+    return torch.from_numpy(stacked).permute(0, 3, 1, 2)
 
 
 def unstack(pixels: Pixels) -> list[Raster]:
@@ -137,7 +144,9 @@ def unstack(pixels: Pixels) -> list[Raster]:
 
 
 def take_rows(pixels: Pixels, rows: Rows) -> Pixels:
-    """Returns `pixels[rows]`. NumPy copies them many times faster than torch."""
+    """Returns `pixels[rows]`, with no copy if that is all. NumPy copies far faster than torch."""
+    if np.array_equal(rows, np.arange(len(pixels))):
+        return pixels
     return from_lines(as_lines(pixels)[rows])
 
 
@@ -146,12 +155,36 @@ def distance(first: Pixels, second: Pixels) -> Pixels:
     return first.maximum(second).sub_(first.minimum(second))
 
 
+def linf(first: Pixels, second: Pixels) -> np.ndarray:
+    """Returns the most that any value differs in each image."""
+    return _differences(first, second)[0].astype(np.uint8)
+
+
 def psnr(first: Pixels, second: Pixels) -> Floats:
     """Returns each image's peak signal-to-noise ratio in dB, which is infinite if unchanged."""
-    moved = as_lines(distance(first, second)).reshape(len(first), -1)
-    squared_error = np.einsum("ij,ij->i", moved, moved, dtype=np.int64) / moved.shape[1]
+    squared_error = _differences(first, second)[1] / first.shape[1:].numel()
     with np.errstate(divide="ignore"):
         return np.asarray(10 * np.log10(255**2 / squared_error))
+
+
+def _differences(first: Pixels, second: Pixels) -> tuple[np.ndarray, np.ndarray]:
+    if first.shape != second.shape:
+        raise ValueError(f"Cannot compare images shaped {first.shape} and {second.shape}")
+    return _largest_and_squared(as_lines(first), as_lines(second))
+
+
+@compiled
+def _largest_and_squared(first: Lines, second: Lines) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's largest difference and sum of squared ones, with no array of them all."""
+    largest, squared = np.zeros(len(first), np.int64), np.zeros(len(first), np.int64)
+    for image in range(len(first)):
+        ours, theirs = first[image].ravel(), second[image].ravel()
+        most = total = np.int64(0)
+        for i in range(len(ours)):
+            difference = abs(np.int64(ours[i]) - np.int64(theirs[i]))
+            most, total = max(most, difference), total + difference * difference
+        largest[image], squared[image] = most, total
+    return largest, squared
 
 
 def resize(images: Tensor, size: Size) -> Tensor:
@@ -162,10 +195,13 @@ def resize(images: Tensor, size: Size) -> Tensor:
 
 
 def resize_pixels(pixels: Pixels, size: Size) -> Pixels:
-    """Resizes as a target's preprocessing would: bicubic, with Pillow, in 8 bits."""
+    """Resizes as a target's preprocessing would: bicubic, in 8 bits, exactly as Pillow does."""
     if size_of(pixels) == size:
         return pixels
-    return stack(resize_raster(raster, size) for raster in unstack(pixels))
+    if not goes_across_first(size_of(pixels), size):
+        return stack(resize_raster(raster, size) for raster in unstack(pixels))
+    narrowed = (with_width(image, size[1]) for image in as_lines(pixels))
+    return from_lines(np.stack([with_height(image, size[0]) for image in narrowed]))
 
 
 def resize_raster(raster: Raster, size: Size, interpolation: str = "bicubic") -> Raster:
