@@ -82,6 +82,15 @@ def test_a_small_proposal_holds_on_the_file_and_at_its_own_size(seed):
     assert max(largest_change(clean, attacked), largest_change(*shrunk)) <= 16
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_smooth_proposal_uses_up_the_budget_of_a_photo_whose_clips_are_lowered(seed):
+    random = np.random.default_rng(seed)
+    clean = textured(random, 150, 200, contrast=8)
+    (attacked,) = fit([clean], DIRECTIONS["smooth"](random, (1, 3, 96, 128)), Budget())
+    shrunk = [np.asarray(PIL.Image.fromarray(r).resize((128, 96))) for r in (clean, attacked)]
+    assert 0.95 <= min(lower_ssim(clean, attacked), lower_ssim(*shrunk)) < 0.952
+
+
 class MinPsnr(Limit):
     name = "min_psnr"
     perfect_score = 100

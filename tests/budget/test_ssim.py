@@ -111,6 +111,7 @@ from zqba.budget.shaping import shaping
 from zqba.budget.ssim import pairwise_ssim
 for size in (11, 11), (11, 129), (65, 11), (64, 128), (70, 134), (200, 259):
     pixels = torch.randint(256, (2, 3, *size), dtype=torch.uint8)
+    Budget().fit(Batch([], pixels), Proposal(torch.randn(2, 3, 11, 11)))
     Budget().fit(Batch([], pixels), Proposal(shaping(pixels)))
     image_descriptors(pixels), pairwise_ssim(pixels, pixels)
 """

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from zqba.budget.enlarged import EnlargedPerturbation
 from zqba.budget.image_kinds import usable_share
 from zqba.budget.limit import Limit
 from zqba.budget.max_linf import MaxLinf
@@ -14,7 +15,7 @@ from zqba.budget.min_jod import MinJod
 from zqba.budget.min_ssim import MinSsim
 from zqba.budget.perturbation import Perturbation, ShareUsed
 from zqba.budget.search import COARSE, FIRST_GUESS, TINY, Usage, largest_strength
-from zqba.budget.two_sizes import fit_at_both_sizes
+from zqba.budget.two_sizes import estimate_strength, fit_at_both_sizes
 from zqba.core import defaults
 from zqba.core.images import Batch, size_of, take_rows
 from zqba.core.tensors import Floats, Maps, Pixels, Rows
@@ -72,9 +73,9 @@ class Budget:
         costly_limits = [limit for limit in scaled if limit.costly]
         costly = _share_used(costly_limits, {batch})
         ceiling = np.full(len(batch.pixels), min(proposal.max_strength, SATURATING_STRENGTH), float)
-        perturbation = Perturbation(small, proposal.direction, self.max_linf, quick)
-        quick_usage: Usage = perturbation.usage
-        strength = largest_strength(quick_usage, ceiling, guess)
+        on_small = Perturbation(small, proposal.direction, self.max_linf, quick)
+        perturbation = on_small if small is batch else EnlargedPerturbation(batch, on_small)
+        quick_usage: Usage = on_small.usage
 
         def costly_usage(rows: Rows, strength: Floats) -> Floats:
             return costly(rows, take_rows(batch.pixels, rows), perturbation.apply(rows, strength))
@@ -84,13 +85,15 @@ class Budget:
             over, used = quick_usage(rows, strength), costly_usage(rows, strength)
             return np.where(over > 1, np.maximum(over, used), used)
 
-        if small is not batch:  # That took no resizing, and comes close for the full size too.
-            perturbation = Perturbation(batch, proposal.direction, self.max_linf, quick)
+        if isinstance(perturbation, EnlargedPerturbation):
+            strength = estimate_strength(on_small, ceiling, guess)
             if costly_limits:  # These go first, since the next fit lowers clips for one strength.
                 allowed = largest_strength(costly_usage, strength, guess, COARSE)
                 ceiling = np.where(allowed < strength, allowed, ceiling)
-            strength, quick_usage = fit_at_both_sizes(perturbation, small.pixels, ceiling, strength)
+            strength, quick_usage = fit_at_both_sizes(perturbation, ceiling, strength)
             guess = strength
+        else:
+            strength = largest_strength(quick_usage, ceiling, guess)
         if costly_limits:
             strength = largest_strength(usage, strength, guess, COARSE)
         return perturbation.apply(np.arange(len(strength)), strength), strength

@@ -28,12 +28,15 @@ def deliverable(batch: Batch, direction: Maps) -> Maps:
 def clips(batch: Batch, max_linf: int) -> Lines:
     """Returns the most that each value may move, so that the file's own moves by `max_linf`."""
     rasters = as_rasters(batch.pixels)
+    shape = *rasters.shape[:2], 3 * rasters.shape[2]
+    if not (opacities := dict(_opacities(batch))):  # One line then stands for all, to save memory.
+        return np.broadcast_to(np.full(shape[2], max_linf, np.uint8), shape)
     most = np.full_like(rasters, max_linf)
-    for row, opacity in _opacities(batch):
+    for row, opacity in opacities.items():
         # Where the background shows through, even black cannot make a pixel darker than this.
         room = np.where(opacity < 255, rasters[row].astype(int) - ON_WHITE[opacity, 0], 255)
         most[row] = room.clip(0, opacity.astype(int) * max_linf // 255)
-    return most.reshape(*most.shape[:2], -1)
+    return most.reshape(shape)
 
 
 def usable_share(batch: Batch) -> Floats:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import float32, ndarray
 
 from zqba.budget.image_kinds import clips, deliverable
-from zqba.core.images import Batch, resize, size_of, unstack
+from zqba.core.images import Batch, resize, take_rows
 from zqba.core.jit import compiled
 from zqba.core.tensors import Floats, Maps, Pixels, Rows, as_lines, from_lines
 
@@ -21,29 +21,28 @@ class Perturbation:
         clean = batch.pixels
         if direction.shape[:2] != clean.shape[:2]:
             raise ValueError(f"A direction shaped {direction.shape} does not fit {clean.shape}")
-        self._clean, self._size = as_lines(clean), batch.size
-        self._direction = as_lines(deliverable(batch, resize(direction.float(), self._size)))
-        self._deviation = _deviations(self._direction.reshape(len(clean), -1))
-        self._clips = clips(batch, max_linf)
-        self.max_linf, self.share_used = max_linf, share_used
+        self.clean, self.max_linf, self.share_used = clean, max_linf, share_used
+        self.direction = as_lines(deliverable(batch, resize(direction.float(), batch.size)))
+        self._deviation = _deviations(self.direction.reshape(len(clean), -1))
+        self._lines, self._clips = as_lines(clean), np.array(clips(batch, max_linf), order="C")
+
+    def factors(self, strength: Floats) -> ndarray:
+        """Returns what to multiply each image's direction by, for it to have this strength."""
+        return np.asarray(strength / self._deviation, float32)
 
     def apply(self, rows: Rows, strength: Floats) -> Pixels:
         """Returns the images `rows`. `strength` has a value for every image of the batch."""
-        factors = (strength / self._deviation).astype(float32)
-        return from_lines(_moved(self._clean, self._direction, self._clips, factors, rows))
+        factors = self.factors(strength)
+        return from_lines(_moved_rows(self._lines, self.direction, self._clips, factors, rows))
 
     def usage(self, rows: Rows, strength: Floats) -> Floats:
-        return self.share_used(rows, from_lines(self._clean[rows]), self.apply(rows, strength))
+        return self.share_used(rows, take_rows(self.clean, rows), self.apply(rows, strength))
 
-    def lower_clips(self, rows: Rows, by: Pixels) -> None:
-        """Lets each value move by so many levels less. `by` is enlarged to the images' size."""
-        down, across = (
-            ((np.arange(side) + 0.5) * smaller / side).astype(int)
-            for side, smaller in zip(self._size, size_of(by), strict=True)
-        )
-        for row, excess in zip(rows, unstack(by), strict=True):
-            enlarged = excess.take(across, axis=1).reshape(len(excess), -1).take(down, axis=0)
-            self._clips[row] -= np.minimum(self._clips[row], enlarged)
+
+def moved(clean: ndarray, direction: ndarray, clips: ndarray, factor: float) -> ndarray:
+    """Returns some lines of one image, with the direction added."""
+    one = np.full(1, factor, float32), np.zeros(1, np.int64)
+    return np.asarray(_moved_rows(clean[None], direction[None], clips[None], *one)[0])
 
 
 @compiled
@@ -62,7 +61,7 @@ def _deviations(directions: ndarray) -> ndarray:
 
 
 @compiled
-def _moved(
+def _moved_rows(
     clean: ndarray, direction: ndarray, clips: ndarray, factors: ndarray, rows: ndarray
 ) -> ndarray:
     moved = np.empty((len(rows), clean.shape[1], clean.shape[2]), np.uint8)

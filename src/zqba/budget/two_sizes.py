@@ -3,57 +3,79 @@
 import numpy as np
 from torch.nn import functional as F
 
+from zqba.budget.enlarged import EnlargedPerturbation
 from zqba.budget.perturbation import Perturbation
-from zqba.budget.search import Usage, largest_strength
-from zqba.core.images import distance, resize_pixels, size_of, take_rows
-from zqba.core.tensors import IMAGE_AXES, Floats, Pixels, Rows, as_lines, from_lines
+from zqba.budget.search import TYPICAL_SLOPE, Pace, Usage, largest_strength
+from zqba.core.images import distance, linf, take_rows
+from zqba.core.tensors import IMAGE_AXES, Floats, Pixels, Rows
 
 CLIP_LOWERINGS = 12
 OVER_BUDGET = 40.0  # Any usage far above 1 turns the search back.
+# Lowering the clips usually frees 2 to 8% of the budget, so the searches before it may end this far
+# over. With that much room they need one or two tries. The search after it is exact.
+LEEWAY = 1.02
+FROM_AFAR, FROM_NEARBY = Pace(0.024, TYPICAL_SLOPE), Pace(0.024, 1.1)
+# Enlarging a pattern and shrinking it again smooths it, which leaves about this share of its usage.
+LEFT_AFTER_RESIZING = 0.885
+
+
+def estimate_strength(small: Perturbation, ceiling: Floats, guess: Floats | float) -> Floats:
+    """Estimates what `fit_at_both_sizes` will find, from the shrunken photos alone."""
+    usage = _scaled(small.usage, LEFT_AFTER_RESIZING / LEEWAY)
+    return largest_strength(usage, ceiling, guess, FROM_AFAR)
 
 
 def fit_at_both_sizes(
-    perturbation: Perturbation, small: Pixels, ceiling: Floats, guess: Floats
+    perturbation: EnlargedPerturbation, ceiling: Floats, guess: Floats
 ) -> tuple[Floats, Usage]:
     """Returns each image's strength, and the usage at both sizes to check a lower one by.
 
     It lowers the perturbation's clips where it must.
     """
-    # Shrinking is the slow part, so each image's latest is kept for the next question.
-    shrunk, shrunk_at = as_lines(small).copy(), np.zeros_like(ceiling)
+    small = perturbation.small
 
-    def shrink(rows: Rows, strength: Floats) -> Pixels:
-        if len(stale := rows[shrunk_at[rows] != strength[rows]]):
-            shrunk[stale] = as_lines(
-                resize_pixels(perturbation.apply(stale, strength), size_of(small))
-            )
-            shrunk_at[stale] = strength[stale]
-        return from_lines(shrunk[rows])
+    def full_usage(rows: Rows, strength: Floats) -> Floats:
+        clean = take_rows(perturbation.clean, rows)
+        return small.share_used(rows, clean, perturbation.apply(rows, strength))
 
     def shrunk_usage(rows: Rows, strength: Floats) -> Floats:
-        return perturbation.share_used(rows, take_rows(small, rows), shrink(rows, strength))
+        clean = take_rows(small.clean, rows)
+        return small.share_used(rows, clean, perturbation.shrunk(rows, strength))
 
-    def overshoot(rows: Rows, strength: Floats) -> tuple[Pixels, np.ndarray]:
-        moved = distance(take_rows(small, rows), shrink(rows, strength))
-        excess = moved.clamp_(min=perturbation.max_linf).sub_(perturbation.max_linf)
-        return excess, np.asarray(excess.numpy().any(IMAGE_AXES))
+    def larger_usage(rows: Rows, strength: Floats) -> Floats:
+        return np.asarray(np.maximum(full_usage(rows, strength), shrunk_usage(rows, strength)))
 
     def usage_at_both_sizes(rows: Rows, strength: Floats) -> Floats:
-        usage = np.maximum(perturbation.usage(rows, strength), shrunk_usage(rows, strength))
-        return np.where(overshoot(rows, strength)[1], OVER_BUDGET, usage)
+        moved = linf(take_rows(small.clean, rows), perturbation.shrunk(rows, strength))
+        return np.where(moved > small.max_linf, OVER_BUDGET, larger_usage(rows, strength))
 
-    strength = largest_strength(shrunk_usage, ceiling, guess)
-    strength = largest_strength(perturbation.usage, strength, strength)
-    # Bicubic shrinking overshoots, which can carry a clipped change past the limit. Where it does,
-    # the clip is lowered.
-    rows = np.arange(len(small))
-    for _ in range(CLIP_LOWERINGS):
-        excess, overshoots = overshoot(rows, strength)
+    strength = largest_strength(_scaled(shrunk_usage, 1 / LEEWAY), ceiling, guess, FROM_NEARBY)
+    strength = largest_strength(_scaled(full_usage, 1 / LEEWAY), strength, strength, FROM_NEARBY)
+    _remove_overshoot(perturbation, strength)
+    strength = largest_strength(larger_usage, strength, strength)
+    if _remove_overshoot(perturbation, strength):  # A lower strength can overshoot in new places.
+        strength = largest_strength(usage_at_both_sizes, strength, strength)
+    return strength, usage_at_both_sizes
+
+
+def _scaled(usage: Usage, factor: float) -> Usage:
+    return lambda rows, strength: factor * usage(rows, strength)
+
+
+def _remove_overshoot(perturbation: EnlargedPerturbation, strength: Floats) -> bool:
+    """Lowers the clips wherever bicubic shrinking carries a clipped change past the limit.
+
+    It returns whether there was any such place.
+    """
+    small, rows = perturbation.small, np.arange(len(strength))
+    for lowerings in range(CLIP_LOWERINGS):
+        moved = distance(take_rows(small.clean, rows), perturbation.shrunk(rows, strength))
+        excess = moved.clamp_(min=small.max_linf).sub_(small.max_linf)
+        overshoots = np.flatnonzero(excess.numpy().any(IMAGE_AXES))
         if not len(rows := rows[overshoots]):
-            break
-        perturbation.lower_clips(rows, _widened(take_rows(excess, np.flatnonzero(overshoots))))
-        shrunk_at[rows] = np.nan
-    return largest_strength(usage_at_both_sizes, strength, strength), usage_at_both_sizes
+            return lowerings > 0
+        perturbation.lower_clips(rows, _widened(take_rows(excess, overshoots)))
+    return True
 
 
 def _widened(values: Pixels) -> Pixels:
