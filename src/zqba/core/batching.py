@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from threading import Barrier, Lock
 from typing import TypeVar
 
@@ -35,11 +36,16 @@ def usable_cores() -> int:
 
 def on_all_cores(function: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
     """Maps the items on as many threads as torch may use. The calls must be independent."""
-    threads = usable_cores()
-    if threads == 1 or len(items) < 2:
+    if (workers := min(usable_cores(), len(items))) < 2:
         return list(map(function, items))
-    workers = min(threads, len(items))
-    all_started = Barrier(workers, timeout=60)
+    with one_core_threads(workers) as pool:
+        return list(pool.map(function, items))
+
+
+@contextmanager
+def one_core_threads(workers: int) -> Iterator[ThreadPoolExecutor]:
+    """Starts a pool of threads, in each of which torch and `on_all_cores` use only that thread."""
+    threads, all_started = usable_cores(), Barrier(workers, timeout=60)
 
     def keep_to_one_core(_: int) -> None:
         """Stops torch from starting a full set of threads inside each of the pool's."""
@@ -51,7 +57,10 @@ def on_all_cores(function: Callable[[Item], Outcome], items: Sequence[Item]) -> 
         with _setting_threads:
             list(pool.map(keep_to_one_core, range(workers)))
             torch.set_num_threads(threads)  # The workers also lowered what new threads start with.
-        return list(pool.map(function, items))
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)  # After an error or Ctrl-C, start nothing more.
 
 
 def map_rasters(function: Callable[[Raster], Outcome], rasters: Sequence[Raster]) -> list[Outcome]:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -12,7 +13,7 @@ from statistics import median_low
 from typing import Generic, NamedTuple, TypeVar
 
 from zqba.core.allocator import release_gaps
-from zqba.core.batching import usable_cores
+from zqba.core.batching import one_core_threads, usable_cores
 from zqba.core.errors import Skipped
 from zqba.core.images import Entry, Picture
 from zqba.core.progress import progress_bar
@@ -27,6 +28,7 @@ Work = Callable[[Sequence[Picture]], Outcome]
 # It is one chunk, or several where its images turn out far larger.
 CHUNK_IMAGES, LEAST_SHARD_IMAGES = 512, 16
 CHUNK_PIXELS = 2**22
+PARALLEL_PIXELS = 2**27  # In the chunks that are worked on at once. Each takes about 10 bytes.
 # The first and the largest shard, by the work on an image. A stop loses the chunk in hand, so
 # shards start small and double wherever a model runs.
 ShardSizes = tuple[int, int]
@@ -40,6 +42,7 @@ class Chunk(NamedTuple, Generic[Outcome]):
     digests: Sequence[str]
     key: str  # Names these images and all that their files hold, for a journal.
     skipped: Sequence[Skipped]
+    pixels: int  # In all its images.
     compute: Callable[[], Outcome]  # Does the work, unless a resumed job has it cached.
 
 
@@ -65,13 +68,20 @@ class Stream:
     def __iter__(self) -> Iterator[list[Picture]]:
         return (chunk.compute() for chunk in self.map(list))
 
-    def map(self, work: Work[Outcome]) -> Iterator[Chunk[Outcome]]:
-        """Yields the chunks in input order. On a cluster, `work` may get them in any, or twice."""
+    def map(self, work: Work[Outcome], *, parallel: bool = False) -> Iterator[Chunk[Outcome]]:
+        """Yields the chunks in input order. On a cluster, `work` may get them in any, or twice.
+
+        With `parallel`, threads may work on several chunks at once. That is for quick work that
+        takes one core for each image, since a chunk may hold only a single large photo.
+        """
         bar = progress_bar(self._activity, len(self.images), visible=self._progress)
         fitting = CHUNK_PIXELS // median_low(map(math.prod, sample_sizes(self.images)))
         usual = min(max(fitting, LEAST_SHARD_IMAGES), CHUNK_IMAGES)
         shards = _shards(len(self.images), self._sizes[0], min(usual, self._sizes[1]))
-        with bar as advance, closing(self._chunks(shards, work, usual == CHUNK_IMAGES)) as chunks:
+        chunks = self._chunks(shards, work, thumbnails := usual == CHUNK_IMAGES)
+        if parallel and not thumbnails:
+            chunks = self._started_early(chunks)
+        with bar as advance, closing(chunks):
             for chunk in chunks:
                 self.skipped += chunk.skipped
                 if chunk.entries:
@@ -94,6 +104,19 @@ class Stream:
             while chunk := upcoming.result():
                 upcoming = pool.submit(next, chunks, None)
                 yield chunk
+
+    def _started_early(self, chunks: Generator[Chunk[Outcome]]) -> Generator[Chunk[Outcome]]:
+        """Gives each core a chunk to work on, apart from those that the journal has finished."""
+        started, cores = deque[Chunk[Outcome]](), usable_cores()
+        with closing(chunks), one_core_threads(cores) as pool:
+            for chunk in chunks:
+                if chunk.entries and not self.journal.has(chunk.key):
+                    release_gaps()  # Decoding leaves one that is larger than the photo.
+                    chunk = chunk._replace(compute=pool.submit(chunk.compute).result)
+                started.append(chunk)
+                while len(started) > cores or sum(c.pixels for c in started) > PARALLEL_PIXELS:
+                    yield started.popleft()
+            yield from started
 
 
 def _shards(count: int, first: int, largest: int) -> list[range]:
@@ -123,5 +146,5 @@ def chunks_of(
             digests = [picture.digest for picture in pictures]
             listing = json.dumps([(picture.id, picture.contents) for picture in pictures])
             key = hashlib.sha256(listing.encode()).hexdigest()
-            yield Chunk(entries, digests, key, skipped, partial(work, pictures))
+            yield Chunk(entries, digests, key, skipped, pixels, partial(work, pictures))
             entries, pictures, skipped, pixels = [], [], [], 0

@@ -17,10 +17,8 @@ from zqba.core.resuming import Arrays
 from zqba.core.storage.atomic import is_system_file, shortened_stem
 from zqba.core.storage.folders import IMAGE_FOLDER, folders_of
 from zqba.data import Images
-from zqba.data.streaming import Chunk, Stream, Work
-from zqba.evaluation.perturbing import PerturbedImage, perturbed_images
-
-Encoded = tuple[Arrays, Sequence[bytes]]  # A chunk's measures and PNGs.
+from zqba.data.streaming import Chunk, Stream
+from zqba.evaluation.perturbing import Outputs, PerturbedImage, Perturber, perturbed_images
 
 LONGEST_NAME = 255  # In bytes, on nearly every file system.
 
@@ -36,7 +34,7 @@ def require_apart(images: Images, output: Path, option: str = "-o") -> None:
 
 
 def write_images(
-    stream: Stream, encode: Work[Encoded], output: Path, attack: Mapping[str, object]
+    stream: Stream, perturber: Perturber, output: Path, attack: Mapping[str, object]
 ) -> list[PerturbedImage]:
     """Builds the folder in the stream's journal, and moves it to `output` once it is whole."""
     names = png_names([entry.id for entry in stream.images.entries])
@@ -54,7 +52,7 @@ def write_images(
             "linf": image.linf,
         } | ({} if image.jod is None else {"jod": image.jod})
 
-    for chunk in stream.map(encode):
+    for chunk in perturber.chunks(stream):
         files = [names[entry.id] for entry in chunk.entries]
         paths = [staging / file for file in files]
         write, are_whole = partial(_write, chunk, paths), partial(_are_whole, paths)
@@ -95,7 +93,7 @@ def png_names(ids: Sequence[str]) -> dict[str, str]:
     return names
 
 
-def _write(chunk: Chunk[Encoded], paths: Sequence[Path]) -> Arrays:
+def _write(chunk: Chunk[Outputs], paths: Sequence[Path]) -> Arrays:
     measures, pngs = chunk.compute()
     for folder in set(map(os.path.dirname, paths)):
         Path(folder).mkdir(parents=True, exist_ok=True)

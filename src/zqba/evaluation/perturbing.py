@@ -1,6 +1,6 @@
 """The work of `perturb` on one chunk of images, and what `perturb` returns."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
 from pathlib import Path
@@ -16,8 +16,11 @@ from zqba.core.tensors import Raster
 from zqba.data.collection import Unreadable
 from zqba.data.decoding import decode
 from zqba.data.encoding import encode_png
+from zqba.data.streaming import Chunk, Stream
 from zqba.evaluation.adversary import Adversary
 from zqba.models.identity import Identity
+
+Outputs = tuple[Arrays, Sequence[Any]]  # A chunk's measures, and its rasters or PNGs.
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -79,7 +82,13 @@ class Perturber:
     def identities(self) -> list[Identity]:
         return self.adversary.identities
 
-    def __call__(self, pictures: Sequence[Picture]) -> tuple[Arrays, Sequence[Any]]:
+    def chunks(self, stream: Stream) -> Iterator[Chunk[Outputs]]:
+        """Yields the stream's chunks. Models and costly limits use every core on a single one."""
+        config = self.adversary.config
+        is_slow = config.surrogates or any(limit.costly for limit in config.budget.limits)
+        return stream.map(self, parallel=not is_slow)
+
+    def __call__(self, pictures: Sequence[Picture]) -> Outputs:
         attacked, measures = self.adversary.perturb(pictures)
         rasters = [picture.raster for picture in attacked]
         if not self.as_png:

@@ -61,7 +61,7 @@ def perturb(options: PerturbOptions) -> Perturbed:
             attacked = write_images(stream, perturber, output.path, record)
         else:
             attacked = []
-            for chunk in stream.map(perturber):
+            for chunk in perturber.chunks(stream):
                 attacked += perturbed_images(chunk.entries, *chunk.compute())
     return Perturbed(adversary.attack.name, attacked, stream.skipped)
 
