@@ -4,7 +4,7 @@ import importlib
 
 import numpy as np
 import pytest
-from support import ROOT
+from support import ROOT, write_class_folders
 
 import zqba
 
@@ -53,3 +53,18 @@ def test_the_targeted_table_counts_images_that_land_in_each_class(
     rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()[2:]]
     assert [row[:3] for row in rows] == [["| `refined`", "3", "10"], ["| DI-FGSM", "3", "2"]]
     assert rows[0][3] == "100.0"
+
+
+def test_the_photo_table_sets_each_tool_beside_pillow(
+    benchmark_module, monkeypatch, data, tmp_path, capsys
+):
+    photo_speed = benchmark_module("photo_speed")
+    monkeypatch.setattr(  # The real command would take seconds to start.
+        photo_speed, "zqba_command", lambda _, folder, __, out: zqba.perturb(folder, output=out)
+    )
+    write_class_folders(tmp_path / "tiles", data[0][:2], data[1][:2])
+    folder = photo_speed.write_mosaics(tmp_path / "tiles", 2, (40, 30), tmp_path / "mosaics")
+    photo_speed.beside_pillow("them", folder, tmp_path)
+    rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines()]
+    assert [row[0] for row in rows] == ["| 2 of them"] * 4
+    assert rows[2][5] == rows[3][6] == "1.00x"
