@@ -2,12 +2,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from scipy.stats import pearsonr
 from support import grainy_rasters, skimage_ssim, textured
 
 import zqba
 from zqba.attacks.banks.similarity import SIMILARITIES
-from zqba.core.images import stack
+from zqba.budget.ssim.pairwise import BLOCK, pairwise_ssim
+from zqba.core.images import stack, unstack
 
 REFERENCES = {
     "rmse": lambda a, b: -np.sqrt(np.mean((a.astype(float) - b) ** 2)),
@@ -25,6 +27,19 @@ def test_all_pairs_equal_the_reference(metric):
     assert SIMILARITIES[metric](pixels[:4], pixels[1:]).numpy() == pytest.approx(
         np.array(expected), abs=1e-4
     )
+
+
+def test_an_ssim_is_the_same_wherever_its_pair_stands():
+    """So the choice does not depend on the batch, and the first of two equal sources wins."""
+    pixels = stack(grainy_rasters(BLOCK + 3, seed=3, size=(32, 32))[0])
+    together = pairwise_ssim(pixels[:3], pixels)
+    assert together[2, -1] == pytest.approx(skimage_ssim(*unstack(pixels[[2, -1]])), abs=1e-5)
+    assert torch.equal(pairwise_ssim(pixels[2:3], pixels.flip(0)), together[2:].flip(1))
+
+
+def test_thumbnails_of_another_size_are_refused():
+    with pytest.raises(ValueError, match="Cannot compare"):
+        pairwise_ssim(*torch.zeros(2, 1, 3, 16, 16, dtype=torch.uint8))
 
 
 @pytest.fixture(scope="module")

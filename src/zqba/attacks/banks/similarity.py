@@ -5,7 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from zqba.budget.ssim import MID_GREY, pairwise_ssim
+from zqba.budget.ssim import MID_GREY
+from zqba.budget.ssim.pairwise import pairwise_ssim
 from zqba.core.images import resize_raster
 from zqba.core.tensors import IMAGE_AXES, Pixels, Raster
 

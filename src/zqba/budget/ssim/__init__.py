@@ -16,7 +16,7 @@ from zqba.budget.ssim import loops
 from zqba.budget.ssim.loops import RADIUS, SIGMA, WINDOW, window_loss
 from zqba.core.tensors import IMAGE_AXES, Floats, Levels, Maps, PerImage, Pixels, as_lines
 
-__all__ = ["SIGMA", "WINDOW", "blur", "differentiable_ssim", "masking", "pairwise_ssim", "ssim"]
+__all__ = ["SIGMA", "WINDOW", "blur", "differentiable_ssim", "masking", "ssim"]
 
 C2, MID_GREY = float(loops.C2), float(loops.MID_GREY)
 
@@ -40,14 +40,6 @@ def differentiable_ssim(clean: Pixels, changed: Levels) -> PerImage:
     loss = window_loss(*map(means, (x, y - x, (y - x).square(), x.square() + y.square())))
     inner = loss[..., RADIUS:-RADIUS, RADIUS:-RADIUS]
     return 1 - torch.maximum(loss.mean(IMAGE_AXES), inner.mean(IMAGE_AXES))
-
-
-def pairwise_ssim(images: Pixels, others: Pixels) -> Tensor:
-    """Compares each of N thumbnails with each of M, without the border, as in scikit-image."""
-    if images.shape[1:] != others.shape[1:]:
-        raise ValueError(f"Cannot compare images shaped {images.shape} and {others.shape}")
-    sums = loops.summed_losses_of_all_pairs(_lines(images), _lines(others))
-    return 1 - torch.from_numpy(sums) / _windows(images, RADIUS)
 
 
 def masking(clean: Pixels) -> Maps:

@@ -79,34 +79,6 @@ def summed_losses(clean: ndarray, changed: ndarray) -> ndarray:
 
 
 @compiled
-def summed_losses_of_all_pairs(images: ndarray, others: ndarray) -> ndarray:
-    """For small images, over the windows inside them. A pair costs one blur: its product's."""
-    rows, stride = images.shape[1] - 2 * RADIUS, images.shape[2]
-    ours = np.empty((len(images), 3, images[0].size), float32)
-    planes = np.empty((6, images[0].size), float32)
-    theirs, products, scratch, inner = planes[:3], planes[3], planes[4], planes[5]
-    for i in range(len(inner)):
-        inner[i] = i % stride < stride - MARGIN
-    for image in range(len(images)):
-        _own_terms(images[image], ours[image], scratch)
-    sums = np.empty((len(images), len(others)), float32)
-    for other in range(len(others)):
-        _own_terms(others[other], theirs, scratch)
-        for image in range(len(images)):
-            x, y = ours[image], theirs
-            for i in range(len(products)):
-                products[i] = x[0, i] * y[0, i]
-            _window_means(products, rows, stride, scratch)
-            total = float32(0)
-            for i in range(rows * stride - MARGIN):
-                squares = x[2, i] + y[2, i]
-                squared_change = squares - products[i] - products[i]
-                total += inner[i] * window_loss(x[1, i], y[1, i] - x[1, i], squared_change, squares)
-            sums[image, other] = total
-    return sums
-
-
-@compiled
 def blur(images: ndarray, blurred: ndarray) -> None:
     height, width = images.shape[1], images.shape[2] // 3
     tile, scratch = _tiles(1)[0], _tiles(1)[0]
@@ -121,16 +93,6 @@ def blur(images: ndarray, blurred: ndarray) -> None:
                     line = blurred[image, top + row]
                     for i in range(3 * columns):
                         line[uintp(3 * left + i)] = tile[uintp(row * stride + i)]
-
-
-@compiled
-def _own_terms(image: ndarray, terms: ndarray, scratch: ndarray) -> None:
-    """Fills `terms` with x, and with the window's means of x and of x^2."""
-    for i, value in enumerate(image.ravel()):
-        x = float32(value) - MID_GREY
-        terms[0, i], terms[1, i], terms[2, i] = x, x, x * x
-    for term in range(1, 3):
-        _window_means(terms[term], len(image) - 2 * RADIUS, image.shape[1], scratch)
 
 
 @compiled
