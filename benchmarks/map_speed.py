@@ -51,3 +51,7 @@ def guided_maps() -> None:
         "MobileNetV2, 32 px", lambda: torchvision.models.mobilenet_v2(num_classes=10), 32, 8192, 256
     )
     compare("ResNet-18, 224 px", torchvision.models.resnet18, 224, count=256, batch=16)
+
+
+if __name__ == "__main__":
+    guided_maps()

@@ -21,3 +21,7 @@ def selection(rasters: np.ndarray) -> None:
     }
     for select, rate in images_per_second(jobs, rounds=1, warm_up=False).items():
         print_row(f"`zqba`, `--select {select}`, {MAPS:,} maps", f"{rate:,.0f}")
+
+
+if __name__ == "__main__":
+    selection(np.random.default_rng(0).integers(256, size=(1024, 32, 32, 3), dtype=np.uint8))
