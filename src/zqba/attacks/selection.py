@@ -23,7 +23,7 @@ def select_maps(batch: Batch, config: AttackConfig) -> list[int]:
     if bank.thumbnails is None:
         raise InputError(
             "This bank has no thumbnails of its images to compare with. Make it again with "
-            "`zqba bank --thumbnails`, or use --select random."
+            "`zqba bank --thumbnails` (thumbnails=True in Python), or use --select random."
         )
     end, _, metric = config.select.split("-")
     images = stack(thumbnail(picture.raster) for picture in batch.pictures)

@@ -97,15 +97,27 @@ class Journal:
         usable: Callable[[Arrays], bool] = lambda _: True,
     ) -> Arrays:
         """Returns the stored arrays if they are `usable`, or else computes and stores them."""
-        if (path := self.path(key)) is None:
-            return compute()
-        if path.exists() and (stored := _load(path)) and usable(stored):
+        if (stored := self.load(key)) and usable(stored):
             return stored
-        arrays = compute()
+        self.store(key, arrays := compute())
+        return arrays
+
+    def load(self, key: str) -> Arrays | None:
+        """Returns None for a piece that is missing, or that a kill or a full disk cut short."""
+        if (path := self.path(key)) is None or not path.exists():
+            return None
+        with path.open("rb") as file:
+            checksum, body = file.read(CHECKSUM.size), file.read()
+        if not body or checksum != CHECKSUM.pack(zlib.crc32(body)):
+            return None
+        return {name: array.copy() for name, array in safetensors.numpy.load(body).items()}
+
+    def store(self, key: str, arrays: Arrays) -> None:
+        if (path := self.path(key)) is None:
+            return
         body = safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
         with path.open("wb") as file:
             file.writelines([CHECKSUM.pack(zlib.crc32(body)), body])
-        return arrays
 
     def cached_json(self, key: object, compute: Callable[[], Any]) -> Any:
         """Like `cached`, for a key and a result that are both stored as readable JSON."""
@@ -192,15 +204,6 @@ def _restore(work: Optimisation, path: Path) -> int:
 
 def _file_name(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def _load(path: Path) -> Arrays | None:
-    """Returns None for a file that a kill or a full disk cut short."""
-    with path.open("rb") as file:
-        checksum, body = file.read(CHECKSUM.size), file.read()
-    if not body or checksum != CHECKSUM.pack(zlib.crc32(body)):
-        return None
-    return {key: array.copy() for key, array in safetensors.numpy.load(body).items()}
 
 
 def _announce(folder: Path, job: Mapping[str, object]) -> None:

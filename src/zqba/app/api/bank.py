@@ -1,6 +1,7 @@
 """`zqba.bank`"""
 
 from dataclasses import replace
+from functools import partial
 
 from zqba.app.cluster import check_address
 from zqba.app.inputs import as_list, budget_of, defences_of, list_images, runtime_of
@@ -10,7 +11,7 @@ from zqba.app.signatures import with_options
 from zqba.attacks.banks import MAP_KINDS
 from zqba.attacks.banks.bank import Bank
 from zqba.attacks.banks.learning import learn_bank
-from zqba.attacks.banks.saliency import SaliencyExtractor, saliency_bank
+from zqba.attacks.banks.saliency import SaliencyExtractor, saliency_bank, write_saliency_bank
 from zqba.attacks.banks.storage import BANK, save_bank
 from zqba.core.errors import InputError, look_up, require_positive
 from zqba.core.label_sets import are_multilabel
@@ -26,7 +27,8 @@ def bank(options: BankOptions) -> Bank:
     The budget, the defences, `steps` and `seed` matter only to learned maps.
 
     Returns:
-        The bank, which `perturb` and `evaluate` take as `bank=`.
+        The bank, which `perturb` and `evaluate` take as `bank=`. With an `output`, it holds what
+        that file does, and so has thumbnails only if they were asked for.
 
     Raises:
         InputError: If an argument is wrong, or the surrogate gives no usable gradients.
@@ -51,9 +53,6 @@ def bank(options: BankOptions) -> Bank:
         records = [surrogate.record() for surrogate in surrogates]
         journal = open_journal(options, images, output, surrogates=records, size=size)
 
-        def rebuild() -> SaliencyExtractor:
-            return SaliencyExtractor(Surrogate(models[0], sample, runtime), maps, size)
-
         if maps == "learned":
             made = learn_bank(
                 images,
@@ -65,16 +64,22 @@ def bank(options: BankOptions) -> Bank:
                 progress=options.progress,
                 journal=journal,
             )
-        else:
-            stream = open_stream(
-                options, images, "Taking maps", journal, SHARDS_WITH_MODEL, rebuild
-            )
-            # The maps wait beside the output, since the temporary folder may itself be in memory.
-            scratch = output.workspace if output else None
-            made = saliency_bank(stream, SaliencyExtractor(surrogates[0], maps, size), scratch)
+            if output:
+                save_bank(made, output.path)
+            return made
+
+        with_thumbnails = options.thumbnails or output is None
+        extractor = partial(
+            SaliencyExtractor, kind=maps, size=size, with_thumbnails=with_thumbnails
+        )
+
+        def rebuild() -> SaliencyExtractor:
+            return extractor(Surrogate(models[0], sample, runtime))
+
+        stream = open_stream(options, images, "Taking maps", journal, SHARDS_WITH_MODEL, rebuild)
         if output:
-            save_bank(made, output.path, thumbnails=options.thumbnails)
-        return made
+            return write_saliency_bank(stream, extractor(surrogates[0]), output.path)
+        return saliency_bank(stream, extractor(surrogates[0]))
 
 
 def _check_options(options: BankOptions) -> None:

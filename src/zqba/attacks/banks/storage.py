@@ -32,6 +32,19 @@ def save_bank(bank: Bank, path: str | os.PathLike[str], *, thumbnails: bool = Fa
         >>> bank = zqba.bank("photos", "model.py:build", limit=3, progress=False)
         >>> zqba.save_bank(bank, "three-maps.safetensors")
     """
+    sources = bank.thumbnails if thumbnails else None
+    tensors = {
+        "maps": bank.maps,
+        "keys": bank.keys,
+        "thumbnails": sources,
+        "grey_map": bank.grey_map,
+    }
+    present = {name: tensor for name, tensor in tensors.items() if tensor is not None}
+    BANK.write(output_path(path), present, metadata_of(bank))
+
+
+def metadata_of(bank: Bank) -> dict[str, str]:
+    """Returns all that a file holds of a bank besides its tensors."""
     classes = {label: number for number, label in enumerate(dict.fromkeys(bank.labels))}
     contents = {
         "provenance": shareable_json(bank.provenance),
@@ -42,16 +55,7 @@ def save_bank(bank: Bank, path: str | os.PathLike[str], *, thumbnails: bool = Fa
         "centre_bias": bank.centre_bias,
         "skipped": [asdict(skipped) for skipped in bank.skipped],
     }
-    metadata = {"kind": bank.kind} | {key: json.dumps(value) for key, value in contents.items()}
-    sources = bank.thumbnails if thumbnails else None
-    tensors = {
-        "maps": bank.maps,
-        "keys": bank.keys,
-        "thumbnails": sources,
-        "grey_map": bank.grey_map,
-    }
-    present = {name: tensor for name, tensor in tensors.items() if tensor is not None}
-    BANK.write(output_path(path), present, metadata)
+    return {"kind": bank.kind} | {key: json.dumps(value) for key, value in contents.items()}
 
 
 def load_bank(path: str | os.PathLike[str]) -> Bank:

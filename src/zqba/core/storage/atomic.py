@@ -51,6 +51,18 @@ def staged_file(path: Path) -> Iterator[Path]:
         staging.unlink(missing_ok=True)
 
 
+def move_file(finished: Path, path: Path) -> None:
+    """Puts a finished file in the place of `path` in one step, as `staged_file` does."""
+    path = path.resolve()
+    if path.exists():
+        shutil.copymode(path, finished)
+    try:
+        finished.replace(path)
+    except OSError:  # A link may lead to another disk.
+        with staged_file(path) as staging:
+            shutil.copyfile(finished, staging)
+
+
 def keep_if_different(path: Path, new: Path, noun: str) -> None:
     """Keeps the file at `path` under a second name, unless `new` has the same contents."""
     if path.exists() and path.stat().st_size and not filecmp.cmp(path, new, shallow=False):

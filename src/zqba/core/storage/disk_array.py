@@ -1,7 +1,6 @@
 """Arrays that grow on disk, for what would outgrow memory."""
 
 import tempfile
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -10,11 +9,8 @@ import numpy as np
 class DiskArray:
     """Collects arrays of one shape and type in a temporary file."""
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self._folder = folder
-
     def __enter__(self) -> Self:
-        self._file = tempfile.TemporaryFile(dir=self._folder)
+        self._file = tempfile.TemporaryFile()
         self._count = 0
         return self
 

@@ -6,15 +6,18 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
 from zqba.core.errors import InputError, describe
-from zqba.core.storage.atomic import hidden_sibling, keep_if_different, staged_file
+from zqba.core.storage.atomic import hidden_sibling, keep_if_different, move_file, staged_file
 from zqba.core.storage.locking import UNFINISHED, reserve
 
 Metadata = Mapping[str, str]
+
+TYPE_NAMES = {torch.float32: "F32", torch.uint8: "U8"}
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,6 @@ class TensorFormat:
     def write(self, path: Path, tensors: Mapping[str, Tensor], metadata: Metadata) -> None:
         """Writes the file in one step. One at `path` is replaced only if it is of this format."""
         self.require_replaceable(path)
-        header = {"format": self.name, "format_version": str(self.version), **metadata}
         packed, places = {}, set()
         for name, tensor in tensors.items():
             # A network may tie two of its weights together, and safetensors refuses shared memory.
@@ -42,12 +44,34 @@ class TensorFormat:
             places.add(place)
         with staged_file(path) as staging:
             try:
-                save_file(packed, staging, header)
+                save_file(packed, staging, self._stamped(metadata))
             except SafetensorError as error:
                 raise OSError(f"Cannot write {path} ({describe(error)})") from error
             _sort_header(staging)
             if self.is_result:
                 keep_if_different(path.resolve(), staging, self.noun)
+
+    def header(self, tensors: Mapping[str, Tensor], metadata: Metadata) -> bytes:
+        """Returns all that comes before the tensors' values, which need not exist yet.
+
+        safetensors itself can only write whole tensors. With the widest type first, as it orders
+        them, this header and then the values make the same file as `write`.
+        """
+        fields: dict[str, object] = {"__metadata__": self._stamped(metadata)}
+        end = 0
+        for name, tensor in tensors.items():
+            offsets = end, (end := end + tensor.nbytes)
+            dtype = TYPE_NAMES[tensor.dtype]
+            fields[name] = {"dtype": dtype, "shape": tensor.shape, "data_offsets": offsets}
+        text = _sorted_json(fields)
+        text += b" " * (-len(text) % 8)
+        return len(text).to_bytes(8, "little") + text
+
+    def publish(self, finished: Path, path: Path) -> None:
+        """Moves a file that was written elsewhere to `path`, with the same care as `write`."""
+        self.require_replaceable(path)
+        keep_if_different(path.resolve(), finished, self.noun)
+        move_file(finished, path)
 
     @contextmanager
     def reading(self, path: Path) -> Iterator[tuple[dict[str, Tensor], Metadata]]:
@@ -99,6 +123,9 @@ class TensorFormat:
         except InputError:
             return False
 
+    def _stamped(self, metadata: Metadata) -> dict[str, str]:
+        return {"format": self.name, "format_version": str(self.version), **metadata}
+
 
 def _sort_header(path: Path) -> None:
     """Makes equal contents equal bytes, since safetensors writes metadata in a random order."""
@@ -106,4 +133,8 @@ def _sort_header(path: Path) -> None:
         length = int.from_bytes(file.read(8), "little")
         header = json.loads(file.read(length))
         file.seek(8)
-        file.write(json.dumps(header, sort_keys=True, separators=(",", ":")).encode().ljust(length))
+        file.write(_sorted_json(header).ljust(length))
+
+
+def _sorted_json(header: object) -> bytes:
+    return json.dumps(header, sort_keys=True, separators=(",", ":")).encode()
