@@ -2,6 +2,7 @@
 
 import importlib
 import ipaddress
+import json
 import os
 import socket
 import tempfile
@@ -18,6 +19,7 @@ from support import contents
 
 import zqba
 from zqba.data import streaming
+from zqba.training import surrogates
 
 MODELS = """
 import os, signal, time
@@ -129,6 +131,20 @@ def test_workers_aim_at_the_same_class(cluster, run_command):
     run_command(f"{command} -o here")
     run_command(f"{command} -o there --ray {cluster.address}")
     assert contents("there") == contents("here")
+
+
+def test_workers_use_the_surrogates_that_were_fitted_here_and_keep_the_jod_floor(
+    cluster, run_command, monkeypatch
+):
+    # A worker that fitted its own would not see this, and would load all the backbones.
+    monkeypatch.setattr(surrogates, "BACKBONES", surrogates.BACKBONES[-1:])
+    command = "perturb images --from 0 --toward 2 --limit 2 --steps 2 --min-jod 9.9"
+    run_command(f"{command} -o here")
+    run_command(f"{command} -o there --ray {cluster.address}")
+    assert contents("there") == contents("here")
+    manifest = json.loads(Path("there/manifest.json").read_text())
+    assert [s["fit"]["method"] for s in manifest["attack"]["surrogates"]] == ["head"]
+    assert all(9.9 <= image["jod"] < 10 for image in manifest["images"])
 
 
 def test_a_shard_that_always_kills_its_worker_is_given_up_and_named(cluster, run_command):
