@@ -6,9 +6,11 @@ maps. Captum is timed on ready tensors. Weights and pixels are random, which cos
 
 import copy
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torchvision
+import typer
 from captum.attr import GuidedBackprop
 from timing import Job, images_per_second, print_ratio
 from torch import nn
@@ -38,20 +40,15 @@ def compare(name: str, build: Callable[[], nn.Module], side: int, count: int, ba
     print_ratio(f"Guided maps, {name}", rates["ours"], fastest, rates[fastest])
 
 
-def guided_maps() -> None:
+def guided_maps(share: float = 1.0) -> None:
+    """With a smaller `share` of the images it ends sooner, and zqba's start-up counts for more."""
     torch.manual_seed(0)
-    compare(
-        "ResNet-18, 32 px",
-        NetworkSpec("resnet18", 10, small_stem=True).build,
-        32,
-        count=1024,
-        batch=128,
-    )
-    compare(
-        "MobileNetV2, 32 px", lambda: torchvision.models.mobilenet_v2(num_classes=10), 32, 8192, 256
-    )
-    compare("ResNet-18, 224 px", torchvision.models.resnet18, 224, count=256, batch=16)
+    small_resnet = NetworkSpec("resnet18", 10, small_stem=True).build
+    mobilenet = partial(torchvision.models.mobilenet_v2, num_classes=10)
+    compare("ResNet-18, 32 px", small_resnet, 32, count=int(1024 * share), batch=128)
+    compare("MobileNetV2, 32 px", mobilenet, 32, count=int(8192 * share), batch=256)
+    compare("ResNet-18, 224 px", torchvision.models.resnet18, 224, count=int(256 * share), batch=16)
 
 
 if __name__ == "__main__":
-    guided_maps()
+    typer.run(guided_maps)
