@@ -59,4 +59,4 @@ def resnet14() -> nn.Module:
         return nn.Sequential(Residual(branch, shortcut), nn.ReLU(inplace=True))
 
     widths = (32, 32, 64, 64, 128, 128, 128)
-    return classifier(conv_unit(3, 32), *map(block, widths, widths[1:]), features=128)
+    return classifier(conv_unit(3, 32), *map(block, widths, widths[1:], strict=False), features=128)

@@ -113,7 +113,7 @@ class VisibilityTable:
         attacked, right = attack(self.pictures[:limit]), self.right[:, : len(clean)]
         rates = (right & ~self._is_right(attacked)).sum(axis=1) / right.sum(axis=1)
         jods = jod(stack(clean), stack(attacked))
-        judged = np.mean(list(map(ssimulacra2, clean[:JUDGED_IMAGES], attacked)))
+        judged = np.mean(list(map(ssimulacra2, clean[:JUDGED_IMAGES], attacked, strict=False)))
         scores = f"{jods.mean():.2f}", f"{jods.min():.3f}", f"{judged:.1f}"
         print_row(title, len(clean), passes, *percentages(rates), *scores)
         if self.save:

@@ -143,7 +143,7 @@ def test_floats_between_the_levels_keep_their_form_and_the_budget(attacker, data
     assert (attacked.shape, attacked.dtype, attacked.requires_grad) == (shape, x.dtype, False)
     assert 1 < 255 * (attacked - x).abs().max() <= 16.001
     pair = (as_rasters(255 * each.view(-1, *shape[-3:])) for each in (x, attacked))
-    assert min(map(skimage_ssim, *pair)) >= 0.95
+    assert min(map(skimage_ssim, *pair, strict=True)) >= 0.95
 
 
 def attacked_batch(attacker, items):

@@ -89,7 +89,9 @@ def test_refined_under_a_floor_makes_the_same_choices_in_any_batch(net, data, mo
 def test_learning_keeps_a_pattern_fainter_than_ssim_alone_would(small_photos, monkeypatch):
     def mean_jod():
         bank = zqba.bank(small_photos, broad_colour, maps="learned", steps=60, progress=False)
-        return np.mean(list(map(authors_jod, small_photos, attacked(small_photos, bank=bank))))
+        return np.mean(
+            list(map(authors_jod, small_photos, attacked(small_photos, bank=bank), strict=True))
+        )
 
     penalised = mean_jod()
     monkeypatch.setattr(optimising.VisibilityPenalty, "weight", 0)
@@ -159,7 +161,7 @@ def test_grey_images_get_the_grey_pattern_and_others_do_not():
 def test_the_shipped_pattern_is_faint_on_photos(shared):
     photos = pictures(shared / "photos/fit", limit=24)
     clean = [np.asarray(PIL.Image.fromarray(photo.raster).resize((256, 256))) for photo in photos]
-    assert np.mean(list(map(authors_jod, clean, attacked(clean)))) > 8.9
+    assert np.mean(list(map(authors_jod, clean, attacked(clean), strict=True))) > 8.9
 
 
 def steer_and_learn_on(device, network, rasters):

@@ -51,4 +51,4 @@ def test_the_files_are_the_same_on_one_core_and_the_inputs_are_untouched(photos,
     torch.set_num_threads(1)
     zqba.perturb(photos, output=tmp_path / "one")
     assert contents(tmp_path / "one") == contents(tmp_path / "two")
-    assert all(map(np.array_equal, photos, before))
+    assert all(map(np.array_equal, photos, before, strict=True))

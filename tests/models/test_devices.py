@@ -5,7 +5,6 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 import stand_in_device
 import torch
-from torch.utils import backend_registration
 
 import zqba
 
@@ -55,8 +54,6 @@ def waits_in_refined(surrogate, rasters):
 
 
 def test_no_tensor_is_on_the_wrong_device_or_fetched_for_each_image(net, other_net, data):
-    if not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
-        pytest.skip("this torch has no backends written in Python")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
         child.submit(compare_on_the_stand_in, net, other_net, data[0][:12], data[1][:12]).result()
 
@@ -112,7 +109,6 @@ def flags_around_a_check(host, rasters):
         return before, during, precision_flags()
 
 
-@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs torch 2.9")
 @pytest.mark.parametrize("host", HOSTS)
 def test_a_target_keeps_its_precision_and_the_host_its_flags(host, data):
     # Some of these flags cannot be unset, so each host is a process of its own.

@@ -202,7 +202,7 @@ def _load_job(stored: Hashable, cores: int) -> tuple[Job, ChunkWork]:
         task = job.rebuild()
     except InputError as error:
         raise InputError(f"{error} {ADVICE}") from error
-    same = map(Identity.is_copy_of, task.identities, job.identities)
+    same = map(Identity.is_copy_of, task.identities, job.identities, strict=True)
     if len(task.identities) != len(job.identities) or not all(same):
         raise InputError(f"A model or the bank differs from the first machine's. {ADVICE}")
     return job, task

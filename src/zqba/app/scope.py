@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from zqba.app.inputs import as_list, config_of, criterion_of, list_images, runtime_of
 from zqba.app.options import AttackOptions
@@ -14,8 +14,6 @@ from zqba.core.images import Label
 from zqba.core.label_sets import members_of, single_labels
 from zqba.data import Images, open_images
 from zqba.training.surrogates import Ensemble
-
-Options = TypeVar("Options", bound=AttackOptions)
 
 
 class Scope(NamedTuple):
@@ -46,7 +44,7 @@ class Scope(NamedTuple):
         return {"from_classes": sorted(set(map(str, self.from_classes))), "toward": toward}
 
 
-def resolve(options: Options) -> tuple[Scope, AttackConfig, Options]:
+def resolve[Options: AttackOptions](options: Options) -> tuple[Scope, AttackConfig, Options]:
     """Lists the images, and finds the chosen classes among their labels.
 
     Returns:

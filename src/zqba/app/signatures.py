@@ -5,7 +5,7 @@ import re
 import textwrap
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,12 +14,8 @@ from zqba.core.defaults import NEGATED_FLAGS, flag_of
 from zqba.core.errors import InputError
 from zqba.models.runtime import torch_settings
 
-Arguments = ParamSpec("Arguments")
-Options = TypeVar("Options")
-Returned = TypeVar("Returned")
 
-
-def with_options(
+def with_options[**Arguments, Options, Returned](
     options_class: Callable[Arguments, Options],
 ) -> Callable[[Callable[[Options], Returned]], Callable[Arguments, Returned]]:
     """Lets callers pass the class's fields, to a function that receives them as one object.

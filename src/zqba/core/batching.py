@@ -6,16 +6,12 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from threading import Barrier, Lock
-from typing import TypeVar
 
 import numpy as np
 import torch
 
 from zqba.core.images import Size
 from zqba.core.tensors import Raster
-
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 
 # On a CPU a batch should stay in the cache, and elsewhere keep the model busy.
 CPU_BATCH_PIXELS, ACCELERATOR_BATCH_PIXELS = 2**18, 2**24
@@ -34,7 +30,9 @@ def usable_cores() -> int:
         return torch.get_num_threads()
 
 
-def on_all_cores(function: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
+def on_all_cores[Item, Outcome](
+    function: Callable[[Item], Outcome], items: Sequence[Item]
+) -> list[Outcome]:
     """Maps the items on as many threads as torch may use. The calls must be independent."""
     if (workers := min(usable_cores(), len(items))) < 2:
         return list(map(function, items))
@@ -63,7 +61,9 @@ def one_core_threads(workers: int) -> Iterator[ThreadPoolExecutor]:
             pool.shutdown(cancel_futures=True)  # After an error or Ctrl-C, start nothing more.
 
 
-def map_rasters(function: Callable[[Raster], Outcome], rasters: Sequence[Raster]) -> list[Outcome]:
+def map_rasters[Outcome](
+    function: Callable[[Raster], Outcome], rasters: Sequence[Raster]
+) -> list[Outcome]:
     """Maps quick work such as resizing, on all cores only if there are enough large images."""
     values = sum(raster.size for raster in rasters)
     is_large = values >= max(LEAST_VALUES, LEAST_VALUES_EACH * len(rasters))
@@ -76,7 +76,7 @@ def batch_pixels(devices: Iterable[torch.device]) -> int:
     return CPU_BATCH_PIXELS if on_cpu else ACCELERATOR_BATCH_PIXELS
 
 
-def groups_of(
+def groups_of[Item](
     items: Iterable[Item], key: Callable[[Item], Hashable], capacity: Callable[[Item], int]
 ) -> list[list[Item]]:
     """Groups the items by their key, with no more in a group than the capacity of any of them."""
@@ -91,7 +91,7 @@ def groups_of(
     return groups
 
 
-def map_by_size(
+def map_by_size[Outcome](
     rasters: Sequence[Raster],
     capacity: Callable[[Size], int],
     function: Callable[[list[int]], Iterable[Outcome]],

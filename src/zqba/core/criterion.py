@@ -36,7 +36,7 @@ class Criterion(ABC):
         return defaults.TARGETED_EFFORT if self.has_chosen_classes else 1
 
     @property
-    def when_clean(self) -> "Criterion":
+    def when_clean(self) -> Criterion:
         """The criterion by which a model is right on a clean image."""
         return self
 

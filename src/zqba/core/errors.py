@@ -4,9 +4,7 @@ import operator
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar, get_args
-
-T = TypeVar("T")
+from typing import Any, get_args
 
 
 class InputError(ValueError):
@@ -42,7 +40,7 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {message.rstrip('.')}"
 
 
-def look_up(table: Mapping[str, T], name: str, noun: str) -> T:
+def look_up[T](table: Mapping[str, T], name: str, noun: str) -> T:
     """Returns the entry that the user named, or lists those that there are."""
     if name not in table:
         raise InputError(f"There is no {noun} {name!r}. Choose from {', '.join(table)}.")

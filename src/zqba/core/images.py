@@ -34,7 +34,7 @@ class Label:
     def __str__(self) -> str:
         return self.name or str(self.index)
 
-    def same_class(self, other: "Label") -> bool:
+    def same_class(self, other: Label) -> bool:
         """Compares by name where both have one, since numbers differ between sets of classes."""
         if self.name is not None and other.name is not None:
             return plain_name(self.name) == plain_name(other.name)
@@ -83,7 +83,7 @@ class Picture:
         planes = np.ascontiguousarray(self.samples.planes)
         return self.digest + hashlib.sha256(planes.data).hexdigest()[:16]
 
-    def with_raster(self, raster: Raster) -> "Picture":
+    def with_raster(self, raster: Raster) -> Picture:
         return Picture(self.id, self.label, raster, self.colour_profile)
 
 
@@ -93,7 +93,7 @@ class Batch:
 
     pictures: Sequence[Picture]
     pixels: Pixels
-    _shrunk: dict[Size, "Batch"] = field(default_factory=dict, init=False)
+    _shrunk: dict[Size, Batch] = field(default_factory=dict, init=False)
 
     @property
     def size(self) -> Size:
@@ -108,10 +108,10 @@ class Batch:
         equal = [(values[row, :, 1:] == values[row, :, :1]).all() for row in candidates]
         return np.compress(equal, candidates)
 
-    def take(self, rows: Rows) -> "Batch":
+    def take(self, rows: Rows) -> Batch:
         return Batch([self.pictures[row] for row in rows], take_rows(self.pixels, rows))
 
-    def at_scale(self, short_side: int) -> "Batch":
+    def at_scale(self, short_side: int) -> Batch:
         """Returns the batch shrunk to this short side, or the batch itself if it is no larger."""
         size = scaled_size(self.size, short_side)
         if min(self.size) <= short_side:

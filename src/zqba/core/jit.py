@@ -6,14 +6,12 @@ function from another file, and reads no constant from one.
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 
-Loop = TypeVar("Loop", bound=Callable[..., Any])
 
-
-def compiled(loop: Loop) -> Loop:
+def compiled[Loop: Callable[..., Any]](loop: Loop) -> Loop:
     """Compiles a loop that releases the GIL, and may reorder sums to fill vector registers."""
     reordering = {"contract", "reassoc", "nsz"}
     dispatcher: Any = numba.jit(loop, nogil=True, error_model="numpy", fastmath=reordering)

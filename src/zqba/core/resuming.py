@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 import safetensors.numpy
@@ -24,7 +24,6 @@ from zqba.core.errors import InputError, SetupWarning
 from zqba.core.progress import say
 from zqba.core.storage.tensor_files import TensorFormat
 
-T = TypeVar("T")
 Arrays = dict[str, np.ndarray]
 Tensors = dict[str, torch.Tensor]
 
@@ -35,12 +34,12 @@ LEAST_SAVE_INTERVAL = 10.0  # Seconds.
 SAVING_SHARE = 0.02  # Of the time. A large state is saved less often to keep to it.
 
 
-def prefixed(name: object, arrays: Mapping[str, T]) -> dict[str, T]:
+def prefixed[T](name: object, arrays: Mapping[str, T]) -> dict[str, T]:
     """Puts `name/` before every key, so that several sets of arrays can be stored as one."""
     return {f"{name}/{key}": array for key, array in arrays.items()}
 
 
-def part(name: object, arrays: Mapping[str, T]) -> dict[str, T]:
+def part[T](name: object, arrays: Mapping[str, T]) -> dict[str, T]:
     """Returns the arrays that were `prefixed` with `name`, under their own keys."""
     prefix = f"{name}/"
     return {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
@@ -59,7 +58,7 @@ class Journal:
             folder.mkdir(exist_ok=True)
 
     @classmethod
-    def of_job(cls, workspace: Path, job: Mapping[str, object]) -> "Journal":
+    def of_job(cls, workspace: Path, job: Mapping[str, object]) -> Journal:
         """Opens the journal of the job that is described, in a workspace that has been reserved.
 
         Other jobs' journals are left in the workspace, so that a mistyped option loses no work.

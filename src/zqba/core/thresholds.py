@@ -16,7 +16,7 @@ def probabilities_in(threshold: Any) -> tuple[float, ...]:
     """Reads one threshold or several, and refuses any that is not a probability."""
     try:
         values = np.asarray(threshold, float).ravel()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             f"threshold must be a number, or a list with one for each output, not {threshold!r}."
         ) from None

@@ -10,7 +10,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from statistics import median_low
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from zqba.core.allocator import release_gaps
 from zqba.core.batching import one_core_threads, usable_cores
@@ -21,8 +21,7 @@ from zqba.core.resuming import NO_JOURNAL, Journal
 from zqba.data.collection import Images
 from zqba.data.reading import decoded, nothing_readable, sample_sizes
 
-Outcome = TypeVar("Outcome")
-Work = Callable[[Sequence[Picture]], Outcome]
+type Work[Outcome] = Callable[[Sequence[Picture]], Outcome]
 
 # A shard is a run of images, which hold up to about CHUNK_PIXELS if they are of the usual size.
 # It is one chunk, or several where its images turn out far larger.
@@ -37,7 +36,7 @@ SHARDS_WITH_MODEL: ShardSizes = LEAST_SHARD_IMAGES, CHUNK_IMAGES
 SHARDS_WITH_QUERIES: ShardSizes = LEAST_SHARD_IMAGES, 64
 
 
-class Chunk(NamedTuple, Generic[Outcome]):
+class Chunk[Outcome](NamedTuple):
     entries: Sequence[Entry]  # Of the images that could be read.
     digests: Sequence[str]
     key: str  # Names these images and all that their files hold, for a journal.
@@ -68,7 +67,9 @@ class Stream:
     def __iter__(self) -> Iterator[list[Picture]]:
         return (chunk.compute() for chunk in self.map(list))
 
-    def map(self, work: Work[Outcome], *, parallel: bool = False) -> Iterator[Chunk[Outcome]]:
+    def map[Outcome](
+        self, work: Work[Outcome], *, parallel: bool = False
+    ) -> Iterator[Chunk[Outcome]]:
         """Yields the chunks in input order. On a cluster, `work` may get them in any, or twice.
 
         With `parallel`, threads may work on several chunks at once. That is for quick work that
@@ -91,7 +92,7 @@ class Stream:
         if len(self.skipped) == len(self.images):
             raise nothing_readable(self.images, self.skipped[0])
 
-    def _chunks(
+    def _chunks[Outcome](
         self, shards: Sequence[range], work: Work[Outcome], thumbnails: bool
     ) -> Generator[Chunk[Outcome]]:
         if thumbnails:  # Decoding them is mostly Python, where threads get in each other's way.
@@ -105,7 +106,9 @@ class Stream:
                 upcoming = pool.submit(next, chunks, None)
                 yield chunk
 
-    def _started_early(self, chunks: Generator[Chunk[Outcome]]) -> Generator[Chunk[Outcome]]:
+    def _started_early[Outcome](
+        self, chunks: Generator[Chunk[Outcome]]
+    ) -> Generator[Chunk[Outcome]]:
         """Gives each core a chunk to work on, apart from those that the journal has finished."""
         started, cores = deque[Chunk[Outcome]](), usable_cores()
         with closing(chunks), one_core_threads(cores) as pool:
@@ -127,7 +130,7 @@ def _shards(count: int, first: int, largest: int) -> list[range]:
     return shards
 
 
-def chunks_of(
+def chunks_of[Outcome](
     images: Images, shards: Sequence[range], work: Work[Outcome], decoders: int = 1
 ) -> Generator[Chunk[Outcome]]:
     """Reads consecutive shards. A shard is cut into the same chunks wherever it is read."""

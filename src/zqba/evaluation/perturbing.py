@@ -103,4 +103,4 @@ def perturbed_images(
     ids, labels, _ = zip(*entries, strict=True)
     figures = (measures[name].tolist() for name in ("ssim", "psnr", "linf"))
     jods = measures["jod"].tolist() if "jod" in measures else repeat(None)
-    return list(map(PerturbedImage, ids, labels, *figures, jods, held))
+    return list(map(PerturbedImage, ids, labels, *figures, jods, held, strict=False))

@@ -137,6 +137,6 @@ def _require_what_they_need(attacks: Sequence[Attack], config: AttackConfig) -> 
 def _has_gradients(surrogate: Surrogate, sample: Raster) -> bool:
     try:
         (gradient,) = surrogate.map(partial(gradient_maps, surrogate), [sample])
-    except (GradientError, ScoresError):
+    except GradientError, ScoresError:
         return False
     return bool(gradient.nan_to_num(0, 0, 0).any())

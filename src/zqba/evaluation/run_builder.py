@@ -129,7 +129,9 @@ class RunBuilder:
             cost = baseline["clean_correct"].to_numpy().mean() - result.clean_accuracy
         else:
             column = "clean_predictions" if target.model.is_multilabel else "clean_prediction"
-            cost = 1 - fmean(map(eq, baseline[column].to_pylist(), rows[column].to_pylist()))
+            cost = 1 - fmean(
+                map(eq, baseline[column].to_pylist(), rows[column].to_pylist(), strict=True)
+            )
         return replace(result, defence=str(target.defence), defence_cost=float(cost))
 
     def _record(self, target: Target, rows: pa.Table) -> dict[str, object]:

@@ -46,21 +46,21 @@ class Identity:
     response_digest: str | None = None
 
     @classmethod
-    def from_record(cls, record: Mapping[str, Any]) -> "Identity":
+    def from_record(cls, record: Mapping[str, Any]) -> Identity:
         return cls(record["fingerprint"], record.get("response"), record.get("digest"))
 
-    def matches(self, other: "Identity") -> bool:
+    def matches(self, other: Identity) -> bool:
         """Returns whether the weights or the responses agree, which makes an attack white-box."""
         same_weights = bool(self.fingerprint) and self.fingerprint == other.fingerprint
         return same_weights or self._responds_like(other)
 
-    def is_copy_of(self, other: "Identity") -> bool:
+    def is_copy_of(self, other: Identity) -> bool:
         """Returns whether every sign agrees that can be compared between machines."""
         responds_alike = self.response == other.response or self._responds_like(other)
         same_digest = self.digest == other.digest or None in (self.digest, other.digest)
         return same_digest and self.fingerprint == other.fingerprint and responds_alike
 
-    def _responds_like(self, other: "Identity") -> bool:
+    def _responds_like(self, other: Identity) -> bool:
         if not self.response or not other.response or len(self.response) != len(other.response):
             return False
         gap = np.abs(np.subtract(self.response, other.response)).max()

@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,8 +21,6 @@ from zqba.models.outputs.classes import OutputsByLabel
 from zqba.models.outputs.thresholds import decision_of
 from zqba.models.runtime import Runtime, place
 from zqba.models.sources import ModelLike, load_model
-
-T = TypeVar("T")
 
 # A batch is sized by its largest activation. On a CPU that stays under the 32 MB up to which the
 # allocator reuses memory; elsewhere it fills the chip.
@@ -102,7 +100,9 @@ class Runner:
             subset = 1, 0  # A single score is that of the positive class.
         return logits[:, list(subset)] if subset else logits
 
-    def map(self, function: Callable[[Inputs], Iterable[T]], rasters: Sequence[Raster]) -> list[T]:
+    def map[T](
+        self, function: Callable[[Inputs], Iterable[T]], rasters: Sequence[Raster]
+    ) -> list[T]:
         """Resizes and crops the rasters for this model, and applies `function` in batches."""
         framed = map_rasters(self.model.preprocessing.frame, rasters)
 
@@ -121,7 +121,7 @@ class Runner:
         fitting = int(values / (self.inspection.values_per_pixel * size[0] * size[1]))
         return max(min(self._batch_size or fitting, self._most_pixels // math.prod(size)), 1)
 
-    def in_batches(self, function: Callable[[slice], T], count: int, size: Size) -> list[T]:
+    def in_batches[T](self, function: Callable[[slice], T], count: int, size: Size) -> list[T]:
         """Calls `function` on slices of `count` inputs, and halves any that runs out of memory."""
         results: list[T] = []
         start = 0

@@ -32,7 +32,7 @@ class Target(Runner):
             raise InputError(f"{self.name} {task.why_another_task}")
 
     @property
-    def undefended(self) -> "Target":
+    def undefended(self) -> Target:
         """This target without any defence."""
         return self
 

@@ -55,10 +55,6 @@ def _choose_exact_kernels(undo: ExitStack) -> None:
     cudnn = torch.backends.cudnn
     for name, value in {"enabled": True, "deterministic": True, "benchmark": False}.items():
         set_until(cudnn, name, value, undo)
-    if not hasattr(torch.backends, "fp32_precision"):  # Before torch 2.9.
-        set_until(cudnn, "allow_tf32", False, undo)
-        _set_old_matmul_flag(undo)
-        return
 
     # The public names do not reach every flag: that of mkldnn sets the generic one.
     read, write = torch._C._get_fp32_precision_getter, torch._C._set_fp32_precision_setter

@@ -207,7 +207,7 @@ def _new_run_folder() -> Path:
     return next(folder for folder in folders if not (folder / RUN_FOLDER.index_name).exists())
 
 
-def _show(run: "Run", page: Path) -> None:
+def _show(run: Run, page: Path) -> None:
     from zqba.evaluation.reports.terminal import print_run
 
     print_run(run)

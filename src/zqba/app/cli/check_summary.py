@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 SHOWN = 3
 
 
-def lines(check: "Check") -> Iterator[str]:
+def lines(check: Check) -> Iterator[str]:
     sizes = [f"{height}x{width}" for height, width in check.sizes]
     yield f"{check.name}: {check.images:,} images, of {_first(sizes)} (height x width)"
     for target in check.targets:
@@ -34,17 +34,17 @@ def lines(check: "Check") -> Iterator[str]:
             yield "  No problem found"
 
 
-def _thresholds(target: "TargetCheck") -> str:
+def _thresholds(target: TargetCheck) -> str:
     above = [f"to {_output(target, n)} above {at:g}" for n, at in target.thresholds.items()]
     return _first(above) + ", each by itself" * target.model.is_multilabel
 
 
-def _mapping(target: "TargetCheck") -> str:
+def _mapping(target: TargetCheck) -> str:
     pairs = sorted(target.label_outputs.items(), key=lambda pair: pair[1])
     return _first([f"{label} is {_output(target, output)}" for label, output in pairs])
 
 
-def _output(target: "TargetCheck", output: int) -> str:
+def _output(target: TargetCheck, output: int) -> str:
     names = target.model.classes or ()
     name = f" ({names[output].partition(',')[0]})" if len(names) == target.outputs else ""
     return f"output {output}{name}"

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from zqba.app.api.harden import Hardened
 
 
-def lines(hardened: "Hardened", file: Path) -> Iterator[str]:
+def lines(hardened: Hardened, file: Path) -> Iterator[str]:
     from zqba.evaluation.results.statistics import wilson_interval
 
     def cell(accuracy: float) -> str:

@@ -37,13 +37,13 @@ class Trial:
     queries: int | None = None
     few_images: bool = False  # Only those that a long query attack has time for.
 
-    def with_maps(self, kind: str) -> "Trial":
+    def with_maps(self, kind: str) -> Trial:
         assert self.maps is not None
         # Noise is the same whichever network it stands in for, and is measured once.
         network = self.target if kind == GAUSSIAN else self.maps.network
         return replace(self, maps=BankSpec(self.maps.dataset, network, kind))
 
-    def with_attack(self, attack: str) -> "Trial":
+    def with_attack(self, attack: str) -> Trial:
         """Switches to one of `PAPER_ATTACKS`, with the maps that it takes from this network."""
         assert self.maps is not None
         unguided = attack == RELEASED and self.maps.network in UNGUIDED_WHEN_RELEASED

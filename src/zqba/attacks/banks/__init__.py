@@ -17,7 +17,7 @@ class MapKind:
     function: str | None  # "module:name" in this package, for a kind with one map an image.
     tolerates_bfloat16: bool = False  # Whether such maps correlate with fp32's at 0.98 or more.
 
-    def load(self) -> "Saliency":
+    def load(self) -> Saliency:
         saliency: Saliency = pkgutil.resolve_name(f"{__name__}.{self.function}")
         return saliency
 

@@ -23,7 +23,7 @@ from zqba.models.torch_flags import uncompiled
 PIXELS_PER_CALL = 2**15
 
 # The library switches modes, adds hooks and clears gradients, so it is given a copy.
-_copies: WeakKeyDictionary[Surrogate, "_Classifier"] = WeakKeyDictionary()
+_copies: WeakKeyDictionary[Surrogate, _Classifier] = WeakKeyDictionary()
 
 
 def _heat_maps(method: str, surrogate: Surrogate, inputs: Inputs) -> Maps:

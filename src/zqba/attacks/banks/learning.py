@@ -5,7 +5,6 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from statistics import median_low
-from typing import TypeVar
 
 import torch
 
@@ -25,8 +24,6 @@ from zqba.data import Images, Stream, sample_sizes
 from zqba.models.defences import Defence
 from zqba.models.preprocessing import Preprocessing
 from zqba.models.surrogates.surrogate import Surrogate
-
-T = TypeVar("T", bound=Hashable)
 
 # Learning holds its images in memory, and would not get through more than this anyway.
 MAX_PIXELS = 2**28
@@ -133,7 +130,7 @@ def _predict(surrogate: Surrogate, pixels: Pixels, file_size: Size) -> CleanPred
     )
 
 
-def _large_classes(classes: Sequence[T | None]) -> tuple[list[T], PerImage]:
+def _large_classes[T: Hashable](classes: Sequence[T | None]) -> tuple[list[T], PerImage]:
     """Returns the classes with enough images, and each image's position among them, or -1.
 
     There are none unless there are several, and together they hold most of the images.

@@ -41,5 +41,5 @@ def jod(clean: Pixels, attacked: Pixels) -> Floats:
 def shown_size(size: Size) -> Size:
     """Enlarges a size to a short side of 256 px if it is smaller, but keeps it on the display."""
     enlargement = max(Fraction(PHOTO_SCALE, min(size)), Fraction(1))
-    scale = min(enlargement, *map(Fraction, DISPLAY, size))
+    scale = min(enlargement, *map(Fraction, DISPLAY, size, strict=True))
     return max(int(size[0] * scale), THINNEST), max(int(size[1] * scale), THINNEST)

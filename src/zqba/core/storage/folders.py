@@ -52,7 +52,7 @@ class FolderFormat:
             )
         try:
             index = json.loads((folder / self.index_name).read_bytes())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return {}
         if not isinstance(index, dict) or index.get("format") != self.name:
             return {}

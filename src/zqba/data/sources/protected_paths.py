@@ -28,7 +28,7 @@ def protected_paths(files: Iterable[str | os.PathLike[str]]) -> list[Path]:
                 names_by_folder[folder].add(name)
             try:
                 step = os.path.join(folder, os.readlink(step))  # noqa: PTH115, PTH118
-            except (OSError, ValueError):
+            except OSError, ValueError:
                 break
     return [
         Path(folder, name)

@@ -1,7 +1,5 @@
 """Misses and false alarms for each label of a binary or multi-label target."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple

@@ -107,7 +107,7 @@ def _changes(first: Record, second: Record) -> Iterator[str]:
         yield "bank"
     if first["name"] != WHITE_BOX_ATTACK:  # Its surrogate is each run's own target.
         ours, theirs = first.get("surrogates", ()), second.get("surrogates", ())
-        if len(ours) != len(theirs) or not all(map(_same_surrogate, ours, theirs)):
+        if len(ours) != len(theirs) or not all(map(_same_surrogate, ours, theirs, strict=True)):
             yield "surrogates"
 
 

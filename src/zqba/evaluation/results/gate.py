@@ -5,8 +5,6 @@ target. In between, it raises `InputError`. That includes a pass that skipped im
 into a failure, unless the caller deals with those and sets `ignore_skipped`.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from zqba.core.errors import InputError, require_rate

@@ -1,7 +1,5 @@
 """What a run records about a target that `zqba harden` made."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

@@ -28,10 +28,10 @@ class Defence(ABC):
         return f"{self.name}:{self.setting:g}"
 
     @abstractmethod
-    def apply(self, image: "Image") -> "Image":
+    def apply(self, image: Image) -> Image:
         """Returns the image as the defended model sees it."""
 
-    def smooth(self, inputs: "Inputs") -> "Inputs":
+    def smooth(self, inputs: Inputs) -> Inputs:
         """Returns a differentiable stand-in for `apply`, whose gradient attacks follow."""
         return inputs
 

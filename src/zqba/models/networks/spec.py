@@ -30,7 +30,7 @@ class NetworkSpec:
     side: int | None = None  # That of a timm network's input, if it is not the usual one.
 
     @classmethod
-    def for_images(cls, network: str, outputs: int, side: int | None) -> "NetworkSpec":
+    def for_images(cls, network: str, outputs: int, side: int | None) -> NetworkSpec:
         """Gives a ResNet the small stem for CIFAR and not for Tiny ImageNet, as the paper does."""
         if TIMM_NAME.fullmatch(network):
             return cls(network, outputs, side=side)

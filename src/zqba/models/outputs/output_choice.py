@@ -78,7 +78,7 @@ def as_floats(array: Any) -> Tensor | None:
         if isinstance(array, list) and any(getattr(row, "ndim", 0) for row in array):
             array = torch.stack([torch.as_tensor(row) for row in array])
         values = torch.as_tensor(array)
-    except (TypeError, ValueError, RuntimeError):
+    except TypeError, ValueError, RuntimeError:
         return None
     return values if values.is_floating_point() else None
 

@@ -97,7 +97,7 @@ def _lacks_classifier(module: nn.Module) -> bool:
     """Asks timm, or else looks for a last layer that was replaced, as with `nn.Identity`."""
     try:
         classifier: Any = module.get_classifier()  # type: ignore[operator]
-    except (AttributeError, TypeError, LookupError):
+    except AttributeError, TypeError, LookupError:
         name, last = [("", module), *module.named_children()][-1]
         emptied = name in HEAD_NAMES and _passes_through(last)
         return emptied or (getattr(module, "num_classes", None) == 0 and name not in HEAD_NAMES)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from zqba.core.errors import InputError, describe
 from zqba.core.images import Size
@@ -15,7 +15,6 @@ from zqba.models.model import Model
 from zqba.models.preprocessing import IMAGENET, Preprocessing, channels_named
 from zqba.models.sources.weights import with_weights_from
 
-T = TypeVar("T")
 Settings = Mapping[str, str]
 
 PREPROCESSING_KEYS = ("size", "crop", "interpolation", "mean", "std", "range")
@@ -57,7 +56,7 @@ def require_known(settings: Settings, own: Collection[str]) -> None:
             raise InputError(f"This model has no setting {key}=. {hint}")
 
 
-def setting(settings: Settings, key: str, parse: Callable[[str], T], default: T) -> T:
+def setting[T](settings: Settings, key: str, parse: Callable[[str], T], default: T) -> T:
     """Parses one setting, and names it in the message if its value is wrong."""
     if key not in settings:
         return default

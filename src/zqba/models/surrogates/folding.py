@@ -39,7 +39,7 @@ class _Skipped(Tensor):
     _normalised: Tensor | None
 
     @classmethod
-    def before(cls, normalised: Tensor, norm_key: Hashable) -> "_Skipped":
+    def before(cls, normalised: Tensor, norm_key: Hashable) -> _Skipped:
         # NaN gives away a reader that torch does not report, such as TorchScript.
         skipped = normalised.new_full((), torch.nan).expand(normalised.shape).as_subclass(cls)
         skipped.norm_key, skipped._normalised = norm_key, normalised

@@ -153,7 +153,7 @@ class Surrogate(Runner):
 
         try:
             (scores, gradient), (fast_scores, fast_gradient) = run({}), run(self._fast)
-        except (ScoresError, GradientError):
+        except ScoresError, GradientError:
             return False
         tolerance = 1e-4 * max(scores.abs().max().item(), 1)
         same_gradient = bool((fast_gradient - gradient).norm() <= 0.05 * gradient.norm())

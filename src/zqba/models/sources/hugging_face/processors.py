@@ -142,7 +142,7 @@ class _Probe:
         image = PIL.Image.fromarray(raster[..., 0] if self._grey else raster)
         try:
             pixels: Tensor = self._processor(image, return_tensors="pt")["pixel_values"]
-        except (ValueError, RuntimeError):  # It has a mean for each of three channels.
+        except ValueError, RuntimeError:  # It has a mean for each of three channels.
             pixels = self._processor(image.convert("RGB"), return_tensors="pt")["pixel_values"]
         return pixels.expand(1, 3, -1, -1)
 

@@ -98,7 +98,7 @@ class Connection:
         try:
             with self._client.stream(method, url, **payload) as response:
                 body = _read_body(response, url, deadline)
-        except (self._httpx.TimeoutException, TimeoutError):
+        except self._httpx.TimeoutException, TimeoutError:
             raise TransientError(
                 f"{url} did not answer in {self._timeout:g} s. Allow longer with timeout=SECONDS."
             ) from None
