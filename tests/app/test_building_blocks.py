@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from support import as_inputs, largest_change, lower_ssim, skimage_ssim
+from support import as_inputs, grainy_rasters, largest_change, lower_ssim, skimage_ssim
 from torch.utils.data import DataLoader, TensorDataset, default_collate
 
 import zqba
@@ -151,9 +151,12 @@ def attacked_batch(attacker, items):
 
 
 @pytest.mark.parametrize("context", ["fork", "forkserver"])
-def test_workers_differ_from_each_other_and_between_epochs(attacker, data, context):
-    if context == "fork":  # torch refuses gradients there once another test has used a device.
-        attacker = zqba.Attacker(data[0], labels=data[1], attack="learned")
+def test_workers_differ_from_each_other_and_between_epochs(net, data, context):
+    # A head fitted to so many images keeps more tensors than a new process takes file descriptors.
+    rasters, names = grainy_rasters(150, seed=3)[0], list("abcde") * 30
+    # torch refuses gradients in a fork once another test has used a device.
+    options = {"attack": "learned"} if context == "fork" else {"surrogate": net, "steps": 1}
+    attacker = zqba.Attacker(rasters, labels=names, **options)
     same = TensorDataset(as_inputs(data[0][:1] * 2), torch.tensor(data[1][:1] * 2))
     collate = partial(attacked_batch, attacker)
     options = {"num_workers": 2, "multiprocessing_context": context, "timeout": 120}

@@ -1,6 +1,7 @@
 """`zqba.Attacker`"""
 
 import os
+import pickle
 import warnings
 from dataclasses import replace
 from itertools import count
@@ -91,12 +92,16 @@ class Attacker:
             attacked = self._adversary.with_config(bank=bank).perturb(pictures).pictures
             return with_change(x, pictures, attacked)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Leaves out the running surrogates, which cannot be pickled, but keeps their fit."""
-        return vars(self) | {"_adversary": self._adversary.with_config(surrogates={})}
+    def __getstate__(self) -> bytes:
+        """Leaves out the running surrogates, which cannot be pickled, but keeps their fit.
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        It gives plain bytes, or torch would send a loader's workers a file descriptor for each
+        tensor, and run out of them.
+        """
+        return pickle.dumps(vars(self) | {"_adversary": self._adversary.with_config(surrogates={})})
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
         if self._ensemble is not None:
             with torch_settings():
                 self._adversary = self._adversary.with_config(surrogates=self._ensemble.load())
