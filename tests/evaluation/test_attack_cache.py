@@ -8,6 +8,7 @@ from support import contents
 import zqba
 from zqba.attacks import refined
 from zqba.core import defaults
+from zqba.evaluation import attack_cache
 
 
 @pytest.fixture
@@ -55,6 +56,14 @@ def test_nothing_is_reused_after_a_change_that_the_attack_depends_on(evaluate, d
     ):
         rows, attacked = evaluate(**change)
         assert attacked == len(rows), change
+
+
+def test_nothing_is_reused_after_the_code_has_changed(evaluate, tmp_path, monkeypatch):
+    monkeypatch.setattr(attack_cache, "PACKAGE", tmp_path)
+    monkeypatch.setattr(attack_cache, "_source_digest", attack_cache._source_digest.__wrapped__)
+    for code in ("STEPS = 1", "STEPS = 2"):
+        (tmp_path / "attack.py").write_text(code)
+        assert evaluate()[1] == 18
 
 
 def test_a_damaged_file_is_made_again(evaluate, tmp_path):

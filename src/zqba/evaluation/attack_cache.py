@@ -1,10 +1,12 @@
 """Keeping the changes of slow attacks, so that a later run on another model need not make them."""
 
+import hashlib
 import json
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from zqba.core import defaults
@@ -13,6 +15,7 @@ from zqba.core.resuming import Arrays, Journal, part, prefixed
 from zqba.evaluation.adversary import Adversary, AttackedPictures
 
 SUBFOLDER = "zqba-changes"  # Nothing outside it is ever deleted.
+PACKAGE = Path(__file__).parents[1]
 CLOCK_TOLERANCE = 2  # Seconds. Some file systems round a file's time down by this much.
 
 
@@ -58,7 +61,8 @@ class AttackCache:
     def _key(self, adversary: Adversary, pictures: Sequence[Picture]) -> str:
         images = [(picture.id, repr(picture.label), picture.contents) for picture in pictures]
         surrogates = [(s.device.type, s.model.classes) for s in adversary.config.surrogates]
-        return json.dumps([self.context, adversary.record(), surrogates, images], sort_keys=True)
+        parts = _source_digest(), self.context, adversary.record(), surrogates, images
+        return json.dumps(parts, sort_keys=True)
 
     def _make_room(self, needed: int) -> bool:
         """Deletes the files that were used longest ago, but none that this run has used."""
@@ -72,3 +76,9 @@ class AttackCache:
                 path.unlink(missing_ok=True)
                 excess -= size
         return excess <= 0
+
+
+@cache
+def _source_digest() -> str:
+    """Returns a hash of zqba's code, since two clones may differ and still have one version."""
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(PACKAGE.rglob("*.py"))))).hexdigest()
