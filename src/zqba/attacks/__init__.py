@@ -17,8 +17,7 @@ class Attack:
     Attributes:
         function: "file:name" in this package.
         needs_bank: The attack whose kind of bank it gets as `config.bank`, if any.
-        needs_surrogates: Whether it gets `config.surrogates`, which are slow to fit. It is
-            then a `SurrogateAttack`.
+        needs_surrogates: Whether it gets `config.surrogates`, which are slow to fit.
         needs_queries: Whether it gets an `Oracle` as a third argument, and returns finished pixels.
             It then runs anew for each target.
         aims: Whether it follows the criterion, and so can aim at a class.
@@ -39,6 +38,11 @@ class Attack:
     @property
     def can_be_swept(self) -> bool:
         return self.keeps_budget and not self.needs_queries
+
+    @property
+    def runs_models(self) -> bool:
+        """Whether its function is a `SurrogateAttack`."""
+        return self.needs_surrogates
 
     def load(self) -> Callable[..., Any]:
         function: Callable[..., Any] = pkgutil.resolve_name(f"{__name__}.{self.function}")

@@ -1,7 +1,8 @@
 """An attack of the user's: any callable from images and labels to images."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,13 +11,15 @@ from torch.nn import functional as F
 
 from zqba.attacks import Attack
 from zqba.attacks.config import AttackConfig
-from zqba.budget import Proposal
+from zqba.attacks.protocol import SurrogateAttack
 from zqba.core import seeds
+from zqba.core.batching import attack_capacity, map_by_size
 from zqba.core.decisions import Decision, Outputs
 from zqba.core.errors import InputError, describe
 from zqba.core.global_random import seeded_from
-from zqba.core.images import PHOTO_SCALE, Batch
+from zqba.core.images import PHOTO_SCALE, Batch, Picture, stack
 from zqba.core.library_errors import memory_errors
+from zqba.core.tensors import Maps
 from zqba.models.eval_mode import eval_mode
 
 FORM = (
@@ -40,10 +43,22 @@ class OwnAttack(Attack):
         """The libraries' attack objects say where their model is."""
         return torch.device(getattr(self.call, "device", None) or "cpu")
 
-    def load(self) -> Callable[[Batch, AttackConfig], Proposal]:
-        return self._propose
+    @property
+    def runs_models(self) -> bool:
+        return True
 
-    def _propose(self, batch: Batch, config: AttackConfig) -> Proposal:
+    def load(self) -> SurrogateAttack:
+        return self._directions
+
+    def _directions(self, pictures: Sequence[Picture], config: AttackConfig) -> list[Maps]:
+        def of_group(rows: list[int]) -> Maps:
+            few = [pictures[row] for row in rows]
+            return self._changes(Batch(few, stack(picture.raster for picture in few)), config)
+
+        rasters = [picture.raster for picture in pictures]
+        return map_by_size(rasters, partial(attack_capacity, device=self.device), of_group)
+
+    def _changes(self, batch: Batch, config: AttackConfig) -> Maps:
         clean = batch.at_scale(PHOTO_SCALE).pixels.contiguous() / 255
         answers = [self.decision.answer(picture.label, self.outputs) for picture in batch.pictures]
         labels = torch.tensor(answers, device=self.device) if self.outputs else None
@@ -68,4 +83,4 @@ class OwnAttack(Attack):
                 f"{FORM}"
             )
         # The budget would enlarge even a rounding error, and hide that an attack does nothing.
-        return Proposal(F.hardshrink(attacked - clean, ROUNDING))
+        return F.hardshrink(attacked - clean, ROUNDING)

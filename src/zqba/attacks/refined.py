@@ -4,7 +4,6 @@ The surrogates take turns, and each step adds one gradient to a running sum. A `
 change of that sum, scaled to the budget, so even the first steps use all of it.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -22,10 +21,11 @@ from zqba.budget.image_kinds import deliverable
 from zqba.budget.projection import Projection, unit
 from zqba.budget.visibility import jod, shown_size
 from zqba.core import seeds
-from zqba.core.batching import batch_pixels, groups_of
+from zqba.core.batching import attack_capacity, groups_of
 from zqba.core.images import LARGEST_THUMBNAIL, Batch, Picture, Size, scaled_size, size_of, stack
 from zqba.core.tensors import Maps
 from zqba.models.surrogates.gradients import Gradients, Probe
+from zqba.models.surrogates.objectives import Loss
 from zqba.models.surrogates.surrogate import Surrogate
 from zqba.models.surrogates.views import Jitter
 
@@ -85,12 +85,10 @@ class _Descent:
 def _take_steps(descents: Sequence[_Descent], config: AttackConfig) -> None:
     pictures = [picture for descent in descents for picture in descent.pictures]
     generators = [seeds.generator(config.seed, "refined", picture.id) for picture in pictures]
-    turns = [
-        (Gradients(surrogate, JITTER, defence), loss)
-        for surrogate, objective in config.surrogates.items()
-        for loss in [objective.loss(surrogate, pictures, config.criterion)]
-        for defence in config.defences or (None,)
-    ]
+    turns: list[tuple[Gradients, Loss]] = []
+    for surrogate, objective in config.surrogates.items():
+        loss = objective.loss(surrogate, pictures, config.criterion)
+        turns += [(Gradients(surrogate, JITTER, each), loss) for each in config.defences or (None,)]
     for step, (gradients, loss) in enumerate(turns * config.steps, start=1):
         found = gradients.of(loss, [descent.probe() for descent in descents], generators)
         for descent, gradient in zip(descents, found, strict=True):
@@ -105,13 +103,13 @@ def _sharing_passes(pictures: Sequence[Picture], config: AttackConfig) -> list[l
 
     def capacity(picture: Picture) -> int:
         small = scaled_size(picture.size, min(_scale(config), *picture.size))
-        return batch_pixels([_device(config)]) // math.prod(small)
+        return attack_capacity(small, _device(config))
 
     return groups_of(sorted(pictures, key=lambda picture: picture.size), framed, capacity)
 
 
 def _batches(pictures: Sequence[Picture]) -> Iterator[Batch]:
-    for same in groups_of(pictures, lambda picture: picture.size, lambda _: len(pictures)):
+    for same in groups_of(pictures, lambda picture: picture.size):
         yield Batch(same, stack(picture.raster for picture in same))
 
 

@@ -50,6 +50,10 @@ class Budget:
     def min_jod(self) -> float | None:
         return next((float(each.bound) for each in self.limits if isinstance(each, MinJod)), None)
 
+    @property
+    def is_costly(self) -> bool:
+        return any(limit.costly for limit in self.limits)
+
     def with_limit(self, new: Limit) -> Self:
         """Returns this budget with `new` added, in the place of any limit of the same kind."""
         return type(self)(tuple({limit.name: limit for limit in (*self.limits, new)}.values()))

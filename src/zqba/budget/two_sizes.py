@@ -5,7 +5,7 @@ from torch.nn import functional as F
 
 from zqba.budget.enlarged import EnlargedPerturbation
 from zqba.budget.perturbation import Perturbation
-from zqba.budget.search import TYPICAL_SLOPE, Pace, Usage, largest_strength
+from zqba.budget.search import FINE, TYPICAL_SLOPE, Pace, Usage, largest_strength
 from zqba.core.images import distance, linf, take_rows
 from zqba.core.tensors import IMAGE_AXES, Floats, Pixels, Rows
 
@@ -14,7 +14,8 @@ OVER_BUDGET = 40.0  # Any usage far above 1 turns the search back.
 # Lowering the clips usually frees 2 to 8% of the budget, so the searches before it may end this far
 # over. With that much room they need one or two tries. The search after it is exact.
 LEEWAY = 1.02
-FROM_AFAR, FROM_NEARBY = Pace(0.024, TYPICAL_SLOPE), Pace(0.024, 1.1)
+ROOM = LEEWAY - 1 + FINE.unspent_share
+FROM_AFAR, FROM_NEARBY = Pace(ROOM, TYPICAL_SLOPE), Pace(ROOM, 1.1)
 # Enlarging a pattern and shrinking it again smooths it, which leaves about this share of its usage.
 LEFT_AFTER_RESIZING = 0.885
 
@@ -49,9 +50,11 @@ def fit_at_both_sizes(
         moved = linf(take_rows(small.clean, rows), perturbation.shrunk(rows, strength))
         return np.where(moved > small.max_linf, OVER_BUDGET, larger_usage(rows, strength))
 
+    # Two rough searches come near enough to show where the clips must be lowered.
     strength = largest_strength(_scaled(shrunk_usage, 1 / LEEWAY), ceiling, guess, FROM_NEARBY)
     strength = largest_strength(_scaled(full_usage, 1 / LEEWAY), strength, strength, FROM_NEARBY)
     _remove_overshoot(perturbation, strength)
+    # This one keeps the budget. If more clips are then lowered, the last one checks all again.
     strength = largest_strength(larger_usage, strength, strength)
     if _remove_overshoot(perturbation, strength):  # A lower strength can overshoot in new places.
         strength = largest_strength(usage_at_both_sizes, strength, strength)

@@ -1,10 +1,12 @@
 """Dividing work into batches, and among the cores."""
 
 import math
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from fractions import Fraction
 from threading import Barrier, Lock
 
 import numpy as np
@@ -14,7 +16,7 @@ from zqba.core.images import Size
 from zqba.core.tensors import Raster
 
 # On a CPU a batch should stay in the cache, and elsewhere keep the model busy.
-CPU_BATCH_PIXELS, ACCELERATOR_BATCH_PIXELS = 2**18, 2**24
+CPU_BATCH_PIXELS, ACCELERATOR_BATCH_PIXELS = 2**18, 2**22
 LEAST_SHARE = 64  # Fewer thumbnails than this do not repay a thread.
 LEAST_VALUES, LEAST_VALUES_EACH = 2**22, 2**16
 
@@ -70,23 +72,26 @@ def map_rasters[Outcome](
     return on_all_cores(function, rasters) if is_large else list(map(function, rasters))
 
 
-def batch_pixels(devices: Iterable[torch.device]) -> int:
-    """Returns how many pixels to attack at a time, with models on these devices."""
-    on_cpu = all(device.type == "cpu" for device in devices)
-    return CPU_BATCH_PIXELS if on_cpu else ACCELERATOR_BATCH_PIXELS
+def attack_capacity(size: Size, device: torch.device | None = None) -> int:
+    """Returns how many images of this size to attack at a time, with any model on `device`."""
+    on_cpu = device is None or device.type == "cpu"
+    return (CPU_BATCH_PIXELS if on_cpu else ACCELERATOR_BATCH_PIXELS) // math.prod(size)
 
 
 def groups_of[Item](
-    items: Iterable[Item], key: Callable[[Item], Hashable], capacity: Callable[[Item], int]
+    items: Iterable[Item],
+    key: Callable[[Item], Hashable],
+    capacity: Callable[[Item], int] = lambda _: sys.maxsize,
 ) -> list[list[Item]]:
-    """Groups the items by their key, with no more in a group than the capacity of any of them."""
+    """Groups the items by their key. `capacity` says how many like an item would fill a group."""
     by_key = defaultdict(list)
     for item in items:
         by_key[key(item)].append(item)
     groups = []
     for same in by_key.values():
+        capacities = Counter(max(capacity(item), 1) for item in same)
+        count = math.ceil(sum(Fraction(number, most) for most, number in capacities.items()))
         # Equal batches reuse each other's memory, and leave no slow small one at the end.
-        count = math.ceil(len(same) / max(min(map(capacity, same)), 1))
         groups += [same[part[0] : part[-1] + 1] for part in np.array_split(range(len(same)), count)]
     return groups
 

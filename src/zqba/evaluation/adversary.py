@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,9 +16,9 @@ from zqba.attacks.protocol import QueryAttack, SurrogateAttack, ZeroQueryAttack
 from zqba.budget import Proposal
 from zqba.budget.limit import Limit
 from zqba.budget.visibility import PERFECT_JOD
-from zqba.core.batching import batch_pixels, map_by_size
+from zqba.core.batching import attack_capacity, map_by_size
 from zqba.core.criterion import Criterion
-from zqba.core.images import Batch, Picture, Size, psnr, resize_pixels, size_of, stack, unstack
+from zqba.core.images import Batch, Picture, psnr, resize_pixels, size_of, stack, unstack
 from zqba.core.resuming import Arrays
 from zqba.core.tensors import Pixels, Raster, Rows
 from zqba.models.identity import Identity, share_weights
@@ -46,11 +47,9 @@ class Adversary:
     def perturb(self, pictures: Sequence[Picture]) -> AttackedPictures:
         """Runs a zero-query attack, which has no way to reach a target."""
         function, everything = self.attack.load(), np.arange(len(pictures))
-        if not self.attack.needs_surrogates:
+        if not self.attack.runs_models:
             propose: ZeroQueryAttack = function
-            return self._in_batches(
-                pictures, everything, lambda b, _: (propose(b, self.config), 0), self._devices
-            )
+            return self._in_batches(pictures, everything, lambda b, _: (propose(b, self.config), 0))
         attack: SurrogateAttack = function
         directions = attack(pictures, self.config)
 
@@ -58,7 +57,7 @@ class Adversary:
             channels_last = torch.stack([directions[row].movedim(0, -1) for row in rows.tolist()])
             return Proposal(channels_last.movedim(-1, 1)), 0
 
-        return self._in_batches(pictures, everything, proposal, [])
+        return self._in_batches(pictures, everything, proposal)
 
     def query(
         self, pictures: Sequence[Picture], target: Runner, clean: Scored, criterion: Criterion
@@ -73,7 +72,7 @@ class Adversary:
             return attack(batch, self.config, oracle), oracle.spent
 
         right = np.flatnonzero(clean.correct.numpy())
-        return self._in_batches(pictures, right, search, [target.device])
+        return self._in_batches(pictures, right, search, target.device)
 
     @property
     def identities(self) -> list[Identity]:
@@ -112,25 +111,17 @@ class Adversary:
             "steps": config.steps if config.surrogates else 0,
         }
 
-    @property
-    def _devices(self) -> list[torch.device]:
-        """Those of any models that a `ZeroQueryAttack` runs."""
-        return []
-
     def _in_batches(
         self,
         pictures: Sequence[Picture],
         chosen: Rows,
         attack: Callable[[Batch, Rows], tuple[Proposal | Pixels, Any]],
-        devices: Sequence[torch.device],
+        model_device: torch.device | None = None,
     ) -> AttackedPictures:
         """Attacks the `chosen` pictures. `attack` also returns the queries that it made."""
         measures = {name: np.full(len(pictures), value) for name, value in UNCHANGED.items()}
         if self.config.budget.min_jod is not None:
             measures["jod"] = np.full(len(pictures), PERFECT_JOD)
-
-        def capacity(size: Size) -> int:
-            return batch_pixels(devices) // math.prod(size)
 
         def attack_group(group: list[int]) -> list[Raster]:
             rows = chosen[group]
@@ -142,9 +133,11 @@ class Adversary:
                 measures[name][rows] = values
             return unstack(pixels)
 
-        # Batches run side by side, unless there is a model, which uses every core itself.
+        # A model or a costly limit uses every core itself, and much memory.
+        parallel = model_device is None and not self.config.budget.is_costly
         clean = [pictures[row].raster for row in chosen.tolist()]
-        rasters = map_by_size(clean, capacity, attack_group, parallel=not devices)
+        capacity = partial(attack_capacity, device=model_device)
+        rasters = map_by_size(clean, capacity, attack_group, parallel=parallel)
         attacked = list(pictures)
         for row, raster in zip(chosen.tolist(), rasters, strict=True):
             attacked[row] = pictures[row].with_raster(raster)

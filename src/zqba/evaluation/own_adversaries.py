@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from zqba.attacks import ATTACKS
@@ -32,10 +31,6 @@ class OwnAdversary(Adversary):
     attack: OwnAttack
     response: str = ""
     weights: Sequence[Tensor] = ()
-
-    @property
-    def _devices(self) -> list[torch.device]:
-        return [self.attack.device]
 
     def is_white_box_for(self, target: Runner) -> bool:
         return bool(target.weights) and set(target.weights) <= set(self.weights)

@@ -85,7 +85,7 @@ class Perturber:
     def chunks(self, stream: Stream) -> Iterator[Chunk[Outputs]]:
         """Yields the stream's chunks. Models and costly limits use every core on a single one."""
         config = self.adversary.config
-        is_slow = config.surrogates or any(limit.costly for limit in config.budget.limits)
+        is_slow = config.surrogates or config.budget.is_costly
         return stream.map(self, parallel=not is_slow)
 
     def __call__(self, pictures: Sequence[Picture]) -> Outputs:

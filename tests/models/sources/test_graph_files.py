@@ -182,7 +182,7 @@ def test_the_digest_follows_a_python_file_and_what_it_imports(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "loader"),
-    [("m.pt2", "torch.export.load"), ("m.pt", "zqba.models.sources.exported.load_script")],
+    [("m.pt2", "torch.export.load"), ("m.pt", "torch.jit._serialization.load")],
 )
 @pytest.mark.parametrize("allocate", [bytearray, torch.empty])
 def test_a_lack_of_memory_is_not_called_damage(tmp_path, monkeypatch, name, loader, allocate):

@@ -14,7 +14,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.export.passes import move_to_device_pass
-from torch.jit._serialization import load as load_script  # torch 2.16 has no public reader.
 from torch.utils._pytree import tree_unflatten
 
 from zqba.core.errors import InputError
@@ -113,7 +112,9 @@ def _read_script(path: Path, device: torch.device, extra_files: Any = None) -> A
     fix = "Export the model again, with torch.export."
     with as_input_error(problem, fix), warnings.catch_warnings(), path.open("rb") as file:
         warnings.filterwarnings("ignore", "`torch.jit.load`")  # It is deprecated.
-        module = load_script(file, device, extra_files).eval()
+        from torch.jit import _serialization  # torch has no public reader any more.
+
+        module = _serialization.load(file, device, extra_files).eval()
     if not module._c._has_method("forward"):
         raise InputError(f"{path} has no forward method. Call it from a file.py:function.")
     return module

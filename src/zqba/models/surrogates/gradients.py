@@ -1,7 +1,6 @@
 """A surrogate's gradients on random views of an image, which depend on no exact alignment."""
 
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -65,13 +64,11 @@ class Gradients:
     ) -> dict[int, Maps]:
         """Returns the gradients for these `rows`, by the number of the probe that holds them."""
         leaves, seen = {}, []
-        starts = accumulate((len(probe.inputs) for probe in probes), initial=0)
-        for number, ((inputs, size), start) in enumerate(zip(probes, starts, strict=False)):
-            first, last = max(rows.start, start), min(rows.stop, start + len(inputs))
-            if first < last:
-                leaves[number] = inputs[first - start : last - start].detach().requires_grad_()
-                seen.append(self._views(leaves[number], size, draws[first:last]))
+        for number, (inputs, size), own_rows in _parts_in(rows, probes):
+            leaves[number] = inputs.detach().requires_grad_()
+            seen.append(self._views(leaves[number], size, draws[own_rows]))
         joined = torch.cat(seen)
+        # A view's matrices would spread one value that is not finite over the whole image.
         pull = self._gradient(loss, rows, joined).nan_to_num_(0, 0, 0)
         return dict(zip(leaves, torch.autograd.grad(joined, [*leaves.values()], pull), strict=True))
 
@@ -88,3 +85,13 @@ class Gradients:
                 raise
             self._soften = False  # Gradient checkpointing cannot rerun a softened layer.
             return self._gradient(loss, rows, seen)
+
+
+def _parts_in(rows: slice, probes: Sequence[Probe]) -> Iterator[tuple[int, Probe, slice]]:
+    """Yields the number of each probe that has some of the `rows`, that part, and its rows."""
+    start = 0
+    for number, (inputs, size) in enumerate(probes):
+        first, last = max(rows.start, start), min(rows.stop, start + len(inputs))
+        if first < last:
+            yield number, Probe(inputs[first - start : last - start], size), slice(first, last)
+        start += len(inputs)
