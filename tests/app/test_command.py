@@ -99,7 +99,8 @@ def test_a_second_process_writes_the_same_bytes(project, run_command):
     for command in commands:
         run_command(command.format("first"))
         arguments = [sys.executable, "-m", "zqba", *command.format("second").split()]
-        subprocess.run(arguments, check=True, env=environment, capture_output=True)
+        ended = subprocess.run(arguments, check=True, env=environment, capture_output=True)
+        assert b"leaked" not in ended.stderr
     written = [path for path in Path("first").rglob("*") if path.is_file()]
     assert len(written) == 6
     for path in written:
