@@ -95,15 +95,9 @@ def beside_forward_passes(folder: Path) -> None:
     print_ratio("`evaluate`, `learned`, ResNet-50", rates["ours"], fastest, rates[fastest])
 
 
-def perturbing(cifar: Path, photos: Path) -> None:
+def perturbing(cifar: Path) -> None:
     """From files to files, with the default attack."""
     with tempfile.TemporaryDirectory() as scratch:
-        (large := Path(scratch, "large")).mkdir()
-        for number, raster in enumerate(read(photos, 4, 256)[0]):
-            PIL.Image.fromarray(raster).resize((4000, 3000)).save(large / f"{number}.jpg")
-        sets = {"CIFAR PNGs": cifar, "photos as they are": photos, "photos of 12 megapixels": large}
-        for name, folder in sets.items():
-            command = partial(zqba_command, "perturb", folder, "-o", Path(scratch, name))
-            job = Job(command, len(open_images(folder)))
-            (rate,) = images_per_second({name: job}, rounds=1, warm_up=False).values()
-            print_row(f"`zqba perturb`, {job.images:,} {name}", figure(rate))
+        job = Job(partial(zqba_command, "perturb", cifar, "-o", scratch), len(open_images(cifar)))
+        (rate,) = images_per_second({"ours": job}, rounds=1, warm_up=False).values()
+        print_row(f"`zqba perturb`, {job.images:,} CIFAR PNGs", figure(rate))

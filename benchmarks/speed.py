@@ -1,4 +1,4 @@
-"""Every figure of docs/speed.md, in a quarter of an hour. Run it on a quiet machine."""
+"""The later figures of docs/speed.md, in up to an hour. Run it on a quiet machine."""
 
 import tempfile
 import warnings
@@ -8,7 +8,6 @@ from typing import Annotated
 import command_speed
 import crafting_speed
 import memory
-import refined_speed
 import typer
 from map_speed import guided_maps
 from materials import read
@@ -36,8 +35,6 @@ def main(
             crafting_speed.ssim_and_learned(squares)
         if wanted("maps"):
             guided_maps()
-        if wanted("refined"):
-            refined_speed.main(photos, "cpu", cifar=(cifar, resnet18))
         if wanted("square"):
             crafting_speed.square("ResNet-18, 32 px", resnet18, thumbnails[:4])
             crafting_speed.square("MobileNetV2, 32 px", mobilenetv2, thumbnails[:32])
@@ -52,7 +49,7 @@ def main(
         if wanted("alone"):
             print_heading("Work", "zqba")
             selection(thumbnails[:2048])
-            command_speed.perturbing(cifar, photos)
+            command_speed.perturbing(cifar)
         if wanted("memory"):
             print_heading("Work", "MB", "MB at ten times", "Ratio")
             memory.more_images("CIFAR images", cifar, mobilenetv2)
