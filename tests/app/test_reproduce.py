@@ -15,13 +15,15 @@ from zqba.app.paper.profiles import PROFILES
 from zqba.app.paper.reproduction import Reproduction
 from zqba.app.paper.trials import Trial, one_query_trial
 from zqba.core import defaults
-from zqba.training import surrogates
+from zqba.training import muon, surrogates, trainer
 
 
 @pytest.fixture(scope="module")
 def smoke(shared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("smoke")
-    with pytest.MonkeyPatch.context() as monkeypatch:  # One small backbone is enough here.
+    with pytest.MonkeyPatch.context() as monkeypatch:  # Nothing here has to learn or be strong.
+        monkeypatch.setattr(muon, "ITERATIONS", 0)
+        monkeypatch.setattr(trainer, "LEAST_STEPS_PER_EPOCH", 4)
         monkeypatch.setattr(surrogates, "BACKBONES", surrogates.BACKBONES[-1:])
         monkeypatch.setattr(defaults, "AUTO_PASSES", 1)
         zqba.reproduce("smoke", folder, data=shared)

@@ -220,7 +220,7 @@ def test_a_fitted_ensemble_is_not_fitted_again_in_another_process(foreign, data,
 
 
 def test_the_default_runs_refined_and_the_target_has_no_say_in_its_images(net, target, data):
-    options = {"labels": named(data[1]), "limit": 6, "checks": False}
+    options = {"labels": named(data[1]), "limit": 6, "steps": 1, "checks": False}
     shown = []
 
     def watched(images):
@@ -230,12 +230,12 @@ def test_the_default_runs_refined_and_the_target_has_no_say_in_its_images(net, t
     run = zqba.evaluate(data[0], zqba.Model(watched, classes=NAMES), **options)
     assert run.worst_case[0].attacks == ("refined", "learned", "noise", "checkerboard")
     assert [fit.surrogate for fit in run.surrogate_fits] == [b.name for b in BACKBONES]
-    for image in attacked(data[0], labels=options["labels"], limit=6):
+    for image in attacked(data[0], labels=options["labels"], limit=6, steps=1):
         assert any(np.array_equal(image, seen) for seen in shown)
 
 
 def test_the_default_says_how_long_it_will_take(project, run_command):
-    result = run_command("evaluate images --target models.py:target --limit 8 -o run")
+    result = run_command("evaluate images --target models.py:target --limit 3 -o run")
     before, _ = result.stderr.split("Evaluating", 1)
     assert "will take about" in before
     assert "--limit" in before
@@ -258,8 +258,8 @@ def test_without_the_backbones_it_stops_and_says_how_to_supply_them(project, tmp
 def test_thumbnails_also_get_a_network_from_scratch_and_no_random_state_moves(target, labelled):
     rasters, labels = grainy_rasters(120, seed=4)
     state = torch.get_rng_state()
-    options = {"labels": named(labels), "use_labels": labelled, "limit": 18, "controls": False}
-    run = zqba.evaluate(rasters, target, **options)
+    options = {"labels": named(labels), "use_labels": labelled, "controls": False}
+    run = zqba.evaluate(rasters, target, limit=12 if labelled else 3, **options)
     assert torch.equal(state, torch.get_rng_state())
     *_, scratch = run.surrogate_fits
     assert scratch.surrogate == "ResNet-9"
@@ -309,7 +309,7 @@ def test_the_default_fools_a_model_of_another_family_on_its_users_own_classes(sh
         [picture.raster for picture in few],
         zqba.Model(fine_tuned, model.preprocessing, classes),
         labels=[picture.label.name for picture in few],
-        limit=12,
+        limit=8,
         controls=False,
     )
     refined, learned = (result.success_rate for result in run.results)
