@@ -34,7 +34,7 @@ def test_the_strength_table_gets_our_rows_and_theirs(
 
 
 def test_the_speed_table_gets_its_ratios(benchmark_module, net, data, capsys):
-    benchmark_module("speed")
+    benchmark_module("speed")  # It imports most of the others, and so fails if one of them does.
     refined_speed = benchmark_module("refined_speed")
     refined_speed.beside_di_fgsm("tiny", net, np.stack(data[0][:2]), "cpu", batch=2)
     assert capsys.readouterr().out.startswith("| `refined`, tiny |")
