@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 NAME = "standin"
 aten = torch.ops.aten
 TAKE_CPU_TENSORS = aten.copy_, aten.index, aten.index_put_, aten.index_put, aten._index_put_impl_
-waits = []  # The calls that brought something back to the CPU, for which a real device must finish.
+waits = []  # How many values came back to the CPU, each time. A real device must finish for these.
 
 
 class Elsewhere(torch.Tensor):
@@ -68,7 +68,7 @@ def dispatch(function, args, kwargs):
 
     result = function(*tree_map(on_cpu, args), **tree_map(on_cpu, kwargs))
     if there and (not stays or function is aten._local_scalar_dense.default):
-        waits.append(function)
+        waits.append(torch.as_tensor(result).numel())
     return tree_map_only(torch.Tensor, back, result) if stays else result
 
 

@@ -8,7 +8,7 @@ import torch
 from scipy.ndimage import gaussian_filter
 from support import skimage_ssim, textured, torchmetrics_ssim
 
-from zqba.budget.ssim import _window_matrix, blur, differentiable_ssim
+from zqba.budget.ssim import _convolved, blur, differentiable_ssim
 from zqba.budget.ssim import ssim as batch_ssim
 from zqba.core.images import stack
 
@@ -96,8 +96,7 @@ def test_the_gradient_predicts_a_finite_difference(inside, border):
 
 def test_the_blur_of_an_accelerator_is_that_of_the_loops():
     images = torch.rand(2, 3, 11, 37) * 255
-    down, across = (_window_matrix(side, images.device) for side in (11, 37))
-    torch.testing.assert_close(down @ images @ across.T, blur(images), check_stride=False)
+    torch.testing.assert_close(_convolved(images), blur(images), check_stride=False)
 
 
 def test_the_loops_stay_within_their_arrays(tmp_path):

@@ -2,11 +2,27 @@ import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 
+import numpy as np
+import PIL.Image
 import pytest
 import stand_in_device
 import torch
+from scipy.ndimage import gaussian_filter
+from support import largest_change, lower_ssim, textured
 
 import zqba
+from zqba.budget import Budget, Proposal
+from zqba.core.images import (
+    Batch,
+    Picture,
+    distance,
+    resize_pixels,
+    scaled_size,
+    size_of,
+    stack,
+    unstack,
+)
+from zqba.core.samples import Samples
 
 
 def compare_with_the_cpu(device, surrogate, target, rasters, labels):
@@ -30,11 +46,42 @@ def compare_with_the_cpu(device, surrogate, target, rasters, labels):
     assert next(surrogate.parameters()).is_cpu
 
 
+def fitting_job(size, scale, smoothness=0):
+    """Six images, among them a grey and a partly clear one. Two of their directions are useless."""
+    random = np.random.default_rng(scale)
+    rasters = [textured(random, *size, contrast) for contrast in (0, 8, 60, 20, 20, 20)]
+    rasters[1] = rasters[1][..., [0, 0, 0]]
+    pictures = [Picture("", None, raster) for raster in rasters]
+    samples = Samples(rasters[3], random.choice(np.uint8([0, 100, 255]), (*size, 1)))
+    pictures[3] = Picture("", None, samples.raster(), samples=samples)
+    noise = random.standard_normal((6, 3, *scaled_size(size, scale)), np.float32)
+    direction = torch.from_numpy(gaussian_filter(noise, smoothness, axes=(2, 3)))
+    direction[4], direction[5, 0, 0, 0] = 1, torch.nan
+    return Batch(pictures, stack(picture.raster for picture in pictures)), direction
+
+
+def compare_fits(device):
+    for job in [((32, 32), 32), ((50, 70), 32), ((150, 200), 96, 4), ((150, 40), 20)]:
+        batch, direction = fitting_job(*job)
+        here, there = (Budget().fit(batch, Proposal(direction.to(d))) for d in ("cpu", device))
+        assert distance(here, there).float().mean() < 0.1
+        assert torch.equal(there[4:], batch.pixels[4:])
+        assert (there[1] == there[1, 0]).all()
+        for clean, attacked in zip(unstack(batch.pixels), unstack(there), strict=True):
+            size = direction.shape[:1:-1]
+            shrunk = [np.asarray(PIL.Image.fromarray(r).resize(size)) for r in (clean, attacked)]
+            assert min(lower_ssim(clean, attacked), lower_ssim(*shrunk)) >= 0.95
+            assert max(largest_change(clean, attacked), largest_change(*shrunk)) <= 16
+        shrunk = resize_pixels(there.to(device), size_of(direction))
+        assert torch.equal(shrunk.cpu(), resize_pixels(there, size_of(direction)))
+
+
 @pytest.mark.parametrize("device", ["cuda", "mps"])
 def test_a_gpu_agrees_with_the_cpu(device, net, other_net, data):
     if not getattr(torch, device).is_available():
         pytest.skip(f"there is no {device} device")
     compare_with_the_cpu(device, net, other_net, *data)
+    compare_fits(device)
 
 
 def compare_on_the_stand_in(*arguments):
@@ -44,7 +91,14 @@ def compare_on_the_stand_in(*arguments):
     compare_with_the_cpu(stand_in_device.NAME, *arguments)
     surrogate, _, rasters, _ = arguments
     few, many = (waits_in_refined(surrogate, rasters[:count]) for count in (3, 12))
-    assert 0 < few == many
+    assert 0 < many <= few + 2  # The fit may need another try for one of them.
+
+    compare_fits(stand_in_device.NAME)
+    batch, direction = fitting_job((150, 200), 96, 4)
+    stand_in_device.waits.clear()
+    Budget().fit(batch, Proposal(direction.to(stand_in_device.NAME)))
+    *searching, finished = stand_in_device.waits
+    assert (max(searching), finished) == (len(direction), batch.pixels.numel())
 
 
 def waits_in_refined(surrogate, rasters):

@@ -46,7 +46,7 @@ def refined(pictures: Sequence[Picture], config: AttackConfig) -> list[Maps]:
         descents = [each for batch in _batches(few) for each in _start(batch, config)]
         _take_steps(descents, config)
         for descent in descents:
-            directions.update(zip(descent.pictures, descent.directions(), strict=True))
+            directions.update(zip(descent.pictures, descent.directions, strict=True))
     return [directions[picture] for picture in pictures]
 
 
@@ -77,9 +77,9 @@ class _Descent:
         self._sum.sub_(_even_out(deliverable(self._small, gradient)), alpha=weight)
         self._steering.follow(self._sum, step)
 
+    @property
     def directions(self) -> Maps:
-        # The fit works on channels-last images, and a GPU rearranges them far faster.
-        return self._steering.direction.contiguous(memory_format=torch.channels_last).cpu()
+        return self._steering.direction
 
 
 def _take_steps(descents: Sequence[_Descent], config: AttackConfig) -> None:

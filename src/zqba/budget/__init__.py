@@ -2,26 +2,31 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from threading import Lock
 from typing import Self
 
 import numpy as np
+import torch
 
-from zqba.budget.enlarged import EnlargedPerturbation
 from zqba.budget.image_kinds import usable_share
 from zqba.budget.limit import Limit
 from zqba.budget.max_linf import MaxLinf
 from zqba.budget.min_jod import MinJod
 from zqba.budget.min_ssim import MinSsim
+from zqba.budget.on_device import DevicePerturbation
 from zqba.budget.perturbation import Perturbation, ShareUsed
 from zqba.budget.search import COARSE, FIRST_GUESS, TINY, Usage, largest_strength
-from zqba.budget.two_sizes import estimate_strength, fit_at_both_sizes
+from zqba.budget.two_sizes import Plain, at_full_size, estimate_strength, fit_at_both_sizes
 from zqba.core import defaults
 from zqba.core.images import Batch, size_of, take_rows
 from zqba.core.tensors import Floats, Maps, Pixels, Rows
 
 # Strong enough to drive all but a negligible part of any proposal to the clip.
 SATURATING_STRENGTH = 2.0**14
+# On a GPU the fit takes about 200 bytes a pixel, so threads take turns, and larger photos stay off.
+MOST_DEVICE_PIXELS = 2**24
+_using_device = Lock()
 
 
 @dataclass(frozen=True)
@@ -70,15 +75,35 @@ class Budget:
     def fit_from(
         self, guess: Floats | float, batch: Batch, proposal: Proposal
     ) -> tuple[Pixels, Floats]:
-        """As `fit`, but searches from a guessed strength, and also returns the one it found."""
+        """As `fit`, but searches from a guessed strength, and also returns the one it found.
+
+        The search runs on the direction's device where it can. The pixels come back on the CPU.
+        """
+        if (shape := proposal.direction.shape)[:2] != batch.pixels.shape[:2]:
+            raise ValueError(f"A direction shaped {shape} does not fit {batch.pixels.shape}")
+        if proposal.direction.is_cpu or not self._suits_a_device(batch):
+            on_cpu = replace(proposal, direction=proposal.direction.cpu())
+            return self._search(Perturbation, guess, batch, on_cpu)
+        with _using_device:
+            pixels, strength = self._search(DevicePerturbation, guess, batch, proposal)
+            return pixels.contiguous(memory_format=torch.channels_last).cpu(), strength
+
+    def _suits_a_device(self, batch: Batch) -> bool:
+        measured_there = all(isinstance(limit, MinSsim | MaxLinf) for limit in self.limits)
+        return measured_there and math.prod(batch.size) <= MOST_DEVICE_PIXELS
+
+    def _search(
+        self, kind: type[Plain], guess: Floats | float, batch: Batch, proposal: Proposal
+    ) -> tuple[Pixels, Floats]:
         small = batch.at_scale(min(size_of(proposal.direction)))
         scaled = [limit for limit in self.limits if not isinstance(limit, MaxLinf)]
         quick = _share_used([limit for limit in scaled if not limit.costly], {batch, small})
         costly_limits = [limit for limit in scaled if limit.costly]
         costly = _share_used(costly_limits, {batch})
         ceiling = np.full(len(batch.pixels), min(proposal.max_strength, SATURATING_STRENGTH), float)
-        on_small = Perturbation(small, proposal.direction, self.max_linf, quick)
-        perturbation = on_small if small is batch else EnlargedPerturbation(batch, on_small)
+        on_small = kind(small, proposal.direction, self.max_linf, quick)
+        on_large = None if small is batch else at_full_size(batch, on_small)
+        perturbation = on_large or on_small
         quick_usage: Usage = on_small.usage
 
         def costly_usage(rows: Rows, strength: Floats) -> Floats:
@@ -89,12 +114,12 @@ class Budget:
             over, used = quick_usage(rows, strength), costly_usage(rows, strength)
             return np.where(over > 1, np.maximum(over, used), used)
 
-        if isinstance(perturbation, EnlargedPerturbation):
+        if on_large:
             strength = estimate_strength(on_small, ceiling, guess)
             if costly_limits:  # These go first, since the next fit lowers clips for one strength.
                 allowed = largest_strength(costly_usage, strength, guess, COARSE)
                 ceiling = np.where(allowed < strength, allowed, ceiling)
-            strength, quick_usage = fit_at_both_sizes(perturbation, ceiling, strength)
+            strength, quick_usage = fit_at_both_sizes(on_large, ceiling, strength)
             guess = strength
         else:
             strength = largest_strength(quick_usage, ceiling, guess)

@@ -28,9 +28,8 @@ class EnlargedPerturbation:
         self._directions = [with_width(direction, width) for direction in small.direction]
         self._clips = clips(batch, small.max_linf)
         self._lowered_by = np.zeros((count, small_height, 3 * width), np.uint8)
-        # For each line of a photo and each value in it, the one that covers it when shrunk.
-        self._down = _nearest(height, small_height)
-        self._across = (3 * _nearest(width, small_width)[:, None] + np.arange(3)).ravel()
+        self._down = nearest(height, small_height)
+        self._across = (3 * nearest(width, small_width)[:, None] + np.arange(3)).ravel()
         self._attacked = np.empty((count, height, 3 * width), np.uint8)
         self._narrowed = np.empty((count, height, 3 * small_width), np.uint8)
         self._made_at = np.full((count, height), np.nan)  # The strength in each line of those two.
@@ -73,5 +72,6 @@ class EnlargedPerturbation:
             self._made_at[row] = strength[row]
 
 
-def _nearest(side: int, small_side: int) -> Rows:
+def nearest(side: int, small_side: int) -> Rows:
+    """Returns for each place along a side the one that covers it when shrunk."""
     return ((np.arange(side) + 0.5) * small_side / side).astype(np.int64)

@@ -19,8 +19,6 @@ class Perturbation:
 
     def __init__(self, batch: Batch, direction: Maps, max_linf: int, share_used: ShareUsed) -> None:
         clean = batch.pixels
-        if direction.shape[:2] != clean.shape[:2]:
-            raise ValueError(f"A direction shaped {direction.shape} does not fit {clean.shape}")
         self.clean, self.max_linf, self.share_used = clean, max_linf, share_used
         self.direction = as_lines(deliverable(batch, resize(direction.float(), batch.size)))
         self._deviation = _deviations(self.direction.reshape(len(clean), -1))

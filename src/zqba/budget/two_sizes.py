@@ -4,10 +4,14 @@ import numpy as np
 from torch.nn import functional as F
 
 from zqba.budget.enlarged import EnlargedPerturbation
+from zqba.budget.on_device import DevicePerturbation, EnlargedDevicePerturbation
 from zqba.budget.perturbation import Perturbation
 from zqba.budget.search import FINE, TYPICAL_SLOPE, Pace, Usage, largest_strength
-from zqba.core.images import distance, linf, take_rows
-from zqba.core.tensors import IMAGE_AXES, Floats, Pixels, Rows
+from zqba.core.images import Batch, distance, linf, take_rows
+from zqba.core.tensors import Floats, Pixels, Rows
+
+type Plain = Perturbation | DevicePerturbation
+type Enlarged = EnlargedPerturbation | EnlargedDevicePerturbation
 
 CLIP_LOWERINGS = 12
 OVER_BUDGET = 40.0  # Any usage far above 1 turns the search back.
@@ -20,14 +24,20 @@ FROM_AFAR, FROM_NEARBY = Pace(ROOM, TYPICAL_SLOPE), Pace(ROOM, 1.1)
 LEFT_AFTER_RESIZING = 0.885
 
 
-def estimate_strength(small: Perturbation, ceiling: Floats, guess: Floats | float) -> Floats:
+def at_full_size(batch: Batch, small: Plain) -> Enlarged:
+    if isinstance(small, DevicePerturbation):
+        return EnlargedDevicePerturbation(batch, small)
+    return EnlargedPerturbation(batch, small)
+
+
+def estimate_strength(small: Plain, ceiling: Floats, guess: Floats | float) -> Floats:
     """Estimates what `fit_at_both_sizes` will find, from the shrunken photos alone."""
     usage = _scaled(small.usage, LEFT_AFTER_RESIZING / LEEWAY)
     return largest_strength(usage, ceiling, guess, FROM_AFAR)
 
 
 def fit_at_both_sizes(
-    perturbation: EnlargedPerturbation, ceiling: Floats, guess: Floats
+    perturbation: Enlarged, ceiling: Floats, guess: Floats
 ) -> tuple[Floats, Usage]:
     """Returns each image's strength, and the usage at both sizes to check a lower one by.
 
@@ -65,19 +75,20 @@ def _scaled(usage: Usage, factor: float) -> Usage:
     return lambda rows, strength: factor * usage(rows, strength)
 
 
-def _remove_overshoot(perturbation: EnlargedPerturbation, strength: Floats) -> bool:
+def _remove_overshoot(perturbation: Enlarged, strength: Floats) -> bool:
     """Lowers the clips wherever bicubic shrinking carries a clipped change past the limit.
 
     It returns whether there was any such place.
     """
     small, rows = perturbation.small, np.arange(len(strength))
     for lowerings in range(CLIP_LOWERINGS):
-        moved = distance(take_rows(small.clean, rows), perturbation.shrunk(rows, strength))
-        excess = moved.clamp_(min=small.max_linf).sub_(small.max_linf)
-        overshoots = np.flatnonzero(excess.numpy().any(IMAGE_AXES))
+        clean, shrunk = take_rows(small.clean, rows), perturbation.shrunk(rows, strength)
+        overshoots = np.flatnonzero(linf(clean, shrunk) > small.max_linf)
         if not len(rows := rows[overshoots]):
             return lowerings > 0
-        perturbation.lower_clips(rows, _widened(take_rows(excess, overshoots)))
+        moved = distance(take_rows(clean, overshoots), take_rows(shrunk, overshoots))
+        excess = moved.clamp_(min=small.max_linf).sub_(small.max_linf)
+        perturbation.lower_clips(rows, _widened(excess))
     return True
 
 

@@ -73,7 +73,7 @@ def map_rasters[Outcome](
 
 
 def attack_capacity(size: Size, device: torch.device | None = None) -> int:
-    """Returns how many images of this size to attack at a time, with any model on `device`."""
+    """Returns how many images of this size to attack at a time, on `device` or else the CPU."""
     on_cpu = device is None or device.type == "cpu"
     return (CPU_BATCH_PIXELS if on_cpu else ACCELERATOR_BATCH_PIXELS) // math.prod(size)
 

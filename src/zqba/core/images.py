@@ -14,9 +14,19 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from zqba.core.jit import compiled
-from zqba.core.resampling import goes_across_first, with_height, with_width
+from zqba.core.resampling import goes_across_first, with_height, with_side, with_width
 from zqba.core.samples import Samples
-from zqba.core.tensors import Floats, Lines, Pixels, Raster, Rows, as_lines, as_rasters, from_lines
+from zqba.core.tensors import (
+    IMAGE_AXES,
+    Floats,
+    Lines,
+    Pixels,
+    Raster,
+    Rows,
+    as_lines,
+    as_rasters,
+    from_lines,
+)
 
 Size = tuple[int, int]  # height, width
 
@@ -147,7 +157,7 @@ def take_rows(pixels: Pixels, rows: Rows) -> Pixels:
     """Returns `pixels[rows]`, with no copy if that is all. NumPy copies far faster than torch."""
     if np.array_equal(rows, np.arange(len(pixels))):
         return pixels
-    return from_lines(as_lines(pixels)[rows])
+    return from_lines(as_lines(pixels)[rows]) if pixels.is_cpu else pixels[torch.from_numpy(rows)]
 
 
 def distance(first: Pixels, second: Pixels) -> Pixels:
@@ -157,6 +167,8 @@ def distance(first: Pixels, second: Pixels) -> Pixels:
 
 def linf(first: Pixels, second: Pixels) -> np.ndarray:
     """Returns the most that any value differs in each image."""
+    if not first.is_cpu:
+        return distance(first, second).amax(IMAGE_AXES).cpu().numpy()
     return _differences(first, second)[0].astype(np.uint8)
 
 
@@ -199,7 +211,9 @@ def resize_pixels(pixels: Pixels, size: Size) -> Pixels:
     if size_of(pixels) == size:
         return pixels
     if not goes_across_first(size_of(pixels), size):
-        return stack(resize_raster(raster, size) for raster in unstack(pixels))
+        return stack(resize_raster(raster, size) for raster in unstack(pixels)).to(pixels.device)
+    if not pixels.is_cpu:
+        return with_side(with_side(pixels, size[1]).mT, size[0]).mT
     narrowed = (with_width(image, size[1]) for image in as_lines(pixels))
     return from_lines(np.stack([with_height(image, size[0]) for image in narrowed]))
 

@@ -10,7 +10,9 @@ An image here is (H, 3W): each row holds its pixels' R, G and B in turn.
 from functools import lru_cache
 
 import numpy as np
+import torch
 from numpy import int32, ndarray, uintp
+from torch import Tensor
 
 from zqba.core.jit import compiled
 
@@ -39,6 +41,19 @@ def with_height(image: ndarray, height: int, rows: ndarray | slice = slice(None)
         return image[rows]
     starts, weights = _filter(len(image), height, image.dtype)
     return _mix_rows(image, starts[rows], weights[rows])
+
+
+def with_side(pixels: Tensor, side: int) -> Tensor:
+    """Resizes the last axis of 8-bit images with the same arithmetic, on any device."""
+    if pixels.shape[-1] == side:
+        return pixels
+    starts, weights = (
+        torch.from_numpy(each).to(pixels.device)
+        for each in _filter(pixels.shape[-1], side, np.dtype(np.uint8))
+    )
+    windows = pixels.unfold(-1, weights.shape[1], 1)[..., starts, :]
+    sums = (windows * weights).sum(-1, dtype=torch.int32) + 2 ** (FRACTION_BITS - 1)
+    return (sums >> FRACTION_BITS).clamp_(0, 255).byte()
 
 
 @lru_cache(maxsize=64)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Raster = Annotated[NDArray[np.uint8], "one 8-bit RGB image, (H, W, 3)"]
-Pixels = Annotated[Tensor, "uint8 RGB, on the CPU outside training, (N, 3, H, W)"]
+Pixels = Annotated[Tensor, "uint8 RGB, on the CPU outside training and the fit, (N, 3, H, W)"]
 Levels = Annotated[Tensor, "float32 pixels, or changes to them, in 8-bit levels, (N, 3, H, W)"]
 Inputs = Annotated[Tensor, "float32 RGB in 0..1, (N, 3, H, W)"]
 Maps = Annotated[Tensor, "float32 on any scale, (N, 3, H, W)"]

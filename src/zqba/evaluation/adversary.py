@@ -57,7 +57,8 @@ class Adversary:
             channels_last = torch.stack([directions[row].movedim(0, -1) for row in rows.tolist()])
             return Proposal(channels_last.movedim(-1, 1)), 0
 
-        return self._in_batches(pictures, everything, proposal)
+        device = directions[0].device if directions else None
+        return self._in_batches(pictures, everything, proposal, device)
 
     def query(
         self, pictures: Sequence[Picture], target: Runner, clean: Scored, criterion: Criterion
@@ -72,7 +73,7 @@ class Adversary:
             return attack(batch, self.config, oracle), oracle.spent
 
         right = np.flatnonzero(clean.correct.numpy())
-        return self._in_batches(pictures, right, search, target.device)
+        return self._in_batches(pictures, right, search, target.device, runs_model=True)
 
     @property
     def identities(self) -> list[Identity]:
@@ -116,7 +117,9 @@ class Adversary:
         pictures: Sequence[Picture],
         chosen: Rows,
         attack: Callable[[Batch, Rows], tuple[Proposal | Pixels, Any]],
-        model_device: torch.device | None = None,
+        device: torch.device | None = None,
+        *,
+        runs_model: bool = False,
     ) -> AttackedPictures:
         """Attacks the `chosen` pictures. `attack` also returns the queries that it made."""
         measures = {name: np.full(len(pictures), value) for name, value in UNCHANGED.items()}
@@ -134,9 +137,9 @@ class Adversary:
             return unstack(pixels)
 
         # A model or a costly limit uses every core itself, and much memory.
-        parallel = model_device is None and not self.config.budget.is_costly
+        parallel = not runs_model and not self.config.budget.is_costly
         clean = [pictures[row].raster for row in chosen.tolist()]
-        capacity = partial(attack_capacity, device=model_device)
+        capacity = partial(attack_capacity, device=device)
         rasters = map_by_size(clean, capacity, attack_group, parallel=parallel)
         attacked = list(pictures)
         for row, raster in zip(chosen.tolist(), rasters, strict=True):

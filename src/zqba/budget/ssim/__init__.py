@@ -4,13 +4,13 @@ The window is an 11x11 Gaussian with sigma 1.5, variances are the population's, 
 and the three channels are averaged. An image's score does not depend on the rest of its batch.
 """
 
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
+from torch.nn import functional as F
 
 from zqba.budget.ssim import loops
 from zqba.budget.ssim.loops import RADIUS, SIGMA, WINDOW, window_loss
@@ -28,6 +28,8 @@ def ssim(clean: Pixels, changed: Pixels | Levels) -> Floats:
     """
     if clean.shape != changed.shape:
         raise ValueError(f"Cannot compare images shaped {clean.shape} and {changed.shape}")
+    if not changed.is_cpu:
+        return differentiable_ssim(clean, changed).cpu().double().numpy()
     sums = loops.summed_losses(_lines(clean), _lines(changed))
     windows = _windows(clean, 0), _windows(clean, RADIUS)
     return np.asarray(1 - (sums / windows).max(axis=1))
@@ -52,18 +54,20 @@ def masking(clean: Pixels) -> Maps:
 def blur(images: Maps) -> Maps:
     """Returns the mean under SSIM's window around every value."""
     if not images.is_cpu:
-        down, across = (_window_matrix(side, images.device) for side in images.shape[2:])
-        return down @ (images @ across.T)
+        return _convolved(images)
     blurred = torch.empty(images.shape, dtype=torch.float32, memory_format=torch.channels_last)
     loops.blur(_lines(images), _lines(blurred))
     return blurred
 
 
-@lru_cache(maxsize=16)
-def _window_matrix(side: int, device: torch.device) -> Tensor:
-    """Returns the matrix that blurs along one side, with the border reflected."""
-    padded = np.pad(np.eye(side, dtype=np.float32), ((RADIUS, RADIUS), (0, 0)), mode="reflect")
-    return torch.from_numpy(sliding_window_view(padded, WINDOW, axis=0) @ loops.TAPS).to(device)
+def _convolved(images: Maps) -> Maps:
+    taps, padded = _taps(images.device), F.pad(images, (RADIUS,) * 4, mode="reflect")
+    return F.conv2d(F.conv2d(padded, taps, groups=3), taps.mT, groups=3)
+
+
+@cache
+def _taps(device: torch.device) -> Tensor:
+    return torch.from_numpy(loops.TAPS).repeat(3, 1, 1, 1).to(device)
 
 
 class _Blur(torch.autograd.Function):
