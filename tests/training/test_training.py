@@ -1,3 +1,4 @@
+import copy
 import shutil
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import pytest
 import torch
 from support import STORED, textured, write_class_folders
 from torch import nn
+from torchvision.models import vgg
 
 import zqba
 from zqba import InputError
@@ -13,7 +15,10 @@ from zqba.data import Stream, open_images
 from zqba.models.checkpoints import load_checkpoint
 from zqba.models.identity import share_weights
 from zqba.models.networks.spec import NetworkSpec
+from zqba.models.rewrites import Rewriting
+from zqba.training import muon
 from zqba.training.augmentation import augment
+from zqba.training.depthwise import convolve
 from zqba.training.examples import number_classes, read_examples
 from zqba.training.muon import Muon
 from zqba.training.trainer import Trainer
@@ -125,18 +130,37 @@ def test_augmentation_shifts_and_mirrors_whole_pixels():
         assert sum(torch.equal(crop.float(), centre) for crop in crops) == 1
 
 
-def test_a_muon_step_follows_the_orthogonal_factor_of_the_gradient():
+@pytest.mark.parametrize("block_rows", [16, 4])
+def test_a_muon_step_follows_the_orthogonal_factor_of_the_gradient(block_rows, monkeypatch):
+    monkeypatch.setattr(muon, "LONGEST_SHORT_SIDE", block_rows)
+    monkeypatch.setattr(muon, "BLOCK_ROWS", 4)
     torch.manual_seed(0)
     weight = torch.randn(16, 8, 3, 3).contiguous(memory_format=torch.channels_last)
     weight.grad = torch.randn_like(weight) * torch.logspace(0, -1, 16).view(-1, 1, 1, 1)
     before, optimiser = weight.clone(), Muon([weight], torch.float32)
     optimiser.param_groups[0]["lr"] = 0.01
     optimiser.step()
-    left, _, right = torch.linalg.svd(weight.grad.flatten(1), full_matrices=False)
+    left, _, right = torch.linalg.svd(weight.grad.reshape(-1, block_rows, 72), full_matrices=False)
     step = (before - weight).flatten()
     assert torch.cosine_similarity(step, (left @ right).flatten(), dim=0) > 0.96
     assert step.norm() / before.norm() == pytest.approx(0.01, rel=0.02)
     assert weight.norm() == pytest.approx(before.norm())
+
+
+@pytest.mark.parametrize(
+    ("size", "kernel", "stride", "groups"),
+    [((1, 1), 3, 1, 6), ((2, 1), 5, 2, 6), ((4, 3), 5, 1, 6), ((4, 4), 3, 1, 6), ((2, 2), 3, 1, 1)],
+)
+def test_a_rewritten_convolution_and_its_gradients_are_torchs(size, kernel, stride, groups):
+    torch.manual_seed(0)
+    layer = nn.Conv2d(6, 12, kernel, stride, kernel // 2, groups=groups)
+    features, found = torch.randn(5, 6, *size, requires_grad=True), []
+    for rewrites in ({}, {"conv2d": convolve}):
+        with Rewriting(rewrites):
+            output = layer(features).relu_()
+        pulls = torch.autograd.grad(output.square().sum(), [features, *layer.parameters()])
+        found.append([output, *pulls])
+    torch.testing.assert_close(*found)
 
 
 @pytest.mark.parametrize(
@@ -146,6 +170,7 @@ def test_a_muon_step_follows_the_orthogonal_factor_of_the_gradient():
         ("set --network alexnet", "Choose from"),
         ("set --network timm:no_such_network", "timm.list_pretrained"),
         ("set/train/red --network resnet18", "two classes"),
+        ("set --network resnet9 --pretrained", "no pretrained weights"),
         ("set --network resnet18 --size 8", "--size"),
         ("set --network resnet18 --epochs 0", "at least 1"),
         ("set --network resnet18 -o set/train/red/002.png", "is not a checkpoint"),
@@ -168,3 +193,32 @@ def test_fine_tuning_starts_from_the_pretrained_weights(name, pets, run_command,
     )
     run = zqba.evaluate("set/test", "model.safetensors", attack="learned", controls=False)
     assert run.results[0].clean_accuracy >= 0.9
+
+
+def test_a_network_of_the_papers_can_start_from_pretrained_weights(pets, run_command, pretrained):
+    run_command(
+        "train set --network resnet18 --pretrained --epochs 1 --batch-size 40 -o model.safetensors"
+    )
+    checkpoint = load_checkpoint(Path("model.safetensors"))
+    stock = pretrained(f"timm:{checkpoint.training['pretrained']}").network
+    assert checkpoint.spec.small_stem
+    assert share_weights(checkpoint.model().network.parameters(), stock.parameters())
+
+
+def test_vgg_trains_with_batch_norm_and_is_stored_without_it(pets, monkeypatch):
+    def narrow_vgg(_name, num_classes):
+        features = vgg.make_layers([8, "M", 8, "M", "M", "M", "M"])
+        head = nn.Flatten(), nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, num_classes)
+        return nn.Sequential(features, *head)
+
+    def keep_answers(trainer):
+        network = copy.deepcopy(trainer._network).eval()
+        assert sum(hasattr(layer, "running_mean") for layer in network.modules()) == 3
+        answers.append(network(inputs).softmax(dim=1))
+        return 1.0
+
+    inputs, answers = torch.randn(4, 3, 32, 32), []
+    monkeypatch.setattr("torchvision.models.get_model", narrow_vgg)
+    monkeypatch.setattr(Trainer, "_validate", keep_answers)
+    stored = zqba.train("set", "vgg19", epochs=2).model().network
+    torch.testing.assert_close(stored(inputs).softmax(dim=1), answers[-1])

@@ -317,16 +317,19 @@ class TrainOptions(TrainingOptions):
     dataset: Annotated[Any, TRAINING_IMAGES]
     network: Annotated[
         str,
-        Option(f"timm:NAME to fine-tune or, to train from scratch, {', '.join(NETWORKS)}.", "NAME"),
+        Option(f"timm:NAME, or one of {', '.join(NETWORKS)}.", "NAME"),
     ]
     _: KW_ONLY
     size: Annotated[
         int | None,
         Option(
-            "The side that the network sees. By default a pretrained network's own, or else the "
+            "The side that the network sees. By default a timm network's own, or else the "
             "images', from 32 to 224."
         ),
     ] = None
+    pretrained: Annotated[
+        bool, Option("Start from ImageNet weights, as timm's networks always do.")
+    ] = False
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def with_side(pixels: Tensor, side: int) -> Tensor:
         for each in _filter(pixels.shape[-1], side, np.dtype(np.uint8))
     )
     windows = pixels.unfold(-1, weights.shape[1], 1)[..., starts, :]
-    sums = (windows * weights).sum(-1, dtype=torch.int32) + 2 ** (FRACTION_BITS - 1)
+    sums = (windows * weights).sum(-1, dtype=torch.int32).add_(2 ** (FRACTION_BITS - 1))
     return (sums >> FRACTION_BITS).clamp_(0, 255).byte()
 
 

@@ -59,10 +59,10 @@ class Checkpoint:
             ('cat', 'dog', 'fox')
         """
         # Drawing random weights is slow, but timm's networks compute buffers that they never save.
-        with torch.device("cpu" if self.spec.is_pretrained else "meta"), random_state_kept():
+        with torch.device("cpu" if self.spec.is_timm else "meta"), random_state_kept():
             network = self.spec.build()
         require_matching_weights(network, self.weights, self.spec.network)
-        network = network if self.spec.is_pretrained else network.to_empty(device="cpu")
+        network = network if self.spec.is_timm else network.to_empty(device="cpu")
         network.load_state_dict(self.weights, strict=False)
         return Model(network.eval(), self.preprocessing, self.classes, source=self.spec.network)
 

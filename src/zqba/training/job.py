@@ -12,6 +12,7 @@ from zqba.models.preprocessing import Preprocessing
 from zqba.models.runtime import Runtime, choose_device
 from zqba.models.sources.timm_models import timm_model
 from zqba.training.examples import Classes, number_classes, read_examples
+from zqba.training.temporary_norms import fold_norms
 from zqba.training.trainees import new_network, new_trainee
 from zqba.training.trainer import Trainer, configure
 
@@ -27,24 +28,27 @@ def train_network(
     progress: bool,
     classes: Classes | None = None,
     mirror: bool = False,
+    pretrained: bool = False,
     state: Path | None = None,
 ) -> Checkpoint:
-    """Trains one of `NETWORKS` from scratch, or fine-tunes `timm:NAME`, on squares of this `side`.
+    """Trains one of `NETWORKS`, or `timm:NAME`, on squares of this `side`.
 
-    Without a side, a pretrained network keeps its own. `classes` are by default those of the
+    Without a side, one of timm's networks keeps its own. `classes` are by default those of the
     images. A stopped training goes on from the file `state`.
     """
     device, classes = choose_device(runtime.device), classes or number_classes(images.classes())
     spec = NetworkSpec.for_images(network, classes.output_count, side)
-    built, preprocessing = new_network(spec, seed), Preprocessing(side, side)
-    if spec.is_pretrained:
+    pretrained = pretrained or spec.is_timm
+    built, preprocessing = new_network(spec, seed, pretrained=pretrained), Preprocessing(side, side)
+    if spec.is_timm:
         preprocessing = timm_model(built, saved={"img_size": side}).preprocessing
     stream = Stream(images, "Reading", progress=progress)
     examples = read_examples(stream, classes.outputs.__getitem__, preprocessing.frame)
-    if not spec.is_pretrained:
+    if not spec.is_timm:
         preprocessing = examples.standardised(preprocessing)
 
-    trainee = new_trainee(spec, Model(built, preprocessing), examples.size, device)
+    model = Model(built, preprocessing)
+    trainee = new_trainee(spec, model, examples.size, device, pretrained=pretrained)
     config = configure(trainee, examples, runtime, epochs=epochs, mirror=mirror, seed=seed)
     trainer = Trainer(trainee, examples, config)
     trainer.run(state, "Training", progress=progress)
@@ -57,9 +61,11 @@ def train_network(
         "skipped": [asdict(skipped) for skipped in stream.skipped],
         **trainer.settings,
     }
-    weights = trainer.best_weights
-    if not spec.is_pretrained:
-        weights |= _centred_head(weights, list(built.state_dict())[-2:])
+    built.cpu().load_state_dict(trainer.best_weights)
+    fold_norms(built)
+    weights = dict(built.state_dict())
+    if not spec.is_timm:
+        weights |= _centred_head(weights, list(weights)[-2:])
     return Checkpoint(spec, weights, preprocessing, classes.names, record)
 
 

@@ -4,6 +4,7 @@
 ten times slower on a CPU that has to emulate it.
 """
 
+import math
 from collections.abc import Iterable
 from typing import cast
 
@@ -16,6 +17,9 @@ MOMENTUM = 0.8
 NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # The published coefficients.
 ITERATIONS = 3
 CPU_VALUES, ACCELERATOR_VALUES = 2**19, 2**26  # In the layers that take their step together.
+# The work on each value grows with a matrix's shorter side. Whole, VGG's first linear layer would
+# take a CPU over a minute a step.
+LONGEST_SHORT_SIDE, BLOCK_ROWS = 2048, 64
 
 
 class Muon(torch.optim.Optimizer):
@@ -46,7 +50,8 @@ class Muon(torch.optim.Optimizer):
         torch._foreach_mul_(momenta, MOMENTUM)
         torch._foreach_add_(momenta, gradients)
         ahead = _stacked(torch._foreach_add(gradients, momenta, alpha=MOMENTUM))
-        directions = _orthogonal(_scaled(ahead, 1).to(self._dtype)).float()
+        directions = _orthogonal(_scaled(_in_blocks(ahead), 1).to(self._dtype))
+        directions = directions.float().reshape(ahead.shape)
         moved = _scaled(_stacked(weights).sub_(_scaled(directions, rate * norms)), norms)
         torch._foreach_copy_(list(map(_as_matrix, weights)), moved.unbind())
 
@@ -62,6 +67,13 @@ def _stacked(tensors: Iterable[Tensor]) -> Tensor:
 def _as_matrix(weight: Tensor) -> Tensor:
     """Returns a view with a row for each output, whether or not it is stored channels last."""
     return (weight if weight.is_contiguous() else weight.movedim(1, -1)).view(len(weight), -1)
+
+
+def _in_blocks(matrices: Tensor) -> Tensor:
+    _, rows, columns = matrices.shape
+    if min(rows, columns) <= LONGEST_SHORT_SIDE:
+        return matrices
+    return matrices.view(-1, math.gcd(rows, BLOCK_ROWS), columns)
 
 
 def _scaled(matrices: Tensor, norms: Tensor | float) -> Tensor:

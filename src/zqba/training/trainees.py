@@ -21,6 +21,7 @@ from zqba.models.networks.spec import NetworkSpec
 from zqba.models.outputs.scores import ScoresError, read_scores
 from zqba.models.runner import Runner
 from zqba.models.sources.weights import holds_weights
+from zqba.training.temporary_norms import add_norms
 
 LARGEST_SMALL_INPUT = 64
 
@@ -58,25 +59,32 @@ class Trainee:
     least_side: int | None = None
 
 
-def new_network(spec: NetworkSpec, seed: int) -> nn.Module:
-    """Builds one of `NETWORKS` with random weights, or one of timm's with its pretrained ones."""
+def new_network(spec: NetworkSpec, seed: int, *, pretrained: bool = False) -> nn.Module:
     with seeded_from(seeds.generator(seed, "weights"), torch.device("cpu")):
-        return spec.build(pretrained=True)
+        return spec.build(pretrained=pretrained)
 
 
-def new_trainee(spec: NetworkSpec, model: Model, size: Size, device: torch.device) -> Trainee:
+def new_trainee(
+    spec: NetworkSpec, model: Model, size: Size, device: torch.device, *, pretrained: bool = False
+) -> Trainee:
     """Takes a model whose network is from `new_network`, and whose inputs have this `size`."""
     network: Any = model.network
+    settings = {"blueprint": spec.record(), "side": min(size)}  # The names that stored files have.
+    if not spec.is_timm and not NETWORKS[spec.network].has_norms:
+        add_norms(network)
+        settings["temporary_norms"] = True
     network.to(device, memory_format=torch.channels_last)
 
     def logits(inputs: Inputs) -> Logits:
         scores: Logits = network(_channels_last(model.normalise(inputs)))
         return scores
 
-    settings = {"blueprint": spec.record(), "side": min(size)}  # The names that stored files have.
-    if spec.is_pretrained:
+    if spec.is_timm:
         return Trainee(network, device, logits, _for_size(FINE_TUNING, size), settings)
-    recipe = _for_size(FROM_SCRATCH, size)._replace(rate_share=NETWORKS[spec.network].rate_share)
+    architecture = NETWORKS[spec.network]
+    recipe = _for_size(FROM_SCRATCH, size)._replace(rate_share=architecture.rate_share)
+    if pretrained:
+        recipe, settings["pretrained"] = _for_size(FINE_TUNING, size), architecture.imagenet
     return Trainee(network, device, logits, recipe, settings, spec.stride)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -21,9 +22,11 @@ from zqba.core.images import Size, scaled_size
 from zqba.core.progress import progress_bar
 from zqba.core.resuming import Tensors, optimise, part, prefixed
 from zqba.core.tensors import Inputs, Logits, PerImage
+from zqba.models.rewrites import Rewriting
 from zqba.models.runtime import Runtime, bfloat16_pays
 from zqba.training.adversarial_images import AdversarialImages
 from zqba.training.augmentation import augment
+from zqba.training.depthwise import convolve
 from zqba.training.examples import Examples
 from zqba.training.muon import Muon
 from zqba.training.trainees import Trainee
@@ -158,7 +161,10 @@ class Trainer:
             module.training = training and is_layer
 
     def _logits(self, inputs: Inputs) -> Logits:
-        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self._config.bfloat16):
+        with (
+            torch.autocast(inputs.device.type, torch.bfloat16, enabled=self._config.bfloat16),
+            Rewriting({"conv2d": convolve}) if inputs.is_cpu else nullcontext(),
+        ):
             return self._trainee.logits(inputs).float()
 
     def _loss(self, labels: PerImage, inputs: Inputs) -> Tensor:

@@ -1,4 +1,5 @@
 import pytest
+import timm
 import torch
 from safetensors.torch import save_file
 from torch import nn
@@ -8,6 +9,7 @@ from zqba import InputError
 from zqba.app.paper.published import PARAMETERS
 from zqba.app.paper.tables import counted_parameters
 from zqba.models.networks import NETWORKS, PAPER_NETWORKS, network_named
+from zqba.models.networks.imagenet_weights import copy_features
 from zqba.models.networks.spec import NetworkSpec
 from zqba.models.sources import load_model
 
@@ -27,6 +29,32 @@ def test_every_network_classifies_both_sizes(network, side):
     if NETWORKS[network].has_small_stem:
         assert built.conv1.kernel_size == ((3, 3) if side == 32 else (7, 7))
         assert isinstance(built.maxpool, nn.Identity) == (side == 32)
+
+
+@pytest.mark.parametrize("network", ["mobilenetv2", "efficientnet-b2", "resnet50"])
+def test_timms_weights_give_the_same_features_in_our_network(network):
+    torch.manual_seed(0)
+    theirs = timm.create_model(NETWORKS[network].imagenet, num_classes=7)
+    for norm in (each for each in theirs.modules() if isinstance(each, nn.BatchNorm2d)):
+        nn.init.uniform_(norm.weight, 0.5, 1.5)
+        norm.momentum = 1
+    inputs = torch.randn(1, 3, 224, 224)
+    theirs(inputs)  # Fitting statistics keep the features from dying away.
+    with torch.device("meta"):
+        ours = NetworkSpec(network, 7).build()
+    copy_features(theirs, ours.to_empty(device="cpu"))
+    list(ours.modules())[-1].load_state_dict(theirs.get_classifier().state_dict())
+    with torch.no_grad():
+        torch.testing.assert_close(ours.eval()(inputs), theirs.eval()(inputs), atol=1e-5, rtol=1e-3)
+
+
+def test_a_small_stem_responds_as_the_usual_one_does_to_an_enlarged_image():
+    theirs, ours = timm.create_model("resnet18"), NetworkSpec("resnet18", 7, True).build()
+    copy_features(theirs, ours)
+    image = torch.randn(1, 3, 3, 3)
+    enlarged = nn.functional.interpolate(image, 7, mode="bilinear", align_corners=True)
+    expected = torch.conv2d(enlarged, theirs.conv1.weight)
+    torch.testing.assert_close(torch.conv2d(image, ours.conv1.weight), expected)
 
 
 def test_names_are_found_however_they_are_spelled():

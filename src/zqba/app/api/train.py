@@ -11,7 +11,7 @@ from zqba.core.errors import InputError, require_positive
 from zqba.data import Images, open_images, usual_side
 from zqba.data.sources.named import dataset_named, training_split
 from zqba.models.checkpoints import CHECKPOINT, Checkpoint, save_checkpoint
-from zqba.models.networks import TIMM_NAME, network_named
+from zqba.models.networks import TIMM_NAME, network_named, require_imagenet_weights
 from zqba.models.runtime import Runtime
 from zqba.training.examples import number_classes
 from zqba.training.job import train_network
@@ -21,7 +21,7 @@ LEAST_SIDE, USUAL_SIDE, MAX_SIDE = 32, 224, 1024
 
 @with_options(TrainOptions)
 def train(options: TrainOptions) -> Checkpoint:
-    """Trains a network from scratch, or fine-tunes `timm:NAME` from its pretrained weights.
+    """Trains a network from scratch, or fine-tunes one that is `pretrained` or `timm:NAME`.
 
     It keeps the epoch that is best on held-out images. Here `batch_size` is the number of images in
     a step, so it changes the result.
@@ -36,14 +36,17 @@ def train(options: TrainOptions) -> Checkpoint:
         >>> zqba.train("photos", "resnet9", epochs=1).classes
         ['cat', 'dog', 'fox']
     """
-    is_pretrained, runtime = TIMM_NAME.fullmatch(options.network), training_runtime(options)
-    network = options.network if is_pretrained else network_named(options.network)
-    size, epochs = options.size, defaults.FINE_TUNING_EPOCHS if is_pretrained else defaults.EPOCHS
+    is_timm, runtime = TIMM_NAME.fullmatch(options.network), training_runtime(options)
+    network = options.network if is_timm else network_named(options.network)
+    if options.pretrained and not is_timm:
+        require_imagenet_weights(network)
+    size = options.size
+    epochs = defaults.FINE_TUNING_EPOCHS if is_timm or options.pretrained else defaults.EPOCHS
     if size is not None and not LEAST_SIDE <= size <= MAX_SIDE:
         raise InputError(f"--size must be from {LEAST_SIDE} to {MAX_SIDE}, not {size}.")
     with reserve_output(CHECKPOINT, options.output) as output:
         whole_set, images = training_images(options.dataset, options)
-        if size is None and not is_pretrained:
+        if size is None and not is_timm:
             size = min(max(usual_side(images), LEAST_SIDE), USUAL_SIDE)
         state = output.path.with_name(f"{output.path.name}.unfinished") if output else None
         checkpoint = train_network(
@@ -56,6 +59,7 @@ def train(options: TrainOptions) -> Checkpoint:
             progress=options.progress,
             classes=number_classes(whole_set.classes()),
             mirror=mirrors(options.dataset, options),
+            pretrained=options.pretrained,
             state=state,
         )
         if output and state:

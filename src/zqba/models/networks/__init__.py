@@ -15,18 +15,30 @@ class Architecture:
     torchvision_name: str | None
     stride: int = 32  # By how much it shrinks an image before its classifier.
     has_small_stem: bool = False  # Whether it has a variant for CIFAR, with a stride of 8.
-    rate_share: float = 1  # The share of the usual learning rates at which it trains.
+    rate_share: float = 1  # The share of the usual learning rates at which it trains from scratch.
+    has_norms: bool = True
+    imagenet: str | None = None  # timm's name for the same network with ImageNet weights.
+
+
+def _resnet(depth: int) -> Architecture:
+    name = f"resnet{depth}"
+    return Architecture(f"ResNet-{depth}", name, has_small_stem=True, imagenet=f"{name}.tv_in1k")
 
 
 PAPER_NETWORKS = {
-    "mobilenetv2": Architecture("MobileNetV2", "mobilenet_v2"),
-    # At the full rates, its gates amplify a few images until they swamp batch norm.
-    "efficientnet-b2": Architecture("EfficientNet-B2", "efficientnet_b2", rate_share=0.25),
-    "resnet18": Architecture("ResNet-18", "resnet18", has_small_stem=True),
-    "resnet50": Architecture("ResNet-50", "resnet50", has_small_stem=True),
+    "mobilenetv2": Architecture("MobileNetV2", "mobilenet_v2", imagenet="mobilenetv2_100.ra_in1k"),
+    "efficientnet-b2": Architecture(
+        "EfficientNet-B2",
+        "efficientnet_b2",
+        # At the full rates, its gates amplify a few images until they swamp batch norm.
+        rate_share=0.25,
+        imagenet="efficientnet_b2.ra_in1k",
+    ),
+    "resnet18": _resnet(18),
+    "resnet50": _resnet(50),
     "wrn28-10": Architecture("WideResNet-28-10", None, stride=4),
-    "resnet101": Architecture("ResNet-101", "resnet101", has_small_stem=True),
-    "vgg19": Architecture("VGG19", "vgg19"),
+    "resnet101": _resnet(101),
+    "vgg19": Architecture("VGG19", "vgg19", rate_share=0.25, has_norms=False),
 }
 NETWORKS = PAPER_NETWORKS | {"resnet9": Architecture("ResNet-9", None, stride=8)}
 TIMM_NAME = re.compile(r"timm:[\w.]+")  # Not its names for folders and repositories.
@@ -38,6 +50,14 @@ def network_named(name: str) -> str:
         if _letters(name) in (_letters(key), _letters(architecture.summary)):
             return key
     raise InputError(f"There is no network {name!r}. Choose from {', '.join(NETWORKS)}.")
+
+
+def require_imagenet_weights(network: str) -> None:
+    if NETWORKS[network].imagenet is None:
+        choices = ", ".join(key for key, each in NETWORKS.items() if each.imagenet)
+        raise InputError(
+            f"{network} has no pretrained weights. Drop --pretrained, or choose from {choices}."
+        )
 
 
 def _letters(name: str) -> str:

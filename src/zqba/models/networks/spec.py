@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 from zqba.core.images import LARGEST_THUMBNAIL
 from zqba.core.library_errors import as_input_error
 from zqba.models.networks import NETWORKS, TIMM_NAME
+from zqba.models.networks.imagenet_weights import copy_features
 from zqba.models.networks.resnet9 import ResNet9
 from zqba.models.networks.wide_resnet import WideResNet
 
@@ -38,7 +39,7 @@ class NetworkSpec:
         return cls(network, outputs, NETWORKS[network].has_small_stem and side <= LARGEST_THUMBNAIL)
 
     @property
-    def is_pretrained(self) -> bool:
+    def is_timm(self) -> bool:
         return bool(TIMM_NAME.fullmatch(self.network))
 
     def record(self) -> dict[str, Any]:
@@ -51,10 +52,19 @@ class NetworkSpec:
     def build(self, *, pretrained: bool = False) -> nn.Module:
         """Builds the network, with random weights from torch's global generator.
 
-        Only timm's networks can be `pretrained`.
+        If it is `pretrained`, it has ImageNet weights instead, and a last layer of zeros.
         """
-        if self.is_pretrained:
-            return self._build_timm(pretrained)
+        if self.is_timm:
+            return self._build_timm(self.network.removeprefix("timm:"), pretrained)
+        network = self._build_random()
+        if pretrained:
+            name = NETWORKS[self.network].imagenet
+            assert name is not None
+            copy_features(self._build_timm(name, pretrained), network)
+            _zero(list(network.modules())[-1])
+        return network
+
+    def _build_random(self) -> nn.Module:
         from torchvision.models import get_model
         from torchvision.ops import SqueezeExcitation
 
@@ -77,19 +87,22 @@ class NetworkSpec:
             gate.fc1.reset_parameters()
         return network
 
-    def _build_timm(self, pretrained: bool) -> nn.Module:
+    def _build_timm(self, name: str, pretrained: bool) -> nn.Module:
         import timm
 
-        name = self.network.removeprefix("timm:")
-        with as_input_error(f"Cannot load {self.network}", TIMM_ADVICE):
+        with as_input_error(f"Cannot load timm:{name}", TIMM_ADVICE):
             is_fixed = getattr(timm.models.get_pretrained_cfg(name), "fixed_input_size", False)
             sized: dict[str, Any] = {"img_size": self.side} if self.side and is_fixed else {}
             network: Any = timm.create_model(name, pretrained, num_classes=self.outputs, **sized)
-        # The errors of a random head would flow back, and spoil the pretrained layers.
         for head in tree_leaves(network.get_classifier()):
-            for weight in head.parameters():
-                nn.init.zeros_(weight)
+            _zero(head)
         return cast(nn.Module, network)
+
+
+def _zero(head: nn.Module) -> None:
+    """The errors of a random head would flow back, and spoil the pretrained layers."""
+    for weight in head.parameters():
+        nn.init.zeros_(weight)
 
 
 def _is_residual(module: nn.Module) -> bool:
