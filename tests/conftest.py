@@ -30,6 +30,11 @@ multiprocessing.set_forkserver_preload(
 )
 
 
+def pytest_collection_modifyitems(items):
+    """The slow files go first, so that processes which share the files end together."""
+    items.sort(key=lambda item: item.path.parent.name not in ("app", "training"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def remembered_visibility():
     """Hundreds of runs measure the same few pairs of images, so the real metric sees each once."""

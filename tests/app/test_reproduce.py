@@ -15,6 +15,7 @@ from zqba.app.paper.profiles import PROFILES
 from zqba.app.paper.reproduction import Reproduction
 from zqba.app.paper.trials import Trial, one_query_trial
 from zqba.core import defaults
+from zqba.models.networks import NETWORKS
 from zqba.training import muon, surrogates, trainer
 
 
@@ -23,6 +24,8 @@ def smoke(shared, tmp_path_factory):
     folder = tmp_path_factory.mktemp("smoke")
     with pytest.MonkeyPatch.context() as monkeypatch:  # Nothing here has to learn or be strong.
         monkeypatch.setattr(muon, "ITERATIONS", 0)
+        coarse = replace(NETWORKS["resnet18"], has_small_stem=False)
+        monkeypatch.setitem(NETWORKS, "resnet18", coarse)
         monkeypatch.setattr(trainer, "LEAST_STEPS_PER_EPOCH", 4)
         monkeypatch.setattr(surrogates, "BACKBONES", surrogates.BACKBONES[-1:])
         monkeypatch.setattr(defaults, "AUTO_PASSES", 1)

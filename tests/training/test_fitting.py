@@ -255,7 +255,10 @@ def test_without_the_backbones_it_stops_and_says_how_to_supply_them(project, tmp
 
 
 @pytest.mark.parametrize("labelled", [True, False])
-def test_thumbnails_also_get_a_network_from_scratch_and_no_random_state_moves(target, labelled):
+def test_thumbnails_also_get_a_network_from_scratch_and_no_random_state_moves(
+    target, labelled, monkeypatch
+):
+    monkeypatch.setattr("zqba.training.surrogates.BACKBONES", BACKBONES[-1:])
     rasters, labels = grainy_rasters(120, seed=4)
     state = torch.get_rng_state()
     options = {"labels": named(labels), "use_labels": labelled, "controls": False}
