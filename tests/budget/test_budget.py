@@ -129,6 +129,12 @@ def test_goes_to_the_clip_where_ssim_never_binds():
     assert np.mean(np.abs(attacked.astype(int) - clean) == 16) > 0.99
 
 
+def test_a_cap_of_zero_leaves_a_photo_as_it_is():
+    random = np.random.default_rng(0)
+    clean, direction = textured(random, 40, 40), random.standard_normal((1, 3, 20, 20))
+    assert np.array_equal(fit([clean], direction, Budget(), max_strength=0)[0], clean)
+
+
 def test_stops_at_the_proposals_own_cap():
     random = np.random.default_rng(0)
     clean = textured(random, 40, 40)

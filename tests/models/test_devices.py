@@ -12,6 +12,7 @@ from support import largest_change, lower_ssim, textured
 
 import zqba
 from zqba.budget import Budget, Proposal
+from zqba.budget.ssim import ssim
 from zqba.core.images import (
     Batch,
     Picture,
@@ -74,6 +75,11 @@ def compare_fits(device):
             assert max(largest_change(clean, attacked), largest_change(*shrunk)) <= 16
         shrunk = resize_pixels(there.to(device), size_of(direction))
         assert torch.equal(shrunk.cpu(), resize_pixels(there, size_of(direction)))
+
+    clean = stack([textured(np.random.default_rng(0), 300, 400)])
+    barely_changed = clean.clone()
+    barely_changed[0, 0, 150, 200] ^= 1
+    assert ssim(clean.to(device), barely_changed.to(device)) < 1
 
 
 @pytest.mark.parametrize("device", ["cuda", "mps"])

@@ -12,6 +12,7 @@ from torchvision.models import vgg
 import zqba
 from zqba import InputError
 from zqba.data import Stream, open_images
+from zqba.evaluation.hardening.task import FOR_LARGE_INPUTS
 from zqba.models.checkpoints import load_checkpoint
 from zqba.models.identity import share_weights
 from zqba.models.networks.spec import NetworkSpec
@@ -21,6 +22,7 @@ from zqba.training.augmentation import augment
 from zqba.training.depthwise import convolve
 from zqba.training.examples import number_classes, read_examples
 from zqba.training.muon import Muon
+from zqba.training.trainees import new_network
 from zqba.training.trainer import Trainer
 
 COLOURS = "blue", "green", "red"
@@ -203,6 +205,19 @@ def test_a_network_of_the_papers_can_start_from_pretrained_weights(pets, run_com
     stock = pretrained(f"timm:{checkpoint.training['pretrained']}").network
     assert checkpoint.spec.small_stem
     assert share_weights(checkpoint.model().network.parameters(), stock.parameters())
+
+
+def test_a_stopped_fine_tuning_does_not_go_on_as_a_training_from_scratch(pets, stop_training_at):
+    stop_training_at(2)
+    with pytest.raises(KeyboardInterrupt):
+        zqba.train("set", "mobilenetv2", epochs=1, pretrained=True, output="model.safetensors")
+    with pytest.raises(InputError, match="differs in its pretrained"):
+        zqba.train("set", "mobilenetv2", epochs=1, output="model.safetensors")
+
+
+def test_the_rival_of_a_hardening_on_photos_is_pretrained(pretrained):
+    rival = new_network(NetworkSpec(FOR_LARGE_INPUTS.rival, 3), seed=0)
+    assert torch.equal(rival.conv1.weight, pretrained(FOR_LARGE_INPUTS.rival).network.conv1.weight)
 
 
 def test_vgg_trains_with_batch_norm_and_is_stored_without_it(pets, monkeypatch):

@@ -39,15 +39,14 @@ def largest_strength(
     strength = np.maximum(np.minimum(start, ceiling), TINY)
     previous = None
     for attempt in range(40):
-        rows = np.flatnonzero(searching)
+        if not len(rows := np.flatnonzero(searching)):
+            break
         usage[rows] = usage_at(rows, strength)
         within = usage <= 1
         passed = np.where(searching & within, strength, passed)
         failed = np.where(searching & ~within, strength, failed)
         spent = within & (usage > 1 - pace.unspent_share)
         searching &= ~spent & (passed < ceiling) & (failed > passed * (1 + pace.unspent_share / 2))
-        if not searching.any():
-            break
 
         log_strength, log_usage = np.log(strength), np.log(np.maximum(usage, TINY))
         slope = np.full_like(usage, pace.first_slope)

@@ -182,7 +182,8 @@ def _restore(work: Optimisation, path: Path) -> int:
     """Returns the number of steps that the state at `path` has taken."""
     with STATE.reading(path) as (mapped, metadata):
         fields, settings = json.loads(metadata["state"]), work.settings
-        if changed := [key for key in settings if fields["settings"].get(key) != settings[key]]:
+        stored = fields["settings"]
+        if changed := [key for key in settings | stored if stored.get(key) != settings.get(key)]:
             raise InputError(
                 f"{path} is an unfinished training that differs in its {' and '.join(changed)}. "
                 "Repeat that command to finish it, or delete the file to train afresh."

@@ -57,7 +57,7 @@ class Adversary:
             channels_last = torch.stack([directions[row].movedim(0, -1) for row in rows.tolist()])
             return Proposal(channels_last.movedim(-1, 1)), 0
 
-        device = directions[0].device if directions else None
+        device = directions[0].device if directions and not self.config.budget.is_costly else None
         return self._in_batches(pictures, everything, proposal, device)
 
     def query(

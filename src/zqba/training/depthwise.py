@@ -16,7 +16,10 @@ MOST_POSITIONS = 16
 
 
 def convolve(original: Function, *arguments: Any, **options: Any) -> Any:
-    """Rewrites `conv2d` as a sum, over the positions in a map, of the response to each."""
+    """Rewrites `conv2d` as a sum, over the positions in a map, of the response to each.
+
+    It is not for a user's network, since it changes the result's layout and what autograd saves.
+    """
     if len(arguments) < 3 or not _is_slow(*arguments[:2]):
         return original(*arguments, **options)
     features, weight, bias, *geometry = arguments
@@ -31,7 +34,7 @@ def convolve(original: Function, *arguments: Any, **options: Any) -> Any:
 
 
 def _is_slow(features: Tensor, weight: Tensor) -> bool:
-    if not features.is_cpu or features.ndim != 4 or weight.shape[:2] != (features.shape[1], 1):
+    if weight.shape[:2] != (features.shape[1], 1):
         return False
     height, width = features.shape[2:]
     return height * width <= MOST_POSITIONS and max(height, width) < min(weight.shape[2:])

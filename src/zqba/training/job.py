@@ -38,7 +38,6 @@ def train_network(
     """
     device, classes = choose_device(runtime.device), classes or number_classes(images.classes())
     spec = NetworkSpec.for_images(network, classes.output_count, side)
-    pretrained = pretrained or spec.is_timm
     built, preprocessing = new_network(spec, seed, pretrained=pretrained), Preprocessing(side, side)
     if spec.is_timm:
         preprocessing = timm_model(built, saved={"img_size": side}).preprocessing

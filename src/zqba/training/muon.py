@@ -4,7 +4,6 @@
 ten times slower on a CPU that has to emulate it.
 """
 
-import math
 from collections.abc import Iterable
 from typing import cast
 
@@ -71,9 +70,9 @@ def _as_matrix(weight: Tensor) -> Tensor:
 
 def _in_blocks(matrices: Tensor) -> Tensor:
     _, rows, columns = matrices.shape
-    if min(rows, columns) <= LONGEST_SHORT_SIDE:
+    if min(rows, columns) <= LONGEST_SHORT_SIDE or rows % BLOCK_ROWS:
         return matrices
-    return matrices.view(-1, math.gcd(rows, BLOCK_ROWS), columns)
+    return matrices.view(-1, BLOCK_ROWS, columns)
 
 
 def _scaled(matrices: Tensor, norms: Tensor | float) -> Tensor:

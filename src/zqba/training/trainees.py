@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -19,8 +19,10 @@ from zqba.models.model import Model
 from zqba.models.networks import NETWORKS
 from zqba.models.networks.spec import NetworkSpec
 from zqba.models.outputs.scores import ScoresError, read_scores
+from zqba.models.rewrites import Rewriting
 from zqba.models.runner import Runner
 from zqba.models.sources.weights import holds_weights
+from zqba.training.depthwise import convolve
 from zqba.training.temporary_norms import add_norms
 
 LARGEST_SMALL_INPUT = 64
@@ -60,8 +62,9 @@ class Trainee:
 
 
 def new_network(spec: NetworkSpec, seed: int, *, pretrained: bool = False) -> nn.Module:
+    """Builds a network to train. One of timm's is always pretrained."""
     with seeded_from(seeds.generator(seed, "weights"), torch.device("cpu")):
-        return spec.build(pretrained=pretrained)
+        return spec.build(pretrained=pretrained or spec.is_timm)
 
 
 def new_trainee(
@@ -76,7 +79,8 @@ def new_trainee(
     network.to(device, memory_format=torch.channels_last)
 
     def logits(inputs: Inputs) -> Logits:
-        scores: Logits = network(_channels_last(model.normalise(inputs)))
+        with Rewriting({"conv2d": convolve}) if inputs.is_cpu else nullcontext():
+            scores: Logits = network(_channels_last(model.normalise(inputs)))
         return scores
 
     if spec.is_timm:

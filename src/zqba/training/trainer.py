@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -22,11 +21,9 @@ from zqba.core.images import Size, scaled_size
 from zqba.core.progress import progress_bar
 from zqba.core.resuming import Tensors, optimise, part, prefixed
 from zqba.core.tensors import Inputs, Logits, PerImage
-from zqba.models.rewrites import Rewriting
 from zqba.models.runtime import Runtime, bfloat16_pays
 from zqba.training.adversarial_images import AdversarialImages
 from zqba.training.augmentation import augment
-from zqba.training.depthwise import convolve
 from zqba.training.examples import Examples
 from zqba.training.muon import Muon
 from zqba.training.trainees import Trainee
@@ -118,7 +115,7 @@ class Trainer:
         order = seeds.generator(config.seed, "order", str(epoch)).permutation(examples.training)
         rows = order[batch * config.batch_size :][: config.batch_size]
         for module in self._network.modules():
-            if isinstance(module, nn.BatchNorm2d):
+            if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
                 # The statistics that it starts with would otherwise outlast a short training.
                 module.momentum = max(1 / (step + 1), BATCH_NORM_MOMENTUM)
 
@@ -161,10 +158,7 @@ class Trainer:
             module.training = training and is_layer
 
     def _logits(self, inputs: Inputs) -> Logits:
-        with (
-            torch.autocast(inputs.device.type, torch.bfloat16, enabled=self._config.bfloat16),
-            Rewriting({"conv2d": convolve}) if inputs.is_cpu else nullcontext(),
-        ):
+        with torch.autocast(inputs.device.type, torch.bfloat16, enabled=self._config.bfloat16):
             return self._trainee.logits(inputs).float()
 
     def _loss(self, labels: PerImage, inputs: Inputs) -> Tensor:

@@ -28,8 +28,8 @@ def ssim(clean: Pixels, changed: Pixels | Levels) -> Floats:
     """
     if clean.shape != changed.shape:
         raise ValueError(f"Cannot compare images shaped {clean.shape} and {changed.shape}")
-    if not changed.is_cpu:
-        return differentiable_ssim(clean, changed).cpu().double().numpy()
+    if not changed.is_cpu:  # In float32, a very small loss would vanish beside the 1.
+        return (1 - _mean_loss(clean, changed).cpu().double()).numpy()
     sums = loops.summed_losses(_lines(clean), _lines(changed))
     windows = _windows(clean, 0), _windows(clean, RADIUS)
     return np.asarray(1 - (sums / windows).max(axis=1))
@@ -37,11 +37,15 @@ def ssim(clean: Pixels, changed: Pixels | Levels) -> Floats:
 
 def differentiable_ssim(clean: Pixels, changed: Levels) -> PerImage:
     """Computes `ssim` with torch, on any device. On a CPU, that is several times slower."""
+    return 1 - _mean_loss(clean, changed)
+
+
+def _mean_loss(clean: Pixels, changed: Levels) -> PerImage:
     x, y = clean - MID_GREY, changed - MID_GREY
     means = _Blur.apply if changed.is_cpu else blur
     loss = window_loss(*map(means, (x, y - x, (y - x).square(), x.square() + y.square())))
     inner = loss[..., RADIUS:-RADIUS, RADIUS:-RADIUS]
-    return 1 - torch.maximum(loss.mean(IMAGE_AXES), inner.mean(IMAGE_AXES))
+    return torch.maximum(loss.mean(IMAGE_AXES), inner.mean(IMAGE_AXES))
 
 
 def masking(clean: Pixels) -> Maps:

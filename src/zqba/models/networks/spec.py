@@ -16,9 +16,8 @@ from zqba.models.networks.wide_resnet import WideResNet
 
 OWN_NETWORKS: dict[str, Callable[[int], nn.Module]] = {"wrn28-10": WideResNet, "resnet9": ResNet9}
 SMALL_STEM_STRIDE = 8
-TIMM_ADVICE = (
-    "Check the name against timm.list_pretrained(), and that huggingface.co can be reached."
-)
+HUB_ADVICE = "Check that huggingface.co can be reached."
+TIMM_ADVICE = f"Check the name against timm.list_pretrained(). {HUB_ADVICE}"
 # Blocks that start close to the identity make a deep network learn as fast as a shallow one.
 FIRST_RESIDUAL_SCALE = 0.2
 
@@ -90,7 +89,8 @@ class NetworkSpec:
     def _build_timm(self, name: str, pretrained: bool) -> nn.Module:
         import timm
 
-        with as_input_error(f"Cannot load timm:{name}", TIMM_ADVICE):
+        advice = TIMM_ADVICE if self.is_timm else HUB_ADVICE
+        with as_input_error(f"Cannot load timm:{name}", advice):
             is_fixed = getattr(timm.models.get_pretrained_cfg(name), "fixed_input_size", False)
             sized: dict[str, Any] = {"img_size": self.side} if self.side and is_fixed else {}
             network: Any = timm.create_model(name, pretrained, num_classes=self.outputs, **sized)
@@ -100,7 +100,7 @@ class NetworkSpec:
 
 
 def _zero(head: nn.Module) -> None:
-    """The errors of a random head would flow back, and spoil the pretrained layers."""
+    """Zeroes a new last layer. A random one's errors would flow back, and spoil the others."""
     for weight in head.parameters():
         nn.init.zeros_(weight)
 
