@@ -15,7 +15,7 @@ from zqba.app.paper.profiles import PROFILES
 from zqba.app.paper.reproduction import Reproduction
 from zqba.app.paper.trials import Trial, one_query_trial
 from zqba.core import defaults
-from zqba.models.networks import NETWORKS
+from zqba.models.networks import NETWORKS, PAPER_NETWORKS
 from zqba.training import muon, surrogates, trainer
 
 
@@ -126,6 +126,17 @@ def test_other_settings_and_other_folders_are_refused(smoke, shared, tmp_path):
     (tmp_path / "thesis.txt").touch()
     with pytest.raises(zqba.InputError, match=r"thesis\.txt"):
         zqba.reproduce("smoke", tmp_path, data=shared)
+
+
+def test_the_full_profile_starts_only_efficientnet_from_pretrained_weights(tmp_path, monkeypatch):
+    def train(_dataset, network, *, pretrained, **_):
+        raise InterruptedError(f"{network} {pretrained}")
+
+    monkeypatch.setattr(reproduction, "train", train)
+    full = Reproduction(PROFILES["full"], tmp_path, None, 0, None)
+    for network in PAPER_NETWORKS:
+        with pytest.raises(InterruptedError, match=f"{network} {network == 'efficientnet-b2'}"):
+            full.checkpoint("cifar10", network)
 
 
 def test_the_papers_tables_agree_where_they_repeat_a_cell():

@@ -1,7 +1,7 @@
 """How much of the paper is redone, and at what size. Folders store a digest of its `repr`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from zqba.data.sources.named import DATASETS
 from zqba.models.networks import PAPER_NETWORKS
@@ -20,6 +20,8 @@ class Profile:
     training_images: int | None = None
     clean_images: int | None = None
     warning: str = ""
+    # The networks that start from ImageNet weights. Stored digests were made without this field.
+    pretrained: tuple[str, ...] = field(default=(), repr=False)
 
 
 CPU_EPOCHS = {
@@ -65,5 +67,6 @@ PROFILES = {
         query_images=1000,
         queries=5000,
         learning_steps=600,
+        pretrained=("efficientnet-b2",),
     ),
 }

@@ -74,6 +74,7 @@ class Reproduction:
                 output=path,
                 data=self._data,
                 epochs=self.profile.epochs[dataset, network],
+                pretrained=network in self.profile.pretrained,
                 limit=self.profile.training_images,
                 seed=self.seed,
                 device=self._device,
