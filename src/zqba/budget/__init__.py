@@ -24,7 +24,7 @@ from zqba.core.tensors import Floats, Maps, Pixels, Rows
 
 # Strong enough to drive all but a negligible part of any proposal to the clip.
 SATURATING_STRENGTH = 2.0**14
-# On a GPU the fit takes about 200 bytes a pixel, so threads take turns, and larger photos stay off.
+# On a GPU the fit has many float copies of a photo, so threads take turns and large ones skip it.
 MOST_DEVICE_PIXELS = 2**24
 _using_device = Lock()
 

@@ -53,7 +53,7 @@ class EnlargedDevicePerturbation(_OnDevice):
         return resize_pixels(self.apply(rows, strength), size_of(self.small.clean))
 
     def lower_clips(self, rows: Rows, by: Pixels) -> None:
-        most = self._clips[torch.from_numpy(rows)]
+        most = take_rows(self._clips, rows)
         levels = by[:, :, self._down][..., self._across]
         self._clips[torch.from_numpy(rows)] = most - most.minimum(levels)
 

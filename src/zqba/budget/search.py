@@ -37,16 +37,19 @@ def largest_strength(
     passed, failed = np.zeros_like(ceiling), np.full_like(ceiling, np.inf)
     searching, usage = ceiling > 0, np.ones_like(ceiling)
     strength = np.maximum(np.minimum(start, ceiling), TINY)
+    if not searching.any():
+        return passed
     previous = None
     for attempt in range(40):
-        if not len(rows := np.flatnonzero(searching)):
-            break
+        rows = np.flatnonzero(searching)
         usage[rows] = usage_at(rows, strength)
         within = usage <= 1
         passed = np.where(searching & within, strength, passed)
         failed = np.where(searching & ~within, strength, failed)
         spent = within & (usage > 1 - pace.unspent_share)
         searching &= ~spent & (passed < ceiling) & (failed > passed * (1 + pace.unspent_share / 2))
+        if not searching.any():
+            break
 
         log_strength, log_usage = np.log(strength), np.log(np.maximum(usage, TINY))
         slope = np.full_like(usage, pace.first_slope)
