@@ -26,7 +26,7 @@ def direction():
 @pytest.fixture
 def perturbation(batch, direction, monkeypatch):
     monkeypatch.setattr(enlarged, "STRIP_PIXELS", 7 * SIZE[1])
-    return EnlargedPerturbation(batch, Perturbation(batch.at_scale(20), direction, 16, None))
+    return EnlargedPerturbation(batch, Perturbation(batch.at_scale(20), direction, 16))
 
 
 def test_strips_add_up_to_the_whole_enlarged_direction(batch, direction, perturbation):

@@ -25,7 +25,7 @@ from zqba.core.extras import import_extra
 from zqba.core.images import Picture
 from zqba.core.progress import say
 from zqba.data import Images, first_picture
-from zqba.data.streaming import Chunk, Stream, chunks_of
+from zqba.data.streaming import Chunk, ShardSizes, Stream, chunks_of
 from zqba.models.identity import Identity
 from zqba.models.runtime import torch_settings
 
@@ -51,6 +51,7 @@ class Job(NamedTuple):
     rebuild: Callable[[], ChunkWork]
     identities: Sequence[Identity]
     images: Images
+    sizes: ShardSizes
     directory: Path
 
 
@@ -82,14 +83,14 @@ class ClusterStream(Stream):
     def _chunks(self, shards: Sequence[range], work: Any, _: bool) -> Generator[Chunk[Any]]:
         done, starts = 0, {shard.start for shard in shards}
         # A resumed job reads its finished images here, only to confirm that they are unchanged.
-        with closing(chunks_of(self.images, shards, work)) as local:
+        with closing(chunks_of(self.images, shards, self._sizes, work)) as local:
             for chunk in local:
                 if done in starts and chunk.entries and not self.journal.has(chunk.key):
                     break
                 yield chunk
                 done += len(chunk.entries) + len(chunk.skipped)
         if rest := [shard for shard in shards if shard.start >= done]:
-            job = Job(self._rebuild, work.identities, self.images, Path.cwd())
+            job = Job(self._rebuild, work.identities, self.images, self._sizes, Path.cwd())
             with redirect_stdout(sys.stderr):  # Ray prints news of lost nodes.
                 yield from _distribute(_connect(self._address), job, rest, self._device)
 
@@ -178,7 +179,7 @@ def _work_on(stored: tuple[Hashable], cores: int, shard: range) -> bytes:
     with torch_settings():
         job, task = _load_job(stored[0], cores)
         finished = []
-        for chunk in chunks_of(job.images, [shard], task):
+        for chunk in chunks_of(job.images, [shard], job.sizes, task):
             outcome = chunk.compute() if chunk.entries else None
             finished.append(chunk._replace(compute=partial(_itself, outcome)))
             release_gaps()

@@ -14,6 +14,8 @@ from zqba.core.defaults import NEGATED_FLAGS, flag_of
 from zqba.core.errors import InputError
 from zqba.models.runtime import torch_settings
 
+NUMBER_TYPES = int, float, int | None, float | None
+
 
 def with_options[**Arguments, Options, Returned](
     options_class: Callable[Arguments, Options],
@@ -35,6 +37,9 @@ def with_options[**Arguments, Options, Returned](
             given = signature.bind(*args, **kwargs).arguments
             # NumPy's scalars overflow where Python's do not, and cannot be stored as JSON.
             plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
+            for name, value in plain.items():
+                if isinstance(value, str) and signature.parameters[name].annotation in NUMBER_TYPES:
+                    raise InputError(f"{name} must be a number, not the text {value!r}.")
             try:
                 with torch_settings():
                     return function(cast(Any, options_class)(**plain))

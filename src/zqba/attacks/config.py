@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import torch
+
 from zqba.attacks.banks.bank import Bank
 from zqba.budget import Budget
 from zqba.core import defaults
@@ -35,3 +37,8 @@ class AttackConfig:
         require_choice("--select", self.select, defaults.Selection)
         if not 0 <= self.weight < math.inf:
             raise InputError(f"--weight must be 0 or more, not {self.weight}.")
+
+    @property
+    def device(self) -> torch.device:
+        """That of the surrogates. An attack without any runs on the CPU."""
+        return next((surrogate.device for surrogate in self.surrogates), torch.device("cpu"))

@@ -56,7 +56,7 @@ class _Descent:
     def __init__(self, batch: Batch, config: AttackConfig, *, by_jod: bool) -> None:
         self.pictures, self._file_size = batch.pictures, batch.size
         self._small = small = batch.at_scale(_scale(config))
-        self._projection = projection = Projection(config.budget, small.pixels, _device(config))
+        self._projection = projection = Projection(config.budget, small.pixels, config.device)
         self._steering: Steering
         if by_jod:
             floor = config.budget.min_jod
@@ -103,7 +103,7 @@ def _sharing_passes(pictures: Sequence[Picture], config: AttackConfig) -> list[l
 
     def capacity(picture: Picture) -> int:
         small = scaled_size(picture.size, min(_scale(config), *picture.size))
-        return attack_capacity(small, _device(config))
+        return attack_capacity(small, config.device)
 
     return groups_of(sorted(pictures, key=lambda picture: picture.size), framed, capacity)
 
@@ -145,10 +145,6 @@ def _ssim_steering(small: Batch, projection: Projection, config: AttackConfig) -
 
 def _scale(config: AttackConfig) -> int:
     return max(surrogate.scale for surrogate in config.surrogates)
-
-
-def _device(config: AttackConfig) -> torch.device:
-    return next(iter(config.surrogates)).device
 
 
 def _even_out(gradient: Maps) -> Maps:

@@ -15,11 +15,18 @@ from zqba.budget.max_linf import MaxLinf
 from zqba.budget.min_jod import MinJod
 from zqba.budget.min_ssim import MinSsim
 from zqba.budget.on_device import DevicePerturbation
-from zqba.budget.perturbation import Perturbation, ShareUsed
-from zqba.budget.search import COARSE, FIRST_GUESS, TINY, Usage, largest_strength
-from zqba.budget.two_sizes import Plain, at_full_size, estimate_strength, fit_at_both_sizes
+from zqba.budget.perturbation import Perturbation
+from zqba.budget.search import COARSE, FIRST_GUESS, TINY, largest_strength
+from zqba.budget.two_sizes import (
+    Plain,
+    ShareUsed,
+    at_full_size,
+    estimate_strength,
+    fit_at_both_sizes,
+    usage_of,
+)
 from zqba.core import defaults
-from zqba.core.images import Batch, size_of, take_rows
+from zqba.core.images import Batch, Size, size_of
 from zqba.core.tensors import Floats, Maps, Pixels, Rows
 
 # Strong enough to drive all but a negligible part of any proposal to the clip.
@@ -81,16 +88,18 @@ class Budget:
         """
         if (shape := proposal.direction.shape)[:2] != batch.pixels.shape[:2]:
             raise ValueError(f"A direction shaped {shape} does not fit {batch.pixels.shape}")
-        if proposal.direction.is_cpu or not self._suits_a_device(batch):
+        if self.fitting_device(batch.size, proposal.direction.device).type == "cpu":
             on_cpu = replace(proposal, direction=proposal.direction.cpu())
             return self._search(Perturbation, guess, batch, on_cpu)
         with _using_device:
             pixels, strength = self._search(DevicePerturbation, guess, batch, proposal)
             return pixels.contiguous(memory_format=torch.channels_last).cpu(), strength
 
-    def _suits_a_device(self, batch: Batch) -> bool:
+    def fitting_device(self, size: Size, direction_device: torch.device) -> torch.device:
+        """Returns where images of this size are fitted: beside their directions, if possible."""
         measured_there = all(isinstance(limit, MinSsim | MaxLinf) for limit in self.limits)
-        return measured_there and math.prod(batch.size) <= MOST_DEVICE_PIXELS
+        stays = measured_there and math.prod(size) <= MOST_DEVICE_PIXELS
+        return direction_device if stays else torch.device("cpu")
 
     def _search(
         self, kind: type[Plain], guess: Floats | float, batch: Batch, proposal: Proposal
@@ -101,13 +110,10 @@ class Budget:
         costly_limits = [limit for limit in scaled if limit.costly]
         costly = _share_used(costly_limits, {batch})
         ceiling = np.full(len(batch.pixels), min(proposal.max_strength, SATURATING_STRENGTH), float)
-        on_small = kind(small, proposal.direction, self.max_linf, quick)
+        on_small = kind(small, proposal.direction, self.max_linf)
         on_large = None if small is batch else at_full_size(batch, on_small)
         perturbation = on_large or on_small
-        quick_usage: Usage = on_small.usage
-
-        def costly_usage(rows: Rows, strength: Floats) -> Floats:
-            return costly(rows, take_rows(batch.pixels, rows), perturbation.apply(rows, strength))
+        quick_usage, costly_usage = usage_of(on_small, quick), usage_of(perturbation, costly)
 
         def usage(rows: Rows, strength: Floats) -> Floats:
             """After rounding, a weaker change is not certain to pass the quick limits too."""
@@ -115,11 +121,11 @@ class Budget:
             return np.where(over > 1, np.maximum(over, used), used)
 
         if on_large:
-            strength = estimate_strength(on_small, ceiling, guess)
+            strength = estimate_strength(quick_usage, ceiling, guess)
             if costly_limits:  # These go first, since the next fit lowers clips for one strength.
                 allowed = largest_strength(costly_usage, strength, guess, COARSE)
                 ceiling = np.where(allowed < strength, allowed, ceiling)
-            strength, quick_usage = fit_at_both_sizes(on_large, ceiling, strength)
+            strength, quick_usage = fit_at_both_sizes(on_large, quick, ceiling, strength)
             guess = strength
         else:
             strength = largest_strength(quick_usage, ceiling, guess)

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from zqba.budget.enlarged import nearest
 from zqba.budget.image_kinds import clips, deliverable
-from zqba.budget.perturbation import ShareUsed
 from zqba.core.images import Batch, resize, resize_pixels, size_of, take_rows
 from zqba.core.tensors import IMAGE_AXES, Floats, Maps, Pixels, Rows, from_lines
 
@@ -30,14 +29,10 @@ class _OnDevice:
 
 
 class DevicePerturbation(_OnDevice):
-    def __init__(self, batch: Batch, direction: Maps, max_linf: int, share_used: ShareUsed) -> None:
+    def __init__(self, batch: Batch, direction: Maps, max_linf: int) -> None:
         direction = deliverable(batch, resize(direction.float(), batch.size))
         deviation = direction.std(IMAGE_AXES, correction=0, keepdim=True)
         super().__init__(batch, (direction / deviation).nan_to_num_(0, 0, 0), max_linf)
-        self.share_used = share_used
-
-    def usage(self, rows: Rows, strength: Floats) -> Floats:
-        return self.share_used(rows, take_rows(self.clean, rows), self.apply(rows, strength))
 
 
 class EnlargedDevicePerturbation(_OnDevice):

@@ -1,25 +1,20 @@
 """Adding a direction to 8-bit images, at a strength for each, with rounding and clipping."""
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy import float32, ndarray
 
 from zqba.budget.image_kinds import clips, deliverable
-from zqba.core.images import Batch, resize, take_rows
+from zqba.core.images import Batch, resize
 from zqba.core.jit import compiled
 from zqba.core.tensors import Floats, Maps, Pixels, Rows, as_lines, from_lines
-
-# From some rows' clean and attacked pixels to the share of the budget that each uses.
-ShareUsed = Callable[[Rows, Pixels, Pixels], Floats]
 
 
 class Perturbation:
     """Adds a direction to a batch. A direction that is constant or not finite changes nothing."""
 
-    def __init__(self, batch: Batch, direction: Maps, max_linf: int, share_used: ShareUsed) -> None:
+    def __init__(self, batch: Batch, direction: Maps, max_linf: int) -> None:
         clean = batch.pixels
-        self.clean, self.max_linf, self.share_used = clean, max_linf, share_used
+        self.clean, self.max_linf = clean, max_linf
         self.direction = as_lines(deliverable(batch, resize(direction.float(), batch.size)))
         self._deviation = _deviations(self.direction.reshape(len(clean), -1))
         self._lines, self._clips = as_lines(clean), np.array(clips(batch, max_linf), order="C")
@@ -32,9 +27,6 @@ class Perturbation:
         """Returns the images `rows`. `strength` has a value for every image of the batch."""
         factors = self.factors(strength)
         return from_lines(_moved_rows(self._lines, self.direction, self._clips, factors, rows))
-
-    def usage(self, rows: Rows, strength: Floats) -> Floats:
-        return self.share_used(rows, take_rows(self.clean, rows), self.apply(rows, strength))
 
 
 def moved(clean: ndarray, direction: ndarray, clips: ndarray, factor: float) -> ndarray:

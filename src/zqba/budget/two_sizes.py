@@ -1,5 +1,7 @@
 """Holding the budget both on a large photo and on what a target sees after shrinking it."""
 
+from collections.abc import Callable
+
 import numpy as np
 from torch.nn import functional as F
 
@@ -12,6 +14,8 @@ from zqba.core.tensors import Floats, Pixels, Rows
 
 type Plain = Perturbation | DevicePerturbation
 type Enlarged = EnlargedPerturbation | EnlargedDevicePerturbation
+# From some rows' clean and attacked pixels to the share of the budget that each uses.
+type ShareUsed = Callable[[Rows, Pixels, Pixels], Floats]
 
 CLIP_LOWERINGS = 12
 OVER_BUDGET = 40.0  # Any usage far above 1 turns the search back.
@@ -30,28 +34,30 @@ def at_full_size(batch: Batch, small: Plain) -> Enlarged:
     return EnlargedPerturbation(batch, small)
 
 
-def estimate_strength(small: Plain, ceiling: Floats, guess: Floats | float) -> Floats:
+def usage_of(perturbation: Plain | Enlarged, share_used: ShareUsed) -> Usage:
+    """Returns the usage at the perturbation's own size."""
+    clean, apply = perturbation.clean, perturbation.apply
+    return lambda rows, strength: share_used(rows, take_rows(clean, rows), apply(rows, strength))
+
+
+def estimate_strength(small_usage: Usage, ceiling: Floats, guess: Floats | float) -> Floats:
     """Estimates what `fit_at_both_sizes` will find, from the shrunken photos alone."""
-    usage = _scaled(small.usage, LEFT_AFTER_RESIZING / LEEWAY)
+    usage = _scaled(small_usage, LEFT_AFTER_RESIZING / LEEWAY)
     return largest_strength(usage, ceiling, guess, FROM_AFAR)
 
 
 def fit_at_both_sizes(
-    perturbation: Enlarged, ceiling: Floats, guess: Floats
+    perturbation: Enlarged, share_used: ShareUsed, ceiling: Floats, guess: Floats
 ) -> tuple[Floats, Usage]:
     """Returns each image's strength, and the usage at both sizes to check a lower one by.
 
     It lowers the perturbation's clips where it must.
     """
-    small = perturbation.small
-
-    def full_usage(rows: Rows, strength: Floats) -> Floats:
-        clean = take_rows(perturbation.clean, rows)
-        return small.share_used(rows, clean, perturbation.apply(rows, strength))
+    small, full_usage = perturbation.small, usage_of(perturbation, share_used)
 
     def shrunk_usage(rows: Rows, strength: Floats) -> Floats:
         clean = take_rows(small.clean, rows)
-        return small.share_used(rows, clean, perturbation.shrunk(rows, strength))
+        return share_used(rows, clean, perturbation.shrunk(rows, strength))
 
     def larger_usage(rows: Rows, strength: Floats) -> Floats:
         return np.asarray(np.maximum(full_usage(rows, strength), shrunk_usage(rows, strength)))

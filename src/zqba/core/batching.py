@@ -17,6 +17,8 @@ from zqba.core.tensors import Raster
 
 # On a CPU a batch should stay in the cache, and elsewhere keep the model busy.
 CPU_BATCH_PIXELS, ACCELERATOR_BATCH_PIXELS = 2**18, 2**22
+# Those of an accelerator suit this much memory. A larger one needs larger batches to stay busy.
+USUAL_MEMORY, LARGEST_SCALE = 15 * 2**30, 4
 LEAST_SHARE = 64  # Fewer thumbnails than this do not repay a thread.
 LEAST_VALUES, LEAST_VALUES_EACH = 2**22, 2**16
 
@@ -74,8 +76,17 @@ def map_rasters[Outcome](
 
 def attack_capacity(size: Size, device: torch.device | None = None) -> int:
     """Returns how many images of this size to attack at a time, on `device` or else the CPU."""
-    on_cpu = device is None or device.type == "cpu"
-    return (CPU_BATCH_PIXELS if on_cpu else ACCELERATOR_BATCH_PIXELS) // math.prod(size)
+    if device is None or device.type == "cpu":
+        return CPU_BATCH_PIXELS // math.prod(size)
+    return batch_scale(device) * ACCELERATOR_BATCH_PIXELS // math.prod(size)
+
+
+def batch_scale(device: torch.device) -> int:
+    """Returns how many usual batches to join. Free memory varies, so it goes by the total."""
+    if device.type != "cuda":
+        return 1
+    memory: int = torch.cuda.get_device_properties(device).total_memory
+    return min(max(memory // USUAL_MEMORY, 1), LARGEST_SCALE)
 
 
 def groups_of[Item](

@@ -12,6 +12,8 @@ from functools import partial
 from statistics import median_low
 from typing import NamedTuple
 
+import torch
+
 from zqba.core.allocator import release_gaps
 from zqba.core.batching import one_core_threads, usable_cores
 from zqba.core.errors import Skipped
@@ -28,12 +30,27 @@ type Work[Outcome] = Callable[[Sequence[Picture]], Outcome]
 CHUNK_IMAGES, LEAST_SHARD_IMAGES = 512, 16
 CHUNK_PIXELS = 2**22
 PARALLEL_PIXELS = 2**27  # In the chunks that are worked on at once. Each takes about 10 bytes.
-# The first and the largest shard, by the work on an image. A stop loses the chunk in hand, so
-# shards start small and double wherever a model runs.
-ShardSizes = tuple[int, int]
-SHARDS_WITHOUT_MODEL: ShardSizes = CHUNK_IMAGES, CHUNK_IMAGES
-SHARDS_WITH_MODEL: ShardSizes = LEAST_SHARD_IMAGES, CHUNK_IMAGES
-SHARDS_WITH_QUERIES: ShardSizes = LEAST_SHARD_IMAGES, 64
+
+
+class ShardSizes(NamedTuple):
+    """How many images the first and the largest shard may have. Those between double in size."""
+
+    first: int
+    largest: int
+    scale: int = 1  # How many times CHUNK_PIXELS a shard holds.
+
+
+# A stop loses the chunk in hand, so where the work is slow, shards start small.
+SHARDS_WITHOUT_MODEL = ShardSizes(CHUNK_IMAGES, CHUNK_IMAGES)
+SHARDS_WITH_MODEL = ShardSizes(LEAST_SHARD_IMAGES, CHUNK_IMAGES)
+SHARDS_WITH_QUERIES = ShardSizes(LEAST_SHARD_IMAGES, 64)
+# On a GPU, a few photos take about as long as a few dozen.
+SHARDS_ON_ACCELERATOR = ShardSizes(CHUNK_IMAGES, CHUNK_IMAGES, scale=8)
+
+
+def shards_on(device: torch.device) -> ShardSizes:
+    """Returns the sizes for an attack whose surrogates are on this device."""
+    return SHARDS_WITH_MODEL if device.type == "cpu" else SHARDS_ON_ACCELERATOR
 
 
 class Chunk[Outcome](NamedTuple):
@@ -76,10 +93,10 @@ class Stream:
         takes one core for each image, since a chunk may hold only a single large photo.
         """
         bar = progress_bar(self._activity, len(self.images), visible=self._progress)
-        fitting = CHUNK_PIXELS // median_low(map(math.prod, sample_sizes(self.images)))
-        usual = min(max(fitting, LEAST_SHARD_IMAGES), CHUNK_IMAGES)
-        shards = _shards(len(self.images), self._sizes[0], min(usual, self._sizes[1]))
-        chunks = self._chunks(shards, work, thumbnails := usual == CHUNK_IMAGES)
+        usual_pixels = median_low(map(math.prod, sample_sizes(self.images)))
+        shards = _shards(len(self.images), usual_pixels, self._sizes)
+        thumbnails = CHUNK_PIXELS // usual_pixels >= CHUNK_IMAGES
+        chunks = self._chunks(shards, work, thumbnails)
         if parallel and not thumbnails:
             chunks = self._started_early(chunks)
         with bar as advance, closing(chunks):
@@ -96,10 +113,11 @@ class Stream:
         self, shards: Sequence[range], work: Work[Outcome], thumbnails: bool
     ) -> Generator[Chunk[Outcome]]:
         if thumbnails:  # Decoding them is mostly Python, where threads get in each other's way.
-            yield from chunks_of(self.images, shards, work)
+            yield from chunks_of(self.images, shards, self._sizes, work)
             return
         # More decoders than spare cores only take turns with the models, at a cost to both.
-        chunks = chunks_of(self.images, shards, work, decoders=min(usable_cores() // 2, 8))
+        decoders = min(usable_cores() // 2, 8)
+        chunks = chunks_of(self.images, shards, self._sizes, work, decoders)
         with closing(chunks), ThreadPoolExecutor(1) as pool:
             upcoming = pool.submit(next, chunks, None)
             while chunk := upcoming.result():
@@ -122,16 +140,22 @@ class Stream:
             yield from started
 
 
-def _shards(count: int, first: int, largest: int) -> list[range]:
+def _shards(count: int, usual_pixels: int, sizes: ShardSizes) -> list[range]:
+    fitting = max(sizes.scale * CHUNK_PIXELS // usual_pixels, LEAST_SHARD_IMAGES)
+    largest = min(fitting, CHUNK_IMAGES, sizes.largest)
     shards, start = [], 0
     while start < count:
-        shards.append(range(count)[start : start + min(max(start, first), largest)])
+        shards.append(range(count)[start : start + min(max(start, sizes.first), largest)])
         start = shards[-1].stop
     return shards
 
 
 def chunks_of[Outcome](
-    images: Images, shards: Sequence[range], work: Work[Outcome], decoders: int = 1
+    images: Images,
+    shards: Sequence[range],
+    sizes: ShardSizes,
+    work: Work[Outcome],
+    decoders: int = 1,
 ) -> Generator[Chunk[Outcome]]:
     """Reads consecutive shards. A shard is cut into the same chunks wherever it is read."""
     start, ends = shards[0].start, {shard.stop for shard in shards}
@@ -145,7 +169,7 @@ def chunks_of[Outcome](
             entries.append(entry)
             pictures.append(found)
             pixels += found.raster.size // 3
-        if count in ends or pixels >= 2 * CHUNK_PIXELS:
+        if count in ends or pixels >= 2 * sizes.scale * CHUNK_PIXELS:
             digests = [picture.digest for picture in pictures]
             listing = json.dumps([(picture.id, picture.contents) for picture in pictures])
             key = hashlib.sha256(listing.encode()).hexdigest()

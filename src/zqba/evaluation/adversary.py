@@ -18,7 +18,7 @@ from zqba.budget.limit import Limit
 from zqba.budget.visibility import PERFECT_JOD
 from zqba.core.batching import attack_capacity, map_by_size
 from zqba.core.criterion import Criterion
-from zqba.core.images import Batch, Picture, psnr, resize_pixels, size_of, stack, unstack
+from zqba.core.images import Batch, Picture, Size, psnr, resize_pixels, size_of, stack, unstack
 from zqba.core.resuming import Arrays
 from zqba.core.tensors import Pixels, Raster, Rows
 from zqba.models.identity import Identity, share_weights
@@ -57,8 +57,11 @@ class Adversary:
             channels_last = torch.stack([directions[row].movedim(0, -1) for row in rows.tolist()])
             return Proposal(channels_last.movedim(-1, 1)), 0
 
-        device = directions[0].device if directions and not self.config.budget.is_costly else None
-        return self._in_batches(pictures, everything, proposal, device)
+        def capacity(size: Size) -> int:
+            device = self.config.budget.fitting_device(size, self.config.device)
+            return attack_capacity(size, device)
+
+        return self._in_batches(pictures, everything, proposal, capacity)
 
     def query(
         self, pictures: Sequence[Picture], target: Runner, clean: Scored, criterion: Criterion
@@ -73,7 +76,8 @@ class Adversary:
             return attack(batch, self.config, oracle), oracle.spent
 
         right = np.flatnonzero(clean.correct.numpy())
-        return self._in_batches(pictures, right, search, target.device, runs_model=True)
+        capacity = partial(attack_capacity, device=target.device)
+        return self._in_batches(pictures, right, search, capacity, runs_model=True)
 
     @property
     def identities(self) -> list[Identity]:
@@ -117,7 +121,7 @@ class Adversary:
         pictures: Sequence[Picture],
         chosen: Rows,
         attack: Callable[[Batch, Rows], tuple[Proposal | Pixels, Any]],
-        device: torch.device | None = None,
+        capacity: Callable[[Size], int] = attack_capacity,
         *,
         runs_model: bool = False,
     ) -> AttackedPictures:
@@ -139,7 +143,6 @@ class Adversary:
         # A model or a costly limit uses every core itself, and much memory.
         parallel = not runs_model and not self.config.budget.is_costly
         clean = [pictures[row].raster for row in chosen.tolist()]
-        capacity = partial(attack_capacity, device=device)
         rasters = map_by_size(clean, capacity, attack_group, parallel=parallel)
         attacked = list(pictures)
         for row, raster in zip(chosen.tolist(), rasters, strict=True):

@@ -13,6 +13,7 @@ from zqba.evaluation.adversary import Adversary
 from zqba.models.target import Target
 
 TRIAL_PHOTOS, TRIAL_THUMBNAILS = 4, 32
+TRIAL_SCALE_ON_ACCELERATOR = 16  # Fewer images would leave it idle, and overstate the time.
 QUICK_LOOK = 100  # So many images give an accuracy to within 10 points.
 
 
@@ -41,6 +42,8 @@ def in_words(seconds: float) -> str:
 
 def _seconds_per_image(plan: Mapping[Adversary, Sequence[Target]], images: Images) -> float:
     count = TRIAL_THUMBNAILS if usual_side(images) <= LARGEST_THUMBNAIL else TRIAL_PHOTOS
+    if any(adversary.config.device.type != "cpu" for adversary in plan):
+        count *= TRIAL_SCALE_ON_ACCELERATOR
     pictures = list(readable_pictures(images.sample(count)))
     if not pictures:
         return 0

@@ -8,7 +8,7 @@ from typing import Any
 from zqba.core.images import Picture
 from zqba.core.resuming import Arrays, prefixed
 from zqba.data import Images
-from zqba.data.streaming import SHARDS_WITH_MODEL, SHARDS_WITH_QUERIES, ShardSizes
+from zqba.data.streaming import SHARDS_WITH_QUERIES, ShardSizes, shards_on
 from zqba.evaluation.adversary import Adversary
 from zqba.evaluation.attack_cache import AttackCache
 from zqba.evaluation.checks.sample import Sample
@@ -95,8 +95,11 @@ class Harness:
 
     @property
     def shard_sizes(self) -> ShardSizes:
-        queries = any(adversary.attack.needs_queries for adversary in self.targets_by_adversary)
-        return SHARDS_WITH_QUERIES if queries else SHARDS_WITH_MODEL
+        adversaries = self.targets_by_adversary
+        if any(adversary.attack.needs_queries for adversary in adversaries):
+            return SHARDS_WITH_QUERIES
+        # Not the targets' device, so that a cache serves a run on any target.
+        return max(shards_on(adversary.config.device) for adversary in adversaries)
 
     def record(self, images: Images) -> dict[str, Any]:
         """Describes the targets and attacks, to tell whether a stopped run had the same ones.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from zqba.core.batching import map_by_size, map_rasters
+from zqba.core.batching import batch_scale, map_by_size, map_rasters
 from zqba.core.criterion import MISCLASSIFICATION, Criterion
 from zqba.core.images import Label, Picture, Size, stack
 from zqba.core.library_errors import memory_errors
@@ -118,6 +118,7 @@ class Runner:
     def capacity(self, size: Size) -> int:
         """Returns how many inputs of this size to run at once."""
         values = CPU_BATCH_VALUES if self.device.type == "cpu" else ACCELERATOR_BATCH_VALUES
+        values *= batch_scale(self.device)
         fitting = int(values / (self.inspection.values_per_pixel * size[0] * size[1]))
         return max(min(self._batch_size or fitting, self._most_pixels // math.prod(size)), 1)
 

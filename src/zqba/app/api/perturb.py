@@ -14,7 +14,7 @@ from zqba.core.errors import InputError
 from zqba.core.storage.folders import IMAGE_FOLDER
 from zqba.core.storage.locking import output_path
 from zqba.data import Images
-from zqba.data.streaming import SHARDS_WITH_MODEL, SHARDS_WITHOUT_MODEL
+from zqba.data.streaming import SHARDS_WITHOUT_MODEL, shards_on
 from zqba.evaluation import planning
 from zqba.evaluation.adversary import Adversary
 from zqba.evaluation.duration import announce_duration
@@ -52,7 +52,7 @@ def perturb(options: PerturbOptions) -> Perturbed:
 
         record = adversary.record() if output else {}
         journal = open_journal(options, images, output, attacks=record, fitted_to=surrogates.digest)
-        sizes = SHARDS_WITH_MODEL
+        sizes = shards_on(adversary.config.device)
         if not adversary.attack.needs_surrogates:  # Then a cluster's GPUs would be of no use.
             sizes, options = SHARDS_WITHOUT_MODEL, replace(options, device=options.device or "cpu")
         rebuild = partial(_rebuild, for_worker, for_setup, surrogates)

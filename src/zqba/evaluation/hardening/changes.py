@@ -9,7 +9,7 @@ from zqba.core.images import Picture
 from zqba.core.resuming import Arrays
 from zqba.core.storage.disk_array import DiskArray
 from zqba.data import Stream
-from zqba.data.streaming import SHARDS_WITH_MODEL
+from zqba.data.streaming import shards_on
 from zqba.evaluation.adversary import Adversary
 from zqba.evaluation.hardening.task import HardeningTask
 
@@ -28,7 +28,9 @@ def collect_changes(task: HardeningTask, adversaries: Sequence[Adversary]) -> ND
         levels = (np.stack(attacked, axis=1) - clean[:, None]).clip(-127, 127).astype(np.int8)
         return {"levels": levels.reshape(-1, *clean.shape[1:])}
 
-    stream = Stream(images, "Attacking", progress=task.progress, sizes=SHARDS_WITH_MODEL)
+    stream = Stream(
+        images, "Attacking", progress=task.progress, sizes=shards_on(task.original.device)
+    )
     with DiskArray() as on_disk:
         for chunk in stream.map(changes_to):
             on_disk.extend(journal.cached(f"changes {chunk.key}", chunk.compute)["levels"])

@@ -9,7 +9,7 @@ from zqba.core import defaults
 from zqba.core.images import Picture
 from zqba.core.resuming import Arrays
 from zqba.data import Images, Stream
-from zqba.data.streaming import SHARDS_WITH_MODEL
+from zqba.data.streaming import shards_on
 from zqba.evaluation.adversary import Adversary
 from zqba.evaluation.hardening.task import HardeningTask, Surrogates
 from zqba.models.hardening import HardeningTest
@@ -58,7 +58,9 @@ def before_and_after(
             for test, (before, after) in tests.items()
         }
 
-    stream = Stream(images, "Testing", progress=task.progress, sizes=SHARDS_WITH_MODEL)
+    stream = Stream(
+        images, "Testing", progress=task.progress, sizes=shards_on(task.original.device)
+    )
     # The new weights are in the key, since a training may end in other bytes on another machine.
     chunks = [
         task.journal.cached(f"tests {new.identity.digest} {chunk.key}", chunk.compute)
