@@ -13,6 +13,7 @@ NAME = "standin"
 aten = torch.ops.aten
 TAKE_CPU_TENSORS = aten.copy_, aten.index, aten.index_put_, aten.index_put, aten._index_put_impl_
 waits = []  # How many values came back to the CPU, each time. A real device must finish for these.
+operations = []  # Python takes about as long to start one on a real device, whatever its size.
 
 
 class Elsewhere(torch.Tensor):
@@ -48,6 +49,7 @@ class Elsewhere(torch.Tensor):
 
 
 def dispatch(function, args, kwargs):
+    operations.append(function)
     leaves = tree_leaves((args, kwargs))
     tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
     there = {id(t.values_on_cpu): t for t in tensors if isinstance(t, Elsewhere)}

@@ -62,3 +62,9 @@ def test_a_limit_of_none_is_refused(data, limit):
 def test_a_wrong_keyword_is_named_without_any_private_class(data):
     with pytest.raises(TypeError, match=r"^got an unexpected keyword argument 'ssim'"):
         zqba.perturb(data[0], ssim=0.9)
+
+
+@pytest.mark.parametrize("keyword", ["min_jod", "min_ssim", "weight", "steps", "seed", "limit"])
+def test_text_in_the_place_of_a_number_is_refused_by_name(keyword, data):
+    with pytest.raises(zqba.InputError, match=f"{keyword} must be a number, not the text '1'"):
+        zqba.perturb(data[0], **{keyword: "1"})

@@ -1,6 +1,7 @@
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from unittest.mock import patch
 
 import numpy as np
 import PIL.Image
@@ -11,6 +12,7 @@ from scipy.ndimage import gaussian_filter
 from support import largest_change, lower_ssim, textured
 
 import zqba
+import zqba.budget
 from zqba.budget import Budget, Proposal
 from zqba.budget.ssim import ssim
 from zqba.core.images import (
@@ -61,6 +63,7 @@ def fitting_job(size, scale, smoothness=0):
     return Batch(pictures, stack(picture.raster for picture in pictures)), direction
 
 
+@patch("zqba.budget.LEAST_DEVICE_PIXELS", 0)
 def compare_fits(device):
     for job in [((32, 32), 32), ((50, 70), 32), ((150, 200), 96, 4), ((150, 40), 20)]:
         batch, direction = fitting_job(*job)
@@ -96,6 +99,8 @@ def compare_on_the_stand_in(*arguments):
         torch.ones(2, device=stand_in_device.NAME) + torch.ones(2)
     compare_with_the_cpu(stand_in_device.NAME, *arguments)
     surrogate, _, rasters, _ = arguments
+    compare_mixed_sizes(surrogate)
+    zqba.budget.LEAST_DEVICE_PIXELS = 0
     few, many = (waits_in_refined(surrogate, rasters[:count]) for count in (3, 12))
     assert 0 < many <= few + 2  # The fit may need another try for one of them.
 
@@ -105,6 +110,25 @@ def compare_on_the_stand_in(*arguments):
     Budget().fit(batch, Proposal(direction.to(stand_in_device.NAME)))
     *searching, finished = stand_in_device.waits
     assert (max(searching), finished) == (len(direction), batch.pixels.numel())
+
+
+def compare_mixed_sizes(surrogate):
+    framed = zqba.Model(surrogate, zqba.Preprocessing(resize=64, crop=56))
+    random = np.random.default_rng(0)
+    mixed = [textured(random, 90 + number, 122 + number) for number in range(6)]
+
+    def attacked(rasters, device):
+        stand_in_device.operations.clear()
+        done = zqba.perturb(rasters, surrogate=framed, steps=4, device=device, progress=False)
+        return [image.pixels for image in done.images], len(stand_in_device.operations)
+
+    _, for_one_size = attacked([raster[:90, :120] for raster in mixed], stand_in_device.NAME)
+    there, for_six_sizes = attacked(mixed, stand_in_device.NAME)
+    assert for_six_sizes < 1.1 * for_one_size
+    for clean, ours, expected in zip(mixed, there, attacked(mixed, "cpu")[0], strict=True):
+        assert lower_ssim(clean, ours) >= 0.95
+        changes = [(each - clean.astype(float)).ravel() for each in (ours, expected)]
+        assert np.corrcoef(changes)[0, 1] > 0.5
 
 
 def waits_in_refined(surrogate, rasters):

@@ -5,6 +5,7 @@ change of that sum, scaled to the budget, so even the first steps use all of it.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,13 +17,23 @@ from zqba.attacks.learned import learned
 from zqba.attacks.steering import Steering
 from zqba.attacks.steering.by_jod import JodSteering
 from zqba.attacks.steering.by_ssim import SsimSteering
+from zqba.attacks.working_size import scale_of, stand_in_size
 from zqba.budget import Budget
 from zqba.budget.image_kinds import deliverable
 from zqba.budget.projection import Projection, unit
 from zqba.budget.visibility import jod, shown_size
 from zqba.core import seeds
-from zqba.core.batching import attack_capacity, groups_of
-from zqba.core.images import LARGEST_THUMBNAIL, Batch, Picture, Size, scaled_size, size_of, stack
+from zqba.core.batching import attack_capacity, groups_of, map_rasters
+from zqba.core.images import (
+    LARGEST_THUMBNAIL,
+    Batch,
+    Picture,
+    Size,
+    resize_raster,
+    scaled_size,
+    size_of,
+    stack,
+)
 from zqba.core.tensors import Maps
 from zqba.models.surrogates.gradients import Gradients, Probe
 from zqba.models.surrogates.objectives import Loss
@@ -43,7 +54,7 @@ REGION = 16  # The side of a transformer's patch, in pixels.
 def refined(pictures: Sequence[Picture], config: AttackConfig) -> list[Maps]:
     directions: dict[Picture, Maps] = {}
     for few in _sharing_passes(pictures, config):
-        descents = [each for batch in _batches(few) for each in _start(batch, config)]
+        descents = [each for batch in _batches(few, config) for each in _start(batch, config)]
         _take_steps(descents, config)
         for descent in descents:
             directions.update(zip(descent.pictures, descent.directions, strict=True))
@@ -55,7 +66,7 @@ class _Descent:
 
     def __init__(self, batch: Batch, config: AttackConfig, *, by_jod: bool) -> None:
         self.pictures, self._file_size = batch.pictures, batch.size
-        self._small = small = batch.at_scale(_scale(config))
+        self._small = small = batch.at_scale(scale_of(config))
         self._projection = projection = Projection(config.budget, small.pixels, config.device)
         self._steering: Steering
         if by_jod:
@@ -102,15 +113,17 @@ def _sharing_passes(pictures: Sequence[Picture], config: AttackConfig) -> list[l
         return tuple(s.model.preprocessing.framed_size(picture.size) for s in config.surrogates)
 
     def capacity(picture: Picture) -> int:
-        small = scaled_size(picture.size, min(_scale(config), *picture.size))
+        small = scaled_size(picture.size, min(scale_of(config), *picture.size))
         return attack_capacity(small, config.device)
 
-    return groups_of(sorted(pictures, key=lambda picture: picture.size), framed, capacity)
+    by_size = sorted(pictures, key=lambda picture: stand_in_size(picture.size, config))
+    return groups_of(by_size, framed, capacity)
 
 
-def _batches(pictures: Sequence[Picture]) -> Iterator[Batch]:
-    for same in groups_of(pictures, lambda picture: picture.size):
-        yield Batch(same, stack(picture.raster for picture in same))
+def _batches(pictures: Sequence[Picture], config: AttackConfig) -> Iterator[Batch]:
+    for same in groups_of(pictures, lambda picture: stand_in_size(picture.size, config)):
+        resize = partial(resize_raster, size=stand_in_size(same[0].size, config))
+        yield Batch(same, stack(map_rasters(resize, [picture.raster for picture in same])))
 
 
 def _start(batch: Batch, config: AttackConfig) -> list[_Descent]:
@@ -141,10 +154,6 @@ def _ssim_steering(small: Batch, projection: Projection, config: AttackConfig) -
     keep_pattern = not config.criterion.has_chosen_classes
     pattern = shaped_patterns(config.bank, small, projection.device)
     return SsimSteering(small, projection, pattern, keep_pattern=keep_pattern)
-
-
-def _scale(config: AttackConfig) -> int:
-    return max(surrogate.scale for surrogate in config.surrogates)
 
 
 def _even_out(gradient: Maps) -> Maps:

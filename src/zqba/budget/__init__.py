@@ -33,6 +33,8 @@ from zqba.core.tensors import Floats, Maps, Pixels, Rows
 SATURATING_STRENGTH = 2.0**14
 # On a GPU the fit has many float copies of a photo, so threads take turns and large ones skip it.
 MOST_DEVICE_PIXELS = 2**24
+# A fit takes hundreds of small steps there, so a few small photos are quicker on a core each.
+LEAST_DEVICE_PIXELS = 2**20
 _using_device = Lock()
 
 
@@ -88,7 +90,8 @@ class Budget:
         """
         if (shape := proposal.direction.shape)[:2] != batch.pixels.shape[:2]:
             raise ValueError(f"A direction shaped {shape} does not fit {batch.pixels.shape}")
-        if self.fitting_device(batch.size, proposal.direction.device).type == "cpu":
+        device = self.fitting_device(batch.size, proposal.direction.device)
+        if device.type == "cpu" or batch.pixels[:, 0].numel() < LEAST_DEVICE_PIXELS:
             on_cpu = replace(proposal, direction=proposal.direction.cpu())
             return self._search(Perturbation, guess, batch, on_cpu)
         with _using_device:
