@@ -1,27 +1,37 @@
 """The choice of a map by similarity, through `zqba.perturb`, for 32 px images."""
 
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
-from materials import random_bank
+import typer
+from materials import random_bank, read
 from timing import Job, images_per_second, print_row
 
 import zqba
+from zqba.core.images import stack
 
 MAPS = 10_000
 
 
-def selection(rasters: np.ndarray) -> None:
-    # Every pair is computed, so the time does not depend on what the bank's images show.
-    bank = random_bank(MAPS, 32)
+def selection(thumbnails: np.ndarray) -> None:
+    """The bank has real images, since the time to choose by SSIM depends on what they show."""
+    rasters, sources = np.split(thumbnails, [len(thumbnails) // 5])
+    with_mirrored = np.resize([sources, sources[:, :, ::-1]], (MAPS, 32, 32, 3))
+    bank = replace(random_bank(MAPS, 32), thumbnails=stack(with_mirrored).contiguous())
     perturb = partial(zqba.perturb, rasters, labels=np.arange(len(rasters)) % 10, progress=False)
     jobs = {
         select: Job(partial(perturb, bank=bank, select=select), len(rasters))
         for select in ("random", "most-similar-rmse", "most-similar-pearson", "most-similar-ssim")
     }
-    for select, rate in images_per_second(jobs, rounds=1, warm_up=False).items():
+    for select, rate in images_per_second(jobs, rounds=1).items():
         print_row(f"`zqba`, `--select {select}`, {MAPS:,} maps", f"{rate:,.0f}")
 
 
+def main(cifar_test: Path) -> None:
+    selection(read(cifar_test, MAPS)[0])
+
+
 if __name__ == "__main__":
-    selection(np.random.default_rng(0).integers(256, size=(1024, 32, 32, 3), dtype=np.uint8))
+    typer.run(main)

@@ -48,7 +48,7 @@ def main(
             command_speed.start_up()
         if wanted("alone"):
             print_heading("Work", "zqba")
-            selection(thumbnails[:2048])
+            selection(thumbnails)
             command_speed.perturbing(cifar)
         if wanted("memory"):
             print_heading("Work", "MB", "MB at ten times", "Ratio")

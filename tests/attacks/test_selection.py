@@ -3,13 +3,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.ndimage import gaussian_filter
 from scipy.stats import pearsonr
 from support import grainy_rasters, skimage_ssim, textured
 
 import zqba
-from zqba.attacks.banks.similarity import SIMILARITIES
-from zqba.budget.ssim.pairwise import BLOCK, pairwise_ssim
-from zqba.core.images import stack, unstack
+from zqba.attacks.banks.similarity import EXACT, SIMILARITIES
+from zqba.attacks.config import AttackConfig
+from zqba.attacks.selection import select_maps
+from zqba.budget import Budget
+from zqba.budget.ssim.pairwise import estimated_ssim
+from zqba.core.images import Batch, Label, Picture, stack
 
 REFERENCES = {
     "rmse": lambda a, b: -np.sqrt(np.mean((a.astype(float) - b) ** 2)),
@@ -24,22 +28,40 @@ def test_all_pairs_equal_the_reference(metric):
     rasters = [textured(random, 32, 32, c, level) for c in (3, 70) for level in (10, 128, 245)]
     pixels = stack(rasters)
     expected = [[REFERENCES[metric](a, b) for b in rasters[1:]] for a in rasters[:4]]
-    assert SIMILARITIES[metric](pixels[:4], pixels[1:]).numpy() == pytest.approx(
-        np.array(expected), abs=1e-4
+    found = SIMILARITIES[metric](pixels[:4], pixels[1:]).numpy()
+    if metric in EXACT:
+        assert found == pytest.approx(np.array(expected), abs=0.05)
+        found = np.array([EXACT[metric](pixels[[row] * 5], pixels[1:]) for row in range(4)])
+    assert found == pytest.approx(np.array(expected), abs=1e-4)
+
+
+@pytest.mark.parametrize("smoothness", [0, 2])
+@pytest.mark.parametrize(("end", "sign"), [("most", 1), ("least", -1)])
+def test_the_choice_by_ssim_is_that_of_measuring_every_pair(smoothness, end, sign):
+    """Smooth images are estimated well, and most are ruled out. Noise is estimated badly."""
+    noise = np.random.default_rng(0).standard_normal((1020, 32, 32, 3))
+    smooth = gaussian_filter(noise, smoothness, axes=(1, 2))
+    rasters = (128 + 40 * smooth / smooth.std()).clip(0, 255).astype(np.uint8)
+    images, sources = rasters[:20], stack(np.tile(rasters[20:], (2, 1, 1, 1)))
+    labels = [Label(index=number % 2) for number in range(len(sources))]
+    bank = zqba.Bank(
+        kind="guided",
+        maps=sources.float(),
+        labels=labels,
+        source_digests=[""] * len(sources),
+        provenance={"surrogates": []},
+        thumbnails=sources,
     )
-
-
-def test_an_ssim_is_the_same_wherever_its_pair_stands():
-    """So the choice does not depend on the batch, and the first of two equal sources wins."""
-    pixels = stack(grainy_rasters(BLOCK + 3, seed=3, size=(32, 32))[0])
-    together = pairwise_ssim(pixels[:3], pixels)
-    assert together[2, -1] == pytest.approx(skimage_ssim(*unstack(pixels[[2, -1]])), abs=1e-5)
-    assert torch.equal(pairwise_ssim(pixels[2:3], pixels.flip(0)), together[2:].flip(1))
+    batch = Batch([Picture("", labels[1], raster) for raster in images], stack(images))
+    allowed = sources[:1000:2]  # Of the other class. Of two equal sources, the first wins.
+    merits = [sign * EXACT["ssim"](image.expand_as(allowed), allowed) for image in batch.pixels]
+    chosen = select_maps(batch, AttackConfig(Budget(), bank=bank, select=f"{end}-similar-ssim"))
+    assert chosen == [2 * row.argmax() for row in merits]
 
 
 def test_thumbnails_of_another_size_are_refused():
     with pytest.raises(ValueError, match="Cannot compare"):
-        pairwise_ssim(*torch.zeros(2, 1, 3, 16, 16, dtype=torch.uint8))
+        estimated_ssim(*torch.zeros(2, 1, 3, 16, 16, dtype=torch.uint8))
 
 
 @pytest.fixture(scope="module")

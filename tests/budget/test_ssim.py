@@ -107,14 +107,14 @@ from zqba.attacks.banks.descriptors import image_descriptors
 from zqba.budget import Budget, Proposal
 from zqba.core.images import Batch
 from zqba.budget.shaping import shaping
-from zqba.budget.ssim.pairwise import pairwise_ssim
+from zqba.budget.ssim.pairwise import estimated_ssim
 for size in (11, 11), (11, 129), (65, 11), (64, 128), (70, 134), (200, 259):
     pixels = torch.randint(256, (2, 3, *size), dtype=torch.uint8)
     Budget().fit(Batch([], pixels), Proposal(torch.randn(2, 3, 11, 11)))
     Budget().fit(Batch([], pixels), Proposal(shaping(pixels)))
     image_descriptors(pixels)
 thumbnails = torch.randint(256, (65, 3, 32, 32), dtype=torch.uint8)
-pairwise_ssim(thumbnails[:2], thumbnails)
+estimated_ssim(thumbnails[:2], thumbnails)
 """
     checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
     assert subprocess.run([sys.executable, "-c", script], env=checked).returncode == 0

@@ -1,18 +1,23 @@
 """Which of a bank's maps an image gets: one of another class, and never the image's own."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import islice
 
 import numpy as np
 import torch
 
 from zqba.attacks.banks.bank import Bank
-from zqba.attacks.banks.similarity import SIMILARITIES, thumbnail
+from zqba.attacks.banks.similarity import EXACT, SIMILARITIES, thumbnail
 from zqba.attacks.config import AttackConfig
 from zqba.core import seeds
 from zqba.core.errors import InputError
 from zqba.core.images import Batch, Picture, stack
+from zqba.core.tensors import Floats, Pixels, Rows
 
 SOURCES_PER_COMPARISON = 2048
+SHORTLIST = 24  # The fewest estimates that are checked for an image.
+MARGIN = 4  # A map is ruled out if its estimate is so many typical errors short of the best.
 
 
 def select_maps(batch: Batch, config: AttackConfig) -> list[int]:
@@ -20,44 +25,68 @@ def select_maps(batch: Batch, config: AttackConfig) -> list[int]:
     assert bank is not None
     if config.select == "random":
         return [random_other_map(bank, picture, config.seed) for picture in batch.pictures]
-    if bank.thumbnails is None:
+    if (thumbnails := bank.thumbnails) is None:
         raise InputError(
             "This bank has no thumbnails of its images to compare with. Make it again with "
             "`zqba bank --thumbnails` (thumbnails=True in Python), or use --select random."
         )
     end, _, metric = config.select.split("-")
     images = stack(thumbnail(picture.raster) for picture in batch.pictures)
-    sources = bank.thumbnails.split(SOURCES_PER_COMPARISON)
-    alike = torch.cat([SIMILARITIES[metric](images, few) for few in sources], dim=1)
-    merits = (alike if end == "most" else -alike).numpy()
-    return [
-        _best_other_map(bank, picture, row)
-        for picture, row in zip(batch.pictures, merits, strict=True)
-    ]
+    sources, sign = thumbnails.split(SOURCES_PER_COMPARISON), 1 if end == "most" else -1
+    merits = sign * torch.cat([SIMILARITIES[metric](images, few) for few in sources], dim=1).numpy()
+
+    def exact_merits(image: Pixels, maps: Rows) -> Floats:
+        others = thumbnails.index_select(0, torch.from_numpy(maps))
+        return sign * EXACT[metric](image.expand_as(others), others)
+
+    def best_for(picture: Picture, image: Pixels, row: np.ndarray) -> int:
+        if metric not in EXACT:
+            return next(_others(bank, picture, _ranking(row)))
+        candidates = _others(bank, picture, map(int, np.argsort(-row)))
+        return _confirmed_best(candidates, row, partial(exact_merits, image))
+
+    return list(map(best_for, batch.pictures, images.split(1), merits, strict=True))
 
 
 def random_other_map(bank: Bank, picture: Picture, seed: int) -> int:
-    return _first_other(bank, picture, _draws(len(bank), seeds.generator(seed, "map", picture.id)))
+    return next(_others(bank, picture, _draws(len(bank), seeds.generator(seed, "map", picture.id))))
 
 
-def _best_other_map(bank: Bank, picture: Picture, merits: np.ndarray) -> int:
-    def ranking() -> Iterator[int]:
-        yield int(merits.argmax())
-        yield from np.argsort(-merits, kind="stable").tolist()
-
-    return _first_other(bank, picture, ranking())
+def _ranking(merits: np.ndarray) -> Iterator[int]:
+    yield int(merits.argmax())  # It usually does, which saves the sorting.
+    yield from np.argsort(-merits, kind="stable").tolist()
 
 
-def _first_other(bank: Bank, picture: Picture, candidates: Iterator[int]) -> int:
+def _confirmed_best(
+    candidates: Iterator[int], estimates: np.ndarray, exact: Callable[[Rows], Floats]
+) -> int:
+    """Measures the candidates, which come best estimate first, until the rest are out of reach.
+
+    The errors seen so far set that reach, so poor estimates cost time and not correctness.
+    """
+    maps, merits = np.empty(0, np.int64), np.empty(0)
+    while len(more := np.fromiter(islice(candidates, SHORTLIST + len(maps) // 4), np.int64)):
+        maps, merits = np.append(maps, more), np.append(merits, exact(more))
+        typical_error = np.sqrt(np.square(merits - estimates[maps]).mean())
+        if estimates[maps[-1]] + MARGIN * typical_error < merits.max():
+            break
+    return int(maps[merits == merits.max()].min())
+
+
+def _others(bank: Bank, picture: Picture, candidates: Iterable[int]) -> Iterator[int]:
+    """Yields the candidates that the picture may have, and refuses it if there is none."""
+    found = False
     for index in candidates:
         label = bank.labels[index]
         same_class = label and picture.label and label.same_class(picture.label)
         if not same_class and bank.source_digests[index] != picture.digest:
-            return index
-    raise InputError(
-        f"The bank has no map for {picture.id}: all come from that image or its class. "
-        "Make the bank from more images, of at least two classes, or pass --no-labels."
-    )
+            found = True
+            yield index
+    if not found:
+        raise InputError(
+            f"The bank has no map for {picture.id}: all come from that image or its class. "
+            "Make the bank from more images, of at least two classes, or pass --no-labels."
+        )
 
 
 def _draws(count: int, random: np.random.Generator) -> Iterator[int]:

@@ -16,7 +16,7 @@ from zqba.budget.ssim import loops
 from zqba.budget.ssim.loops import RADIUS, SIGMA, WINDOW, window_loss
 from zqba.core.tensors import IMAGE_AXES, Floats, Levels, Maps, PerImage, Pixels, as_lines
 
-__all__ = ["SIGMA", "WINDOW", "blur", "differentiable_ssim", "masking", "ssim"]
+__all__ = ["SIGMA", "WINDOW", "blur", "differentiable_ssim", "inner_ssim", "masking", "ssim"]
 
 C2, MID_GREY = float(loops.C2), float(loops.MID_GREY)
 
@@ -30,9 +30,17 @@ def ssim(clean: Pixels, changed: Pixels | Levels) -> Floats:
         raise ValueError(f"Cannot compare images shaped {clean.shape} and {changed.shape}")
     if not changed.is_cpu:  # In float32, a very small loss would vanish beside the 1.
         return (1 - _mean_loss(clean, changed).cpu().double()).numpy()
-    sums = loops.summed_losses(_lines(clean), _lines(changed))
+    return np.asarray(_both_variants(clean, changed).min(axis=1))
+
+
+def inner_ssim(first: Pixels, second: Pixels) -> Floats:
+    """Returns scikit-image's variant alone, for two batches of one shape on the CPU."""
+    return _both_variants(first, second)[:, 1]
+
+
+def _both_variants(clean: Pixels, changed: Pixels | Levels) -> np.ndarray:
     windows = _windows(clean, 0), _windows(clean, RADIUS)
-    return np.asarray(1 - (sums / windows).max(axis=1))
+    return np.asarray(1 - loops.summed_losses(_lines(clean), _lines(changed)) / windows)
 
 
 def differentiable_ssim(clean: Pixels, changed: Levels) -> PerImage:

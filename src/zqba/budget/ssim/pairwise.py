@@ -1,132 +1,61 @@
-"""SSIM between each of some thumbnails and each of many others.
+"""An estimate of SSIM between each of some thumbnails and each of many others.
 
-Of a window's five moments, only the covariance depends on both images, so a pair costs one blur.
-The others are taken in blocks, with the same pixel of each side by side. Every inner loop runs
-over a block's images, so it fills whole vector registers and wastes nothing on the border.
-
-Every pair is computed. A cheaper bound would rule out few, because unrelated images correlate so
-little that their SSIMs differ by less than the fine detail that such a bound has to leave out.
+Neighbouring windows overlap and a pixel's colours are alike, so one window in 24 says most of what
+all would. For one window, the covariances of all pairs are a single product of two matrices.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy import float32, ndarray, uintp
+from numpy import float32, ndarray
 from torch import Tensor
 
-from zqba.budget.ssim import blur
 from zqba.budget.ssim.loops import C1, C2, MID_GREY, RADIUS, TAPS
 from zqba.core.jit import compiled
 from zqba.core.tensors import Pixels
 
-SIDE, WINDOWS = 32, 22  # A thumbnail's pixels along a side, and the windows that fit there.
-BLOCK = 64  # Numba leaves a shorter loop unvectorised, and a longer block outgrows the cache.
-COLUMN = (SIDE + 1) * BLOCK  # The spare row keeps columns from competing for the same cache lines.
-HALF = float32(0.5)
+SIDE = 32
+REACH = 3  # From a window's centre. The pixels beyond this carry a thirtieth of its weight.
+_BELL = TAPS[RADIUS - REACH : RADIUS + REACH + 1]
+WEIGHTS = torch.from_numpy(np.outer(_BELL, _BELL).ravel() / _BELL.sum() ** 2)
+# Every eighth place, on a slanted grid that spreads them evenly. The colours take turns.
+CENTRES = [
+    ((row + 3 * column) // 8 % 3, RADIUS + row, RADIUS + column)
+    for row, column in np.ndindex(SIDE - 2 * RADIUS, SIDE - 2 * RADIUS)
+    if (row + 3 * column) % 8 == 0
+]
 
 
-class Constants(NamedTuple):
-    """An argument of the loops, since Numba would not notice a change to another file's."""
-
-    taps: tuple[float32, ...] = tuple(TAPS)
-    c1: float32 = C1
-    c2: float32 = C2
-    mid_grey: float32 = MID_GREY
-
-
-def pairwise_ssim(images: Pixels, others: Pixels) -> Tensor:
-    """Compares each of N thumbnails with each of M, without the border, as in scikit-image."""
+def estimated_ssim(images: Pixels, others: Pixels) -> Tensor:
+    """Compares each of N thumbnails with each of M, and returns (N, M)."""
     if not images.shape[1:] == others.shape[1:] == (3, SIDE, SIDE):
         raise ValueError(f"Cannot compare images shaped {images.shape} and {others.shape}")
-    centred = images.float() - float(MID_GREY)
-    means = blur(centred)
-    moments = torch.stack([means, blur(centred.square()) - means.square()], dim=2)
-    inner = moments[..., RADIUS:-RADIUS, RADIUS:-RADIUS]
-    ours, our_moments, theirs = (each.contiguous().numpy() for each in (centred, inner, others))
-    sums = _summed_ssim(ours, our_moments, theirs, Constants())
-    return torch.from_numpy(sums[:, : len(others)]) / (3 * WINDOWS**2)
+    sums = torch.zeros(len(images), len(others))
+    for centre in CENTRES:
+        (x, ours), (y, theirs) = _window(images, *centre), _window(others, *centre)
+        products = (x * WEIGHTS) @ y.T
+        _add_ssim(sums.numpy(), products.numpy(), ours, theirs, (C1, C2, MID_GREY))
+    return sums / len(CENTRES)
 
 
-@compiled
-def _summed_ssim(
-    images: ndarray, moments: ndarray, others: ndarray, constants: Constants
-) -> ndarray:
-    """Over all colours and windows. `images` and their means are less the mid grey."""
-    sums = np.zeros((len(images), len(others) + BLOCK), float32)
-    block = np.zeros((SIDE, SIDE, BLOCK), float32)
-    theirs = np.empty((2, WINDOWS, WINDOWS, BLOCK), float32)
-    across = np.empty(WINDOWS * COLUMN, float32)
-    for first in range(0, len(others), BLOCK):
-        for colour in range(3):
-            _read_block(others[first : first + BLOCK], colour, block, constants)
-            _find_moments(block, across, theirs, constants)
-            for image in range(len(images)):
-                _blur_across(images[image, colour], block, across, constants)
-                totals = sums[image, first : first + BLOCK]
-                _add_ssim(moments[image, colour], theirs, across, totals, constants)
-    return sums * float32(4)
-
-
-@compiled
-def _read_block(images: ndarray, colour: int, block: ndarray, constants: Constants) -> None:
-    for row in range(SIDE):
-        for i in range(len(images)):
-            for column in range(SIDE):
-                block[row, column, i] = float32(images[i, colour, row, column]) - constants.mid_grey
-
-
-@compiled
-def _find_moments(block: ndarray, across: ndarray, moments: ndarray, constants: Constants) -> None:
-    """Fills `moments` with the windows' means and their variances, column by column."""
-    for moment, values in enumerate((block, block * block)):
-        _blur_across(np.ones((SIDE, SIDE), float32), values, across, constants)
-        for column, row in np.ndindex(WINDOWS, WINDOWS):
-            for i in range(BLOCK):
-                first = column * COLUMN + row * BLOCK + i
-                moments[moment, column, row, i] = _mean(across, first, constants)
-    moments[1] -= moments[0] * moments[0]
-
-
-@compiled
-def _blur_across(plane: ndarray, block: ndarray, across: ndarray, constants: Constants) -> None:
-    """Blurs each row of `plane` times the block, and stores the result column by column."""
-    line = np.empty(SIDE * BLOCK, float32)
-    for row in range(SIDE):
-        for column in range(SIDE):
-            value = plane[row, column]
-            for i in range(BLOCK):
-                line[column * BLOCK + i] = value * block[row, column, i]
-        for column in range(WINDOWS):
-            for i in range(BLOCK):
-                mean = _mean(line, column * BLOCK + i, constants)
-                across[column * COLUMN + row * BLOCK + i] = mean
+def _window(images: Pixels, colour: int, row: int, column: int) -> tuple[Tensor, ndarray]:
+    """Returns each image's values there, less the mid grey, and their means and variances."""
+    square = images[:, colour, row - REACH : row + REACH + 1, column - REACH : column + REACH + 1]
+    values = square.float().flatten(1).sub_(float(MID_GREY))
+    means = values @ WEIGHTS
+    return values, torch.stack([means, values.square() @ WEIGHTS - means.square()]).numpy()
 
 
 @compiled
 def _add_ssim(
-    ours: ndarray, theirs: ndarray, across: ndarray, totals: ndarray, constants: Constants
+    sums: ndarray, products: ndarray, ours: ndarray, theirs: ndarray, constants: tuple[float32, ...]
 ) -> None:
-    """Finishes the blur of the products, and adds up a quarter of each window's SSIM."""
-    _, c1, c2, mid_grey = constants
-    for column in range(WINDOWS):
-        for row in range(WINDOWS):
-            x_mean, x_variance = ours[0, row, column], ours[1, row, column]
-            for i in range(BLOCK):
-                y_mean, y_variance = theirs[0, column, row, i], theirs[1, column, row, i]
-                product = _mean(across, column * COLUMN + row * BLOCK + i, constants)
-                covariance = product - x_mean * y_mean
-                x, y = x_mean + mid_grey, y_mean + mid_grey
-                shared = (x * y + c1 * HALF) * (covariance + c2 * HALF)
-                totals[i] += shared / ((x * x + y * y + c1) * (x_variance + y_variance + c2))
-
-
-@compiled
-def _mean(values: ndarray, first: int, constants: Constants) -> float32:
-    """Weighs one image's values from `first` on by the window's taps."""
-    taps, radius = constants.taps, len(constants.taps) // 2
-    mean: float32 = taps[radius] * values[uintp(first + radius * BLOCK)]
-    for tap in range(radius):
-        near, far = uintp(first + tap * BLOCK), uintp(first + (2 * radius - tap) * BLOCK)
-        mean += taps[tap] * (values[near] + values[far])
-    return mean
+    """Adds one window's SSIM to the sum of every pair."""
+    c1, c2, mid_grey = constants
+    for image in range(len(sums)):
+        x_mean, x_variance = ours[0, image], ours[1, image]
+        for other in range(sums.shape[1]):
+            y_mean, y_variance = theirs[0, other], theirs[1, other]
+            covariance = products[image, other] - x_mean * y_mean
+            x, y = x_mean + mid_grey, y_mean + mid_grey
+            shared = (float32(2) * x * y + c1) * (float32(2) * covariance + c2)
+            sums[image, other] += shared / ((x * x + y * y + c1) * (x_variance + y_variance + c2))
