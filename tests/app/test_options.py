@@ -64,7 +64,8 @@ def test_a_wrong_keyword_is_named_without_any_private_class(data):
         zqba.perturb(data[0], ssim=0.9)
 
 
-@pytest.mark.parametrize("keyword", ["min_jod", "min_ssim", "weight", "steps", "seed", "limit"])
+@pytest.mark.parametrize("keyword", ["min_jod", "min_ssim", "weight", "steps", "seed"])
 def test_text_in_the_place_of_a_number_is_refused_by_name(keyword, data):
-    with pytest.raises(zqba.InputError, match=f"{keyword} must be a number, not the text '1'"):
-        zqba.perturb(data[0], **{keyword: "1"})
+    for function in (zqba.perturb, zqba.Attacker):
+        with pytest.raises(zqba.InputError, match=f"{keyword} must be a number, not the text '1'"):
+            function(data[0], **{keyword: "1"})

@@ -3,9 +3,9 @@
 import inspect
 import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -35,14 +35,9 @@ def with_options[**Arguments, Options, Returned](
         @wraps(function)
         def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
             given = signature.bind(*args, **kwargs).arguments
-            # NumPy's scalars overflow where Python's do not, and cannot be stored as JSON.
-            plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
-            for name, value in plain.items():
-                if isinstance(value, str) and signature.parameters[name].annotation in NUMBER_TYPES:
-                    raise InputError(f"{name} must be a number, not the text {value!r}.")
             try:
                 with torch_settings():
-                    return function(cast(Any, options_class)(**plain))
+                    return function(options_from(options_class, given))
             except InputError as error:
                 _name_keywords(error, options_class)
                 raise
@@ -55,6 +50,18 @@ def with_options[**Arguments, Options, Returned](
         return call
 
     return decorate
+
+
+def options_from[Options](
+    options_class: Callable[..., Options], given: Mapping[str, Any]
+) -> Options:
+    """Builds the options from a caller's arguments, and refuses text in the place of a number."""
+    for name, field in inspect.signature(options_class).parameters.items():
+        if isinstance(text := given.get(name), str) and field.annotation.__origin__ in NUMBER_TYPES:
+            raise InputError(f"{name} must be a number, not the text {text!r}.")
+    # NumPy's scalars overflow where Python's do not, and cannot be stored as JSON.
+    plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
+    return options_class(**plain)
 
 
 def _name_keywords(error: InputError, options_class: Any) -> None:

@@ -65,7 +65,7 @@ class _Descent:
     """The sum of the gradients so far, for images of one size that are steered alike."""
 
     def __init__(self, batch: Batch, config: AttackConfig, *, by_jod: bool) -> None:
-        self.pictures, self._file_size = batch.pictures, batch.size
+        self.pictures, self._size = batch.pictures, batch.size
         self._small = small = batch.at_scale(scale_of(config))
         self._projection = projection = Projection(config.budget, small.pixels, config.device)
         self._steering: Steering
@@ -76,12 +76,12 @@ class _Descent:
         else:
             self._steering = _ssim_steering(small, projection, config)
         self._sum = torch.zeros(small.pixels.shape, device=projection.device)
-        is_photo = min(batch.size) > LARGEST_THUMBNAIL
+        is_photo = min(batch.pictures[0].size) > LARGEST_THUMBNAIL
         self._transformers_lead = is_photo and config.criterion.has_chosen_classes
 
     def probe(self) -> Probe:
         inputs = self._projection.inputs(PROBE_SHARE * self._steering.change())
-        return Probe(inputs, self._file_size)
+        return Probe(inputs, self._size)
 
     def follow(self, gradient: Maps, surrogate: Surrogate, step: int) -> None:
         weight = TRANSFORMER_WEIGHT if self._transformers_lead and surrogate.has_attention else 1

@@ -62,7 +62,7 @@ def _confirmed_best(
 ) -> int:
     """Measures the candidates, which come best estimate first, until the rest are out of reach.
 
-    The errors seen so far set that reach, so poor estimates cost time and not correctness.
+    The errors seen so far set that reach, so the poorer the estimates, the more are measured.
     """
     maps, merits = np.empty(0, np.int64), np.empty(0)
     while len(more := np.fromiter(islice(candidates, SHORTLIST + len(maps) // 4), np.int64)):

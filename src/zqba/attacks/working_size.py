@@ -11,7 +11,7 @@ from zqba.attacks.config import AttackConfig
 from zqba.core.images import Size
 
 # Neighbouring aspect ratios differ by this factor, so 4:3 and 16:9 stay as they are, and no photo
-# is stretched by over 5%. The surrogates' random views zoom by more than that.
+# is stretched by much over 5%. The surrogates' random views zoom by more than that.
 ASPECT_STEP = (4 / 3) ** (1 / 3)
 
 
@@ -30,7 +30,7 @@ def stand_in_size(size: Size, config: AttackConfig) -> Size:
 
 def common_size(size: Size, short_side: int) -> Size:
     steps = round(math.log(max(size) / min(size), ASPECT_STEP))
-    long_side = round(short_side * ASPECT_STEP**steps)
+    long_side = int(short_side * ASPECT_STEP**steps + 1e-6)  # Down, as `scaled_size` rounds.
     return (short_side, long_side) if size[0] < size[1] else (long_side, short_side)
 
 

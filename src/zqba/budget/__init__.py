@@ -26,6 +26,7 @@ from zqba.budget.two_sizes import (
     usage_of,
 )
 from zqba.core import defaults
+from zqba.core.batching import LEAST_SHARE
 from zqba.core.images import Batch, Size, size_of
 from zqba.core.tensors import Floats, Maps, Pixels, Rows
 
@@ -101,7 +102,9 @@ class Budget:
     def fitting_device(self, size: Size, direction_device: torch.device) -> torch.device:
         """Returns where images of this size are fitted: beside their directions, if possible."""
         measured_there = all(isinstance(limit, MinSsim | MaxLinf) for limit in self.limits)
-        stays = measured_there and math.prod(size) <= MOST_DEVICE_PIXELS
+        # Threads divide smaller images so finely that the number of cores would decide.
+        least = LEAST_DEVICE_PIXELS // LEAST_SHARE
+        stays = measured_there and least <= math.prod(size) <= MOST_DEVICE_PIXELS
         return direction_device if stays else torch.device("cpu")
 
     def _search(

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from fractions import Fraction
+from itertools import pairwise
 from threading import Barrier, Lock
 
 import numpy as np
@@ -100,10 +101,13 @@ def groups_of[Item](
         by_key[key(item)].append(item)
     groups = []
     for same in by_key.values():
-        capacities = Counter(max(capacity(item), 1) for item in same)
-        count = math.ceil(sum(Fraction(number, most) for most, number in capacities.items()))
+        capacities = [max(capacity(item), 1) for item in same]
+        count = math.ceil(sum(Fraction(n, most) for most, n in Counter(capacities).items()))
         # Equal batches reuse each other's memory, and leave no slow small one at the end.
-        groups += [same[part[0] : part[-1] + 1] for part in np.array_split(range(len(same)), count)]
+        loads = 1 / np.array(capacities)
+        numbers = ((loads.cumsum() - loads / 2) / loads.sum() * count).astype(int)
+        starts = np.unique(numbers, return_index=True)[1]
+        groups += [same[start:stop] for start, stop in pairwise([*starts, len(same)])]
     return groups
 
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 from zqba.attacks import ATTACKS
@@ -13,7 +13,8 @@ from zqba.evaluation.adversary import Adversary
 from zqba.models.target import Target
 
 TRIAL_PHOTOS, TRIAL_THUMBNAILS = 4, 32
-TRIAL_SCALE_ON_ACCELERATOR = 16  # Fewer images would leave it idle, and overstate the time.
+# A GPU gets more, up to these limits. So few would leave it idle, and overstate the time.
+MOST_TRIAL_SCALE, MOST_TRIAL_PIXELS = 16, 2**24
 QUICK_LOOK = 100  # So many images give an accuracy to within 10 points.
 
 
@@ -40,11 +41,18 @@ def in_words(seconds: float) -> str:
     return f"{max(seconds, 2):.0f} seconds"
 
 
+def _trial_size(adversaries: Iterable[Adversary], side: int) -> int:
+    count = TRIAL_THUMBNAILS if side <= LARGEST_THUMBNAIL else TRIAL_PHOTOS
+    # Under a costly limit, the CPU's fit takes most of the time on any device.
+    if all(
+        each.config.device.type == "cpu" or each.config.budget.is_costly for each in adversaries
+    ):
+        return count
+    return max(count, min(MOST_TRIAL_SCALE * count, MOST_TRIAL_PIXELS // side**2))
+
+
 def _seconds_per_image(plan: Mapping[Adversary, Sequence[Target]], images: Images) -> float:
-    count = TRIAL_THUMBNAILS if usual_side(images) <= LARGEST_THUMBNAIL else TRIAL_PHOTOS
-    if any(adversary.config.device.type != "cpu" for adversary in plan):
-        count *= TRIAL_SCALE_ON_ACCELERATOR
-    pictures = list(readable_pictures(images.sample(count)))
+    pictures = list(readable_pictures(images.sample(_trial_size(plan, usual_side(images)))))
     if not pictures:
         return 0
 

@@ -99,7 +99,8 @@ class Harness:
         if any(adversary.attack.needs_queries for adversary in adversaries):
             return SHARDS_WITH_QUERIES
         # Not the targets' device, so that a cache serves a run on any target.
-        return max(shards_on(adversary.config.device) for adversary in adversaries)
+        sizes = (shards_on(adversary.config.device) for adversary in adversaries)
+        return max(sizes, key=lambda each: each.scale)
 
     def record(self, images: Images) -> dict[str, Any]:
         """Describes the targets and attacks, to tell whether a stopped run had the same ones.

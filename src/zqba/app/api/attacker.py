@@ -15,6 +15,7 @@ from torch.utils.data import get_worker_info
 from zqba.app.api.perturb import one_adversary
 from zqba.app.options import PerturbOptions
 from zqba.app.scope import resolve
+from zqba.app.signatures import options_from
 from zqba.attacks.banks.bank import Bank
 from zqba.core import seeds
 from zqba.core.errors import InputError, SetupWarning
@@ -57,7 +58,7 @@ class Attacker:
     def __init__(self, images: Any, **options: Any) -> None:
         if unusable := [name for name in FOR_WHOLE_SETS if options.get(name) is not None]:
             raise InputError(f"An Attacker changes every image that it gets. Drop {unusable[0]}=.")
-        given = PerturbOptions(images, **options)
+        given = options_from(PerturbOptions, {"images": images, **options})
         given = replace(given, attack=given.attack or "refined")
         with torch_settings():
             scope, config, _ = resolve(given)
