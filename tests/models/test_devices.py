@@ -115,7 +115,7 @@ def compare_on_the_stand_in(*arguments):
 def compare_mixed_sizes(surrogate):
     framed = zqba.Model(surrogate, zqba.Preprocessing(resize=64, crop=56))
     random = np.random.default_rng(0)
-    mixed = [textured(random, 90 + number, 122 + number) for number in range(6)]
+    mixed = [textured(random, 90 + number, 123 + number) for number in range(6)]
 
     def attacked(rasters, device):
         stand_in_device.operations.clear()
@@ -128,7 +128,7 @@ def compare_mixed_sizes(surrogate):
     for clean, ours, expected in zip(mixed, there, attacked(mixed, "cpu")[0], strict=True):
         assert lower_ssim(clean, ours) >= 0.95
         changes = [(each - clean.astype(float)).ravel() for each in (ours, expected)]
-        assert np.corrcoef(changes)[0, 1] > 0.5
+        assert np.corrcoef(changes)[0, 1] > 0.8
 
 
 def waits_in_refined(surrogate, rasters):

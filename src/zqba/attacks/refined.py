@@ -17,7 +17,7 @@ from zqba.attacks.learned import learned
 from zqba.attacks.steering import Steering
 from zqba.attacks.steering.by_jod import JodSteering
 from zqba.attacks.steering.by_ssim import SsimSteering
-from zqba.attacks.working_size import scale_of, stand_in_size
+from zqba.attacks.working_size import scale_of, stand_in, stand_in_size, without_padding
 from zqba.budget import Budget
 from zqba.budget.image_kinds import deliverable
 from zqba.budget.projection import Projection, unit
@@ -29,7 +29,6 @@ from zqba.core.images import (
     Batch,
     Picture,
     Size,
-    resize_raster,
     scaled_size,
     size_of,
     stack,
@@ -58,7 +57,7 @@ def refined(pictures: Sequence[Picture], config: AttackConfig) -> list[Maps]:
         _take_steps(descents, config)
         for descent in descents:
             directions.update(zip(descent.pictures, descent.directions, strict=True))
-    return [directions[picture] for picture in pictures]
+    return [without_padding(directions[picture], picture.size) for picture in pictures]
 
 
 class _Descent:
@@ -116,14 +115,14 @@ def _sharing_passes(pictures: Sequence[Picture], config: AttackConfig) -> list[l
         small = scaled_size(picture.size, min(scale_of(config), *picture.size))
         return attack_capacity(small, config.device)
 
-    by_size = sorted(pictures, key=lambda picture: stand_in_size(picture.size, config))
+    by_size = sorted(pictures, key=lambda picture: stand_in_size(picture, config))
     return groups_of(by_size, framed, capacity)
 
 
 def _batches(pictures: Sequence[Picture], config: AttackConfig) -> Iterator[Batch]:
-    for same in groups_of(pictures, lambda picture: stand_in_size(picture.size, config)):
-        resize = partial(resize_raster, size=stand_in_size(same[0].size, config))
-        yield Batch(same, stack(map_rasters(resize, [picture.raster for picture in same])))
+    for same in groups_of(pictures, lambda picture: stand_in_size(picture, config)):
+        copy_of = partial(stand_in, size=stand_in_size(same[0], config))
+        yield Batch(same, stack(map_rasters(copy_of, [picture.raster for picture in same])))
 
 
 def _start(batch: Batch, config: AttackConfig) -> list[_Descent]:
