@@ -142,14 +142,12 @@ def _distribute(
     workers = int(ray.cluster_resources().get("GPU" if on_gpus else "CPU", 0))
     unstarted = map(start, shards)
     started = deque(islice(unstarted, 2 * workers + 2))
-    try:
-        for shard in shards:
-            yield from _await(ray, started[0], partial(start, shard), job, shard)
-            started.popleft()
-            started.extend(islice(unstarted, 1))
-    finally:
-        for task in started:
-            ray.cancel(task)
+    # After an error, these few shards are left to end. If `ray.cancel` meets a task that has just
+    # finished, Ray may abort this whole process.
+    for shard in shards:
+        yield from _await(ray, started[0], partial(start, shard), job, shard)
+        started.popleft()
+        started.extend(islice(unstarted, 1))
 
 
 def _await(ray: Any, task: Any, restart: Callable[[], Any], job: Job, shard: range) -> Any:
