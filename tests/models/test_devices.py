@@ -12,7 +12,6 @@ from scipy.ndimage import gaussian_filter
 from support import largest_change, lower_ssim, textured
 
 import zqba
-import zqba.budget
 from zqba.budget import Budget, Proposal
 from zqba.budget.ssim import ssim
 from zqba.core.images import (
@@ -27,7 +26,11 @@ from zqba.core.images import (
 )
 from zqba.core.samples import Samples
 
+# These images are so small that they would otherwise be fitted on the CPU.
+always_fitting_on_the_device = patch("zqba.budget.LEAST_DEVICE_PIXELS", 0)
 
+
+@always_fitting_on_the_device
 def compare_with_the_cpu(device, surrogate, target, rasters, labels):
     def outcomes(device):
         options = {"labels": labels, "device": device, "precision": "fp32", "progress": False}
@@ -63,7 +66,7 @@ def fitting_job(size, scale, smoothness=0):
     return Batch(pictures, stack(picture.raster for picture in pictures)), direction
 
 
-@patch("zqba.budget.LEAST_DEVICE_PIXELS", 0)
+@always_fitting_on_the_device
 def compare_fits(device):
     for job in [((32, 32), 32), ((50, 70), 32), ((150, 200), 96, 4), ((150, 40), 20)]:
         batch, direction = fitting_job(*job)
@@ -100,14 +103,14 @@ def compare_on_the_stand_in(*arguments):
     compare_with_the_cpu(stand_in_device.NAME, *arguments)
     surrogate, _, rasters, _ = arguments
     compare_mixed_sizes(surrogate)
-    zqba.budget.LEAST_DEVICE_PIXELS = 0
     few, many = (waits_in_refined(surrogate, rasters[:count]) for count in (3, 12))
     assert 0 < many <= few + 2  # The fit may need another try for one of them.
 
     compare_fits(stand_in_device.NAME)
     batch, direction = fitting_job((150, 200), 96, 4)
     stand_in_device.waits.clear()
-    Budget().fit(batch, Proposal(direction.to(stand_in_device.NAME)))
+    with always_fitting_on_the_device:
+        Budget().fit(batch, Proposal(direction.to(stand_in_device.NAME)))
     *searching, finished = stand_in_device.waits
     assert (max(searching), finished) == (len(direction), batch.pixels.numel())
 
@@ -131,6 +134,7 @@ def compare_mixed_sizes(surrogate):
         assert np.corrcoef(changes)[0, 1] > 0.8
 
 
+@always_fitting_on_the_device
 def waits_in_refined(surrogate, rasters):
     stand_in_device.waits.clear()
     zqba.perturb(rasters, surrogate=surrogate, steps=2, device=stand_in_device.NAME, progress=False)
