@@ -8,10 +8,11 @@ from scipy.stats import pearsonr
 from support import grainy_rasters, skimage_ssim, textured
 
 import zqba
-from zqba.attacks.banks.similarity import EXACT, SIMILARITIES
+from zqba.attacks.banks.similarity import SIMILARITIES
 from zqba.attacks.config import AttackConfig
 from zqba.attacks.selection import select_maps
 from zqba.budget import Budget
+from zqba.budget.ssim import inner_ssim
 from zqba.budget.ssim.pairwise import estimated_ssim
 from zqba.core.images import Batch, Label, Picture, stack
 
@@ -29,9 +30,9 @@ def test_all_pairs_equal_the_reference(metric):
     pixels = stack(rasters)
     expected = [[REFERENCES[metric](a, b) for b in rasters[1:]] for a in rasters[:4]]
     found = SIMILARITIES[metric](pixels[:4], pixels[1:]).numpy()
-    if metric in EXACT:
+    if metric == "ssim":
         assert found == pytest.approx(np.array(expected), abs=0.05)
-        found = np.array([EXACT[metric](pixels[[row] * 5], pixels[1:]) for row in range(4)])
+        found = np.array([inner_ssim(pixels[[row] * 5], pixels[1:]) for row in range(4)])
     assert found == pytest.approx(np.array(expected), abs=1e-4)
 
 
@@ -54,7 +55,7 @@ def test_the_choice_by_ssim_is_that_of_measuring_every_pair(smoothness, end, sig
     )
     batch = Batch([Picture("", labels[1], raster) for raster in images], stack(images))
     allowed = sources[:1000:2]  # Of the other class. Of two equal sources, the first wins.
-    merits = [sign * EXACT["ssim"](image.expand_as(allowed), allowed) for image in batch.pixels]
+    merits = [sign * inner_ssim(image.expand_as(allowed), allowed) for image in batch.pixels]
     chosen = select_maps(batch, AttackConfig(Budget(), bank=bank, select=f"{end}-similar-ssim"))
     assert chosen == [2 * row.argmax() for row in merits]
 

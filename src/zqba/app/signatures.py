@@ -4,8 +4,9 @@ import inspect
 import re
 import textwrap
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from functools import wraps
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -56,12 +57,18 @@ def options_from[Options](
     options_class: Callable[..., Options], given: Mapping[str, Any]
 ) -> Options:
     """Builds the options from a caller's arguments, and refuses text in the place of a number."""
-    for name, field in inspect.signature(options_class).parameters.items():
-        if isinstance(text := given.get(name), str) and field.annotation.__origin__ in NUMBER_TYPES:
+    for name, text in given.items():
+        if isinstance(text, str) and name in _numeric(options_class):
             raise InputError(f"{name} must be a number, not the text {text!r}.")
     # NumPy's scalars overflow where Python's do not, and cannot be stored as JSON.
     plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
     return options_class(**plain)
+
+
+def _numeric(options_class: Any) -> set[str]:
+    return {
+        field.name for field in fields(options_class) if get_args(field.type)[0] in NUMBER_TYPES
+    }
 
 
 def _name_keywords(error: InputError, options_class: Any) -> None:

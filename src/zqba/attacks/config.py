@@ -42,3 +42,8 @@ class AttackConfig:
     def device(self) -> torch.device:
         """That of the surrogates. An attack without any runs on the CPU."""
         return next((surrogate.device for surrogate in self.surrogates), torch.device("cpu"))
+
+    @property
+    def scale(self) -> int:
+        """The short side beyond which the surrogates see no more detail."""
+        return max(surrogate.scale for surrogate in self.surrogates)

@@ -17,7 +17,7 @@ from zqba.attacks.learned import learned
 from zqba.attacks.steering import Steering
 from zqba.attacks.steering.by_jod import JodSteering
 from zqba.attacks.steering.by_ssim import SsimSteering
-from zqba.attacks.working_size import scale_of, stand_in, stand_in_size, without_padding
+from zqba.attacks.working_size import stand_in, stand_in_size, without_padding
 from zqba.budget import Budget
 from zqba.budget.image_kinds import deliverable
 from zqba.budget.projection import Projection, unit
@@ -65,7 +65,7 @@ class _Descent:
 
     def __init__(self, batch: Batch, config: AttackConfig, *, by_jod: bool) -> None:
         self.pictures, self._size = batch.pictures, batch.size
-        self._small = small = batch.at_scale(scale_of(config))
+        self._small = small = batch.at_scale(config.scale)
         self._projection = projection = Projection(config.budget, small.pixels, config.device)
         self._steering: Steering
         if by_jod:
@@ -112,7 +112,7 @@ def _sharing_passes(pictures: Sequence[Picture], config: AttackConfig) -> list[l
         return tuple(s.model.preprocessing.framed_size(picture.size) for s in config.surrogates)
 
     def capacity(picture: Picture) -> int:
-        small = scaled_size(picture.size, min(scale_of(config), *picture.size))
+        small = scaled_size(picture.size, min(config.scale, *picture.size))
         return attack_capacity(small, config.device)
 
     by_size = sorted(pictures, key=lambda picture: stand_in_size(picture, config))

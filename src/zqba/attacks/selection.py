@@ -1,19 +1,19 @@
 """Which of a bank's maps an image gets: one of another class, and never the image's own."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import numpy as np
 import torch
 
 from zqba.attacks.banks.bank import Bank
-from zqba.attacks.banks.similarity import EXACT, SIMILARITIES, thumbnail
+from zqba.attacks.banks.similarity import SIMILARITIES, thumbnail
 from zqba.attacks.config import AttackConfig
+from zqba.budget.ssim import inner_ssim
 from zqba.core import seeds
 from zqba.core.errors import InputError
 from zqba.core.images import Batch, Picture, stack
-from zqba.core.tensors import Floats, Pixels, Rows
+from zqba.core.tensors import Pixels
 
 SOURCES_PER_COMPARISON = 2048
 SHORTLIST = 24  # The fewest estimates that are checked for an image.
@@ -34,18 +34,10 @@ def select_maps(batch: Batch, config: AttackConfig) -> list[int]:
     images = stack(thumbnail(picture.raster) for picture in batch.pictures)
     sources, sign = thumbnails.split(SOURCES_PER_COMPARISON), 1 if end == "most" else -1
     merits = sign * torch.cat([SIMILARITIES[metric](images, few) for few in sources], dim=1).numpy()
-
-    def exact_merits(image: Pixels, maps: Rows) -> Floats:
-        others = thumbnails.index_select(0, torch.from_numpy(maps))
-        return sign * EXACT[metric](image.expand_as(others), others)
-
-    def best_for(picture: Picture, image: Pixels, row: np.ndarray) -> int:
-        if metric not in EXACT:
-            return next(_others(bank, picture, _ranking(row)))
-        candidates = _others(bank, picture, map(int, np.argsort(-row)))
-        return _confirmed_best(candidates, row, partial(exact_merits, image))
-
-    return list(map(best_for, batch.pictures, images.split(1), merits, strict=True))
+    rows = zip(batch.pictures, images, merits, strict=True)
+    if metric == "ssim":
+        return [_best_by_ssim(bank, picture, image, row, sign) for picture, image, row in rows]
+    return [next(_others(bank, picture, _ranking(row))) for picture, _, row in rows]
 
 
 def random_other_map(bank: Bank, picture: Picture, seed: int) -> int:
@@ -57,16 +49,20 @@ def _ranking(merits: np.ndarray) -> Iterator[int]:
     yield from np.argsort(-merits, kind="stable").tolist()
 
 
-def _confirmed_best(
-    candidates: Iterator[int], estimates: np.ndarray, exact: Callable[[Rows], Floats]
+def _best_by_ssim(
+    bank: Bank, picture: Picture, image: Pixels, estimates: np.ndarray, sign: int
 ) -> int:
-    """Measures the candidates, which come best estimate first, until the rest are out of reach.
+    """Measures the maps, best estimate first, until the rest are out of reach.
 
     The errors seen so far set that reach, so the poorer the estimates, the more are measured.
     """
+    assert bank.thumbnails is not None
+    candidates = _others(bank, picture, map(int, np.argsort(-estimates)))
     maps, merits = np.empty(0, np.int64), np.empty(0)
     while len(more := np.fromiter(islice(candidates, SHORTLIST + len(maps) // 4), np.int64)):
-        maps, merits = np.append(maps, more), np.append(merits, exact(more))
+        sources = bank.thumbnails.index_select(0, torch.from_numpy(more))
+        measured = sign * inner_ssim(image.expand_as(sources), sources)
+        maps, merits = np.append(maps, more), np.append(merits, measured)
         typical_error = np.sqrt(np.square(merits - estimates[maps]).mean())
         if estimates[maps[-1]] + MARGIN * typical_error < merits.max():
             break

@@ -18,19 +18,13 @@ from zqba.core.tensors import Maps, Raster
 ASPECT_STEP = (4 / 3) ** (1 / 4)
 
 
-def scale_of(config: AttackConfig) -> int:
-    """Returns the short side beyond which the surrogates see no more detail."""
-    return max(surrogate.scale for surrogate in config.surrogates)
-
-
 def stand_in_size(picture: Picture, config: AttackConfig) -> Size:
     """Returns the size of a copy that can take the photo's place, or else the photo's own."""
     is_opaque = picture.samples is None or picture.samples.opacity is None
-    scale = scale_of(config)
-    is_suited = is_opaque and min(picture.size) >= scale
+    is_suited = is_opaque and min(picture.size) >= config.scale
     if config.device.type == "cpu" or not is_suited or _needs_own_size(config):
         return picture.size
-    return common_size(picture.size, scale)
+    return common_size(picture.size, config.scale)
 
 
 def common_size(size: Size, short_side: int) -> Size:

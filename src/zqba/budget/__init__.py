@@ -91,21 +91,21 @@ class Budget:
         """
         if (shape := proposal.direction.shape)[:2] != batch.pixels.shape[:2]:
             raise ValueError(f"A direction shaped {shape} does not fit {batch.pixels.shape}")
-        device = self.fitting_device(batch.size, proposal.direction.device)
-        if device.type == "cpu" or batch.pixels[:, 0].numel() < LEAST_DEVICE_PIXELS:
+        device = self.fitting_device(len(batch.pixels), batch.size, proposal.direction.device)
+        if device.type == "cpu":
             on_cpu = replace(proposal, direction=proposal.direction.cpu())
             return self._search(Perturbation, guess, batch, on_cpu)
         with _using_device:
             pixels, strength = self._search(DevicePerturbation, guess, batch, proposal)
             return pixels.contiguous(memory_format=torch.channels_last).cpu(), strength
 
-    def fitting_device(self, size: Size, direction_device: torch.device) -> torch.device:
-        """Returns where images of this size are fitted: beside their directions, if possible."""
+    def fitting_device(self, count: int, size: Size, directions: torch.device) -> torch.device:
+        """Returns where so many images of one size are fitted: beside their directions, or here."""
         measured_there = all(isinstance(limit, MinSsim | MaxLinf) for limit in self.limits)
-        # Threads divide smaller images so finely that the number of cores would decide.
-        least = LEAST_DEVICE_PIXELS // LEAST_SHARE
-        stays = measured_there and least <= math.prod(size) <= MOST_DEVICE_PIXELS
-        return direction_device if stays else torch.device("cpu")
+        # Threads divide the images among them. Past a thread's least share, the cores would decide.
+        pays = min(count, LEAST_SHARE) * math.prod(size) >= LEAST_DEVICE_PIXELS
+        stays = measured_there and pays and math.prod(size) <= MOST_DEVICE_PIXELS
+        return directions if stays else torch.device("cpu")
 
     def _search(
         self, kind: type[Plain], guess: Floats | float, batch: Batch, proposal: Proposal

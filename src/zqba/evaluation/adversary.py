@@ -58,7 +58,7 @@ class Adversary:
             return Proposal(channels_last.movedim(-1, 1)), 0
 
         def capacity(size: Size) -> int:
-            device = self.config.budget.fitting_device(size, self.config.device)
+            device = self.config.budget.fitting_device(len(pictures), size, self.config.device)
             return attack_capacity(size, device)
 
         return self._in_batches(pictures, everything, proposal, capacity)

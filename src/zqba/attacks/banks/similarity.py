@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from zqba.budget.ssim import MID_GREY, inner_ssim
+from zqba.budget.ssim import MID_GREY
 from zqba.budget.ssim.pairwise import estimated_ssim
 from zqba.core.images import resize_raster
-from zqba.core.tensors import IMAGE_AXES, Floats, Pixels, Raster
+from zqba.core.tensors import IMAGE_AXES, Pixels, Raster
 
 Similarity = Callable[[Pixels, Pixels], Tensor]  # From N and M thumbnails to (N, M).
 
@@ -52,5 +52,3 @@ SIMILARITIES: dict[str, Similarity] = {
     "ssim": estimated_ssim,
     "pearson": pearson,
 }
-# For each of those that only estimates: the exact measure, of images that are paired one to one.
-EXACT: dict[str, Callable[[Pixels, Pixels], Floats]] = {"ssim": inner_ssim}
