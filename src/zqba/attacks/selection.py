@@ -16,6 +16,7 @@ from zqba.core.images import Batch, Picture, stack
 from zqba.core.tensors import Pixels
 
 SOURCES_PER_COMPARISON = 2048
+LEADERS = 256  # The maps that are ranked first.
 SHORTLIST = 24  # The fewest estimates that are checked for an image.
 MARGIN = 4  # A map is ruled out if its estimate is so many typical errors short of the best.
 
@@ -45,8 +46,11 @@ def random_other_map(bank: Bank, picture: Picture, seed: int) -> int:
 
 
 def _ranking(merits: np.ndarray) -> Iterator[int]:
-    yield int(merits.argmax())  # It usually does, which saves the sorting.
-    yield from np.argsort(-merits, kind="stable").tolist()
+    """Yields the maps, best first. The leaders usually do, which saves sorting the rest."""
+    cut = max(len(merits) - LEADERS, 0)
+    is_leader = merits >= np.partition(merits, cut)[cut]
+    for maps in map(np.flatnonzero, (is_leader, ~is_leader)):
+        yield from maps[np.argsort(-merits[maps], kind="stable")].tolist()
 
 
 def _best_by_ssim(
@@ -57,7 +61,7 @@ def _best_by_ssim(
     The errors seen so far set that reach, so the poorer the estimates, the more are measured.
     """
     assert bank.thumbnails is not None
-    candidates = _others(bank, picture, map(int, np.argsort(-estimates)))
+    candidates = _others(bank, picture, _ranking(estimates))
     maps, merits = np.empty(0, np.int64), np.empty(0)
     while len(more := np.fromiter(islice(candidates, SHORTLIST + len(maps) // 4), np.int64)):
         sources = bank.thumbnails.index_select(0, torch.from_numpy(more))

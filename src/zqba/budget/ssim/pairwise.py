@@ -30,19 +30,25 @@ def estimated_ssim(images: Pixels, others: Pixels) -> Tensor:
     if not images.shape[1:] == others.shape[1:] == (3, SIDE, SIDE):
         raise ValueError(f"Cannot compare images shaped {images.shape} and {others.shape}")
     sums = torch.zeros(len(images), len(others))
+    images, others = _images_last(images), _images_last(others)
     for centre in CENTRES:
         (x, ours), (y, theirs) = _window(images, *centre), _window(others, *centre)
-        products = (x * WEIGHTS) @ y.T
+        products = (x.T * WEIGHTS) @ y
         _add_ssim(sums.numpy(), products.numpy(), ours, theirs, (C1, C2, MID_GREY))
     return sums / len(CENTRES)
 
 
-def _window(images: Pixels, colour: int, row: int, column: int) -> tuple[Tensor, ndarray]:
-    """Returns each image's values there, less the mid grey, and their means and variances."""
-    square = images[:, colour, row - REACH : row + REACH + 1, column - REACH : column + REACH + 1]
-    values = square.float().flatten(1).sub_(float(MID_GREY))
-    means = values @ WEIGHTS
-    return values, torch.stack([means, values.square() @ WEIGHTS - means.square()]).numpy()
+def _images_last(images: Pixels) -> Tensor:
+    """A window is then a few long runs of memory. torch is quickest at transposing a matrix."""
+    return images.flatten(1).T.contiguous().view(3, SIDE, SIDE, -1)
+
+
+def _window(planes: Tensor, colour: int, row: int, column: int) -> tuple[Tensor, ndarray]:
+    """Returns a column of values for each image, less the mid grey, and its mean and variance."""
+    square = planes[colour, row - REACH : row + REACH + 1, column - REACH : column + REACH + 1]
+    values = square.float().flatten(0, 1).sub_(float(MID_GREY))
+    means = WEIGHTS @ values
+    return values, torch.stack([means, WEIGHTS @ values.square() - means.square()]).numpy()
 
 
 @compiled
