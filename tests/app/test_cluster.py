@@ -118,14 +118,6 @@ def test_where_there_is_a_gpu_one_lasting_worker_takes_it(cluster, run_command):
     assert len(Path("loads").read_text().split()) == 2  # Here, and there.
 
 
-def test_a_run_is_the_same_though_a_worker_is_killed(cluster, run_command):
-    run_command(f"{EVALUATE} -o here", 3)
-    Path("kill a worker").touch()
-    run_command(f"{EVALUATE} -o there --ray {cluster.address}", 3)
-    assert not Path("kill a worker").exists()
-    assert contents("there") == contents("here")
-
-
 def test_workers_aim_at_the_same_class(cluster, run_command):
     command = EVALUATE.replace("--no-labels", "--no-checks --from 0 --toward 2")
     run_command(f"{command} -o here")
@@ -145,13 +137,6 @@ def test_workers_use_the_surrogates_that_were_fitted_here_and_keep_the_jod_floor
     manifest = json.loads(Path("there/manifest.json").read_text())
     assert [s["fit"]["method"] for s in manifest["attack"]["surrogates"]] == ["head"]
     assert all(9.9 <= image["jod"] < 10 for image in manifest["images"])
-
-
-def test_a_shard_that_always_kills_its_worker_is_given_up_and_named(cluster, run_command):
-    PIL.Image.new("RGB", (24, 24), "white").save("images/2/white.png")
-    command = "evaluate images --target cluster_models.py:build --attack noise --no-labels -o run"
-    message = run_command(f"{command} --ray {cluster.address}", 2).stderr
-    assert "died 4 times on the shard from 2/047.png to 2/white.png" in message
 
 
 def test_a_stopped_local_job_goes_on_there(cluster, run_command, fill_disk_at_third_chunk):
@@ -206,6 +191,15 @@ def test_a_port_where_nothing_listens_is_refused(cluster, run_command):
         assert "Cannot join" in run_command(command, 2).stderr
 
 
+# The tests that lose workers come last, since a new one takes many seconds to start.
+def test_a_run_is_the_same_though_a_worker_is_killed(cluster, run_command):
+    run_command(f"{EVALUATE} -o here", 3)
+    Path("kill a worker").touch()
+    run_command(f"{EVALUATE} -o there --ray {cluster.address}", 3)
+    assert not Path("kill a worker").exists()
+    assert contents("there") == contents("here")
+
+
 def test_a_run_is_the_same_though_a_node_is_lost_for_good(cluster, run_command):
     def remove_the_stalled_node():
         deadline = time.monotonic() + 120
@@ -221,6 +215,13 @@ def test_a_run_is_the_same_though_a_node_is_lost_for_good(cluster, run_command):
         run_command(f"{EVALUATE} -o there --ray {cluster.address}", 3)
     removal.result()
     assert contents("there") == contents("here")
+
+
+def test_a_shard_that_always_kills_its_worker_is_given_up_and_named(cluster, run_command):
+    PIL.Image.new("RGB", (24, 24), "white").save("images/2/white.png")
+    command = "evaluate images --target cluster_models.py:build --attack noise --no-labels -o run"
+    message = run_command(f"{command} --ray {cluster.address}", 2).stderr
+    assert "died 4 times on the shard from 2/047.png to 2/white.png" in message
 
 
 @pytest.mark.parametrize(
