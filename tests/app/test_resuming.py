@@ -124,6 +124,12 @@ def test_a_change_is_named_and_nothing_is_mixed(stopped, project, change):
     assert contents("run") == contents("unbroken")
 
 
+def test_work_from_another_kind_of_default_device_is_not_mixed_in(stopped, monkeypatch):
+    monkeypatch.setattr("zqba.app.jobs.choose_device", lambda _: torch.device("cuda"))
+    with pytest.warns(zqba.SetupWarning, match="Starting afresh.*device"):
+        stopped()
+
+
 def test_an_image_whose_pixels_changed_is_done_again(stopped, data):
     PIL.Image.fromarray(data[0][2]).save("images/1/001.png")
     stopped()

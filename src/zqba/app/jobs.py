@@ -22,6 +22,7 @@ from zqba.core.storage.privacy import shareable
 from zqba.core.storage.tensor_files import TensorFormat
 from zqba.data import Images
 from zqba.data.streaming import ShardSizes, Stream
+from zqba.models.runtime import choose_device
 
 # They say where results go or are made, not what they are.
 UNRECORDED = "output", "progress", "ray", "cache"
@@ -57,7 +58,8 @@ def open_journal(
     for entry in images.entries:
         listing.update(json.dumps([entry.id, str(entry.label)]).encode())
     job = {**recorded(options), "images": listing.hexdigest(), "versions": versions(), **records}
-    return Journal.of_job(output.workspace, job)
+    # The default device depends on the machine, and each kind gives slightly different results.
+    return Journal.of_job(output.workspace, job | {"device": choose_device(options.device).type})
 
 
 def open_stream(

@@ -50,11 +50,11 @@ def perturb(options: PerturbOptions) -> Perturbed:
         if options.progress and not options.ray:
             announce_duration({adversary: []}, images)
 
+        sizes = shards_on(adversary.config.device)
+        if not adversary.attack.needs_surrogates:  # Then no GPU would be of any use.
+            sizes, options = SHARDS_WITHOUT_MODEL, replace(options, device=options.device or "cpu")
         record = adversary.record() if output else {}
         journal = open_journal(options, images, output, attacks=record, fitted_to=surrogates.digest)
-        sizes = shards_on(adversary.config.device)
-        if not adversary.attack.needs_surrogates:  # Then a cluster's GPUs would be of no use.
-            sizes, options = SHARDS_WITHOUT_MODEL, replace(options, device=options.device or "cpu")
         rebuild = partial(_rebuild, for_worker, for_setup, surrogates)
         stream = open_stream(options, images, "Perturbing", journal, sizes, rebuild)
         if output:
