@@ -1,3 +1,4 @@
+import copy
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
@@ -9,7 +10,8 @@ import pytest
 import stand_in_device
 import torch
 from scipy.ndimage import gaussian_filter
-from support import largest_change, lower_ssim, textured
+from support import grainy_rasters, largest_change, lower_ssim, textured
+from torch.nn.functional import scaled_dot_product_attention
 
 import zqba
 from zqba.budget import Budget, Proposal
@@ -103,16 +105,22 @@ def compare_on_the_stand_in(*arguments):
     compare_with_the_cpu(stand_in_device.NAME, *arguments)
     surrogate, _, rasters, _ = arguments
     compare_mixed_sizes(surrogate)
+    compare_beside_a_thumbnail(surrogate)
     few, many = (waits_in_refined(surrogate, rasters[:count]) for count in (3, 12))
     assert 0 < many <= few + 2  # The fit may need another try for one of them.
 
     compare_fits(stand_in_device.NAME)
-    batch, direction = fitting_job((150, 200), 96, 4)
+    wide, tall = fitting_job((150, 200), 96, 4), fitting_job((150, 40), 20)
+    *searching, finished = waits_in_fit(*wide)
+    assert (max(searching), finished) == (len(wide[1]), wide[0].pixels.numel())
+    assert waits_in_fit(*tall) == [tall[1].numel()]
+
+
+@always_fitting_on_the_device
+def waits_in_fit(batch, direction):
     stand_in_device.waits.clear()
-    with always_fitting_on_the_device:
-        Budget().fit(batch, Proposal(direction.to(stand_in_device.NAME)))
-    *searching, finished = stand_in_device.waits
-    assert (max(searching), finished) == (len(direction), batch.pixels.numel())
+    Budget().fit(batch, Proposal(direction.to(stand_in_device.NAME)))
+    return stand_in_device.waits
 
 
 def compare_mixed_sizes(surrogate):
@@ -132,6 +140,26 @@ def compare_mixed_sizes(surrogate):
         assert lower_ssim(clean, ours) >= 0.95
         changes = [(each - clean.astype(float)).ravel() for each in (ours, expected)]
         assert np.corrcoef(changes)[0, 1] > 0.8
+
+
+def compare_beside_a_thumbnail(surrogate):
+    """Transformers get more say on photos alone, though a thumbnail may be padded to one shape."""
+    transformer = copy.deepcopy(surrogate)
+    transformer.register_forward_hook(with_attention)
+    framing = zqba.Preprocessing(resize=(32, 32))
+    rasters, labels = grainy_rasters(12, seed=0, size=(64, 64))
+    options = {"labels": labels, "toward": 1, "steps": 2, "progress": False}
+    options["surrogate"] = [zqba.Model(each, framing) for each in (surrogate, transformer)]
+    attacked = []
+    for side in (40, 64):
+        images = [rasters[0][:side, :side], *rasters[1:]]
+        attacked.append(zqba.perturb(images, device=stand_in_device.NAME, **options).images[-1])
+    assert (attacked[0].pixels != attacked[1].pixels).mean() < 0.01
+
+
+def with_attention(_network, _inputs, scores):
+    tokens = scores[:, None, :, None]
+    return scores + 0.1 * scaled_dot_product_attention(tokens, tokens, tokens)[:, 0, :, 0]
 
 
 @always_fitting_on_the_device

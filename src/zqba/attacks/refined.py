@@ -75,8 +75,9 @@ class _Descent:
         else:
             self._steering = _ssim_steering(small, projection, config)
         self._sum = torch.zeros(small.pixels.shape, device=projection.device)
-        is_photo = min(batch.pictures[0].size) > LARGEST_THUMBNAIL
-        self._transformers_lead = is_photo and config.criterion.has_chosen_classes
+        self._transformers_lead = (
+            _is_photo(batch.pictures[0]) and config.criterion.has_chosen_classes
+        )
 
     def probe(self) -> Probe:
         inputs = self._projection.inputs(PROBE_SHARE * self._steering.change())
@@ -120,9 +121,13 @@ def _sharing_passes(pictures: Sequence[Picture], config: AttackConfig) -> list[l
 
 
 def _batches(pictures: Sequence[Picture], config: AttackConfig) -> Iterator[Batch]:
-    for same in groups_of(pictures, lambda picture: stand_in_size(picture, config)):
+    for same in groups_of(pictures, lambda each: (stand_in_size(each, config), _is_photo(each))):
         copy_of = partial(stand_in, size=stand_in_size(same[0], config))
         yield Batch(same, stack(map_rasters(copy_of, [picture.raster for picture in same])))
+
+
+def _is_photo(picture: Picture) -> bool:
+    return min(picture.size) > LARGEST_THUMBNAIL
 
 
 def _start(batch: Batch, config: AttackConfig) -> list[_Descent]:

@@ -28,6 +28,7 @@ from zqba.budget.two_sizes import (
 from zqba.core import defaults
 from zqba.core.batching import LEAST_SHARE
 from zqba.core.images import Batch, Size, size_of
+from zqba.core.resampling import TALLEST_ASPECT
 from zqba.core.tensors import Floats, Maps, Pixels, Rows
 
 # Strong enough to drive all but a negligible part of any proposal to the clip.
@@ -104,7 +105,9 @@ class Budget:
         measured_there = all(isinstance(limit, MinSsim | MaxLinf) for limit in self.limits)
         # Threads divide the images among them. Past a thread's least share, the cores would decide.
         pays = min(count, LEAST_SHARE) * math.prod(size) >= LEAST_DEVICE_PIXELS
-        stays = measured_there and pays and math.prod(size) <= MOST_DEVICE_PIXELS
+        # Only Pillow can shrink a tall image, so it would come back for each try.
+        suits = math.prod(size) <= MOST_DEVICE_PIXELS and size[0] <= TALLEST_ASPECT * size[1]
+        stays = measured_there and pays and suits
         return directions if stays else torch.device("cpu")
 
     def _search(

@@ -17,6 +17,7 @@ from torch import Tensor
 from zqba.core.jit import compiled
 
 FRACTION_BITS = 22  # Pillow weighs 8-bit values in fixed point.
+TALLEST_ASPECT = 2  # Of the images that every version of Pillow shrinks in the same way.
 STRIP = 32  # Rows that are turned on their side at once, and then stay in the cache.
 
 
@@ -25,7 +26,7 @@ def goes_across_first(size: tuple[int, int], new_size: tuple[int, int]) -> bool:
 
     The order matters, because each pass rounds to 8 bits.
     """
-    return size[0] - new_size[0] <= 2 * (size[1] - new_size[1])
+    return size[0] - new_size[0] <= TALLEST_ASPECT * (size[1] - new_size[1])
 
 
 def with_width(image: ndarray, width: int) -> ndarray:
