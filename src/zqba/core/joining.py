@@ -9,10 +9,20 @@ import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from zqba.core.resuming import Arrays, Journal
+
+
+class _Place(NamedTuple):
+    """Where an array went."""
+
+    layout: int
+    start: int
+    length: int
+    checksum: int
 
 
 class Joiner:
@@ -42,8 +52,8 @@ class Joiner:
                         raise OSError(f"Finished work vanished from {path.parent}")
                     # The piece shrinks first, so a kill just here costs this one piece.
                     piece.pop(name, None)
-                    note = np.array([layout, file.tell(), len(values), zlib.crc32(values)])
-                    self._journal.store(key, piece | {f"{name}/moved": note})
+                    place = _Place(layout, file.tell(), len(values), zlib.crc32(values))
+                    self._journal.store(key, piece | {f"{name}/moved": np.array(place)})
                     file.write(values)
                     file.flush()
         return path
@@ -56,10 +66,10 @@ class Joiner:
         if name in piece:
             return piece[name].tobytes()
         with suppress(KeyError, FileNotFoundError):
-            layout, start, length, checksum = piece[f"{name}/moved"].tolist()
-            with self._path(layout).open("rb") as file:
-                file.seek(start)
-                if zlib.crc32(values := file.read(length)) == checksum:
+            place = _Place(*piece[f"{name}/moved"].tolist())
+            with self._path(place.layout).open("rb") as file:
+                file.seek(place.start)
+                if zlib.crc32(values := file.read(place.length)) == place.checksum:
                     return values
         return None
 
