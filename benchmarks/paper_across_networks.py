@@ -1,4 +1,4 @@
-"""Tables 1 and 2 of the paper on CIFAR-10 alone, with the claims about them. See docs/paper.md."""
+"""Tables 1 and 2 of the paper on CIFAR alone, with the claims about them. See docs/paper.md."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -13,12 +13,17 @@ from zqba.app.paper.tables import across_networks, clean_accuracy
 from zqba.app.paper.trials import Trial
 from zqba.models.runtime import torch_settings
 
-EPOCHS = {"mobilenetv2": 12, "efficientnet-b2": 6, "resnet18": 2, "resnet50": 1}
-PROFILE = replace(
-    PROFILES["cpu"],
-    epochs={("cifar10", network): epochs for network, epochs in EPOCHS.items()},
-    pretrained=("efficientnet-b2", "resnet18", "resnet50"),
-)
+EPOCHS = {
+    ("cifar10", "mobilenetv2"): 12,
+    ("cifar10", "efficientnet-b2"): 6,
+    ("cifar10", "resnet18"): 2,
+    ("cifar10", "resnet50"): 1,
+    ("cifar100", "mobilenetv2"): 12,
+    ("cifar100", "efficientnet-b2"): 4,
+    ("cifar100", "resnet18"): 2,
+}
+PRETRAINED = "efficientnet-b2", "resnet18", "resnet50"
+PROFILE = replace(PROFILES["cpu"], epochs=EPOCHS, pretrained=PRETRAINED)
 
 
 class OnlyTable2(Reproduction):
@@ -30,7 +35,7 @@ class OnlyTable2(Reproduction):
 
 @torch_settings()
 def main(folder: Path, data: Path) -> None:
-    """Writes the tables to FOLDER, which also keeps each finished step. DATA holds CIFAR-10."""
+    """Writes the tables to FOLDER, which also keeps each finished step. DATA holds both sets."""
     reproduction = OnlyTable2(PROFILE, folder, data, seed=0, device=None)
     for make in (clean_accuracy, across_networks, claims):
         write_table(make(reproduction), PROFILE, folder)
