@@ -12,7 +12,6 @@ import zqba
 from zqba.app.api import demo
 from zqba.attacks import ATTACKS
 from zqba.core import defaults
-from zqba.training import surrogates
 
 EVALUATE = "evaluate images --target models.py:target --bank bank.safetensors -o run"
 
@@ -90,10 +89,7 @@ def test_a_fault_of_ours_is_status_four(project, run_command, monkeypatch):
     assert "Traceback" in run_command(EVALUATE, status=4).stderr
 
 
-def test_a_second_process_writes_the_same_bytes(project, run_command, monkeypatch):
-    monkeypatch.setattr(surrogates, "BACKBONES", surrogates.BACKBONES[-2:])  # Fitting all is slow.
-    script = "from zqba.training import surrogates as s; s.BACKBONES = s.BACKBONES[-2:]; "
-    script += "import runpy; runpy.run_module('zqba', run_name='__main__')"
+def test_a_second_process_writes_the_same_bytes(project, run_command):
     commands = [
         "bank images --surrogate models.py:surrogate -o {}/bank.safetensors",
         "evaluate images --target models.py:target --bank first/bank.safetensors "
@@ -102,7 +98,7 @@ def test_a_second_process_writes_the_same_bytes(project, run_command, monkeypatc
     environment = os.environ | {"PYTHONPATH": f"{ROOT / 'src'}{os.pathsep}{ROOT / 'tests'}"}
     for command in commands:
         run_command(command.format("first"))
-        arguments = [sys.executable, "-c", script, *command.format("second").split()]
+        arguments = [sys.executable, "-m", "zqba", *command.format("second").split()]
         ended = subprocess.run(arguments, check=True, env=environment, capture_output=True)
         assert b"leaked" not in ended.stderr
     written = [path for path in Path("first").rglob("*") if path.is_file()]

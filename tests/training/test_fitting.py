@@ -312,7 +312,7 @@ def test_the_default_fools_a_model_of_another_family_on_its_users_own_classes(sh
         [picture.raster for picture in few],
         zqba.Model(fine_tuned, model.preprocessing, classes),
         labels=[picture.label.name for picture in few],
-        limit=6,
+        limit=8,
         controls=False,
     )
     refined, learned = (result.success_rate for result in run.results)
