@@ -10,7 +10,7 @@ from zqba.app.paper.pages import write_table
 from zqba.app.paper.profiles import PROFILES
 from zqba.app.paper.reproduction import Reproduction
 from zqba.app.paper.tables import across_networks, clean_accuracy
-from zqba.app.paper.trials import Trial
+from zqba.app.paper.trials import GAUSSIAN, Trial
 from zqba.models.runtime import torch_settings
 
 EPOCHS = {
@@ -28,7 +28,7 @@ PROFILE = replace(PROFILES["cpu"], epochs=EPOCHS, pretrained=PRETRAINED)
 
 class OnlyTable2(Reproduction):
     def covers(self, trial: Trial) -> bool:
-        is_heat_map = trial.maps and trial.maps.kind not in ("guided", "gradient", "gaussian")
+        is_heat_map = trial.maps and trial.maps.kind not in ("guided", "gradient", GAUSSIAN)
         is_elsewhere = is_heat_map or trial.queries or trial.select != "random"
         return not is_elsewhere and super().covers(trial)
 

@@ -57,18 +57,13 @@ def options_from[Options](
     options_class: Callable[..., Options], given: Mapping[str, Any]
 ) -> Options:
     """Builds the options from a caller's arguments, and refuses text in the place of a number."""
-    for name, text in given.items():
-        if isinstance(text, str) and name in _numeric(options_class):
-            raise InputError(f"{name} must be a number, not the text {text!r}.")
+    for field in fields(options_class):  # type: ignore[arg-type]
+        text = given.get(field.name)
+        if isinstance(text, str) and get_args(field.type)[0] in NUMBER_TYPES:
+            raise InputError(f"{field.name} must be a number, not the text {text!r}.")
     # NumPy's scalars overflow where Python's do not, and cannot be stored as JSON.
     plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
     return options_class(**plain)
-
-
-def _numeric(options_class: Any) -> set[str]:
-    return {
-        field.name for field in fields(options_class) if get_args(field.type)[0] in NUMBER_TYPES
-    }
 
 
 def _name_keywords(error: InputError, options_class: Any) -> None:
