@@ -12,7 +12,7 @@ from image_sets import read
 from library_attacks import InTurn, library_attack
 from refined_speed import PHOTO_SURROGATE
 from strength_table import percentages
-from strength_targets import PRETRAINED
+from strength_targets import PRETRAINED, predictions
 from timing import print_heading, print_row
 
 import zqba
@@ -30,9 +30,6 @@ def main(photos: Path, count: int = 24) -> None:
     rasters, model = read(photos, limit=count).rasters, load_model(PHOTO_SURROGATE)
     targets = [Target(name, rasters[0], Runtime()) for name in PRETRAINED.values()]
 
-    def answers(images: Sequence[np.ndarray]) -> np.ndarray:
-        return np.array([target.logits_of(images).argmax(dim=1) for target in targets])
-
     def bsr() -> Sequence[np.ndarray]:
         surrogate = Surrogate(model, rasters[0], Runtime())
         network, classes = InTurn({surrogate: OwnClasses({})}, ()), surrogate.logits_of(rasters)
@@ -42,7 +39,7 @@ def main(photos: Path, count: int = 24) -> None:
         done = zqba.perturb(rasters, surrogate=model, steps=steps, progress=False)
         return [image.pixels for image in done.images]
 
-    clean = answers(rasters)
+    clean = predictions(targets, rasters)
     attacks: dict[str, Callable[[], Sequence[np.ndarray]]] = {
         f"`refined`, --steps {steps}": partial(refined, steps) for steps in (1, 2, 3, 4)
     }
@@ -52,7 +49,11 @@ def main(photos: Path, count: int = 24) -> None:
         started = time.perf_counter()
         attacked = attack()
         seconds = (time.perf_counter() - started) / len(rasters)
-        print_row(name, f"{seconds:.3f}", *percentages((answers(attacked) != clean).mean(axis=1)))
+        print_row(
+            name,
+            f"{seconds:.3f}",
+            *percentages((predictions(targets, attacked) != clean).mean(axis=1)),
+        )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Whether padding photos to shared shapes, as on a GPU, weakens `refined`. See docs/speed.md."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
@@ -9,6 +8,7 @@ import numpy as np
 import typer
 from refined_speed import PHOTO_SURROGATE
 from scipy.stats import sem
+from strength_targets import predictions
 
 import zqba
 from zqba.attacks.working_size import common_size
@@ -36,14 +36,11 @@ def main(photos: Path) -> None:
     uncropped = replace(model, preprocessing=replace(model.preprocessing, resize=(224, 224)))
     targets = [Target(f"timm:{name}", rasters[0], Runtime()) for name in TARGETS]
 
-    def answers(images: Sequence[np.ndarray]) -> np.ndarray:
-        return np.array([target.logits_of(images).argmax(dim=1) for target in targets])
-
     def shares_changed() -> np.ndarray:
         done = zqba.perturb(rasters, surrogate=uncropped, steps=4, device="cpu", progress=False)
-        return (answers([image.pixels for image in done.images]) != clean).mean(axis=0)
+        return (predictions(targets, [image.pixels for image in done.images]) != clean).mean(axis=0)
 
-    clean = answers(rasters)
+    clean = predictions(targets, rasters)
     plain = shares_changed()
     with patch("zqba.attacks.refined.stand_in_size", lambda p, c: common_size(p.size, c.scale)):
         padded = shares_changed()

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from image_sets import ImageSet
 from library_attacks import InTurn, library_attack
+from strength_targets import predictions
 from timing import print_heading, print_row
 
 import zqba
@@ -52,7 +53,7 @@ class Table:
         self.targets = [Target(m, self.rasters[0], Runtime()) for m in self.models.values()]
         matches = (match_labels(self.listed.classes(), t.model, t.outputs) for t in self.targets)
         self.truths = np.array([[outputs[label] for label in self.labels] for outputs in matches])
-        self.clean = self._predictions(self.rasters)
+        self.clean = predictions(self.targets, self.rasters)
         self.flipped: dict[str, np.ndarray] = {}
         print_heading("Attack", "Images", "Passes", *self.models, "Mean", "JOD")
         accuracy = (self.clean == self.truths).mean(axis=1)
@@ -108,16 +109,11 @@ class Table:
     def _fitted(self) -> dict[Surrogate, Objective]:
         return Ensemble([], self.listed, Runtime()).load()
 
-    def _predictions(self, rasters: Rasters) -> np.ndarray:
-        return np.array(
-            [target.logits_of(rasters).argmax(dim=1).numpy() for target in self.targets]
-        )
-
     def _print(self, row: str, attacked: Rasters, passes: int, *, labelled: bool = True) -> None:
         count = len(attacked)
         clean = self.clean[:, :count]
         right = clean == (self.truths[:, :count] if labelled else clean)
-        self.flipped[row] = flipped = self._predictions(attacked) != clean
+        self.flipped[row] = flipped = predictions(self.targets, attacked) != clean
         rates = (flipped & right).sum(axis=1) / right.sum(axis=1)
         visibility = jod(
             stack(self.rasters[:count][:JOD_IMAGES]), stack(attacked[:JOD_IMAGES])

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from image_sets import IMAGENET_GROUPS, ImageSet, group_of
 from safetensors.torch import load_file, save_file
@@ -15,6 +16,7 @@ import zqba
 from zqba.core.images import stack
 from zqba.models.outputs.scores import read_scores
 from zqba.models.sources import load_model
+from zqba.models.target import Target
 
 PRETRAINED = {
     "ResNet-50": "timm:resnet50.a1_in1k",
@@ -26,6 +28,11 @@ BATCH, EPOCHS = 16, 3
 THRESHOLD = 0.2
 
 Fit = Callable[[zqba.Model, nn.Linear, ImageSet], None]
+
+
+def predictions(targets: Sequence[Target], rasters: Sequence[np.ndarray]) -> np.ndarray:
+    """Returns a row of classes for each target."""
+    return np.array([target.logits_of(rasters).argmax(dim=1).numpy() for target in targets])
 
 
 def adapted(name: str, fit: Fit, train: ImageSet, file: Path) -> zqba.Model:

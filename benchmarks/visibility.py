@@ -17,7 +17,7 @@ from library_attacks import InTurn, library_attack
 from ssimulacra2 import compute_ssimulacra2
 from strength import RESNET_18, Cache, Limit, Only, clothing_targets
 from strength_table import percentages
-from strength_targets import PRETRAINED
+from strength_targets import PRETRAINED, predictions
 from timing import print_heading, print_row
 
 from zqba.attacks import ATTACKS
@@ -144,8 +144,7 @@ class VisibilityTable:
         return replace(config, surrogates=self.surrogates, steps=self.steps)
 
     def _is_right(self, rasters: Sequence[np.ndarray]) -> np.ndarray:
-        predictions = [target.logits_of(rasters).argmax(dim=1).numpy() for target in self.targets]
-        return np.array(predictions) == self.truths[:, : len(rasters)]
+        return predictions(self.targets, rasters) == self.truths[:, : len(rasters)]
 
 
 def ssimulacra2(clean: np.ndarray, attacked: np.ndarray) -> float:
